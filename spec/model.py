@@ -1,0 +1,101 @@
+"""A language model as checkpoint readers describe it and as the compiler consumes it.
+
+Weights stay in their files until they are asked for, so a model larger than memory can be
+compiled a matrix at a time.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The shape and arithmetic of a decoder-only transformer, without its weights."""
+
+    family: str
+    layers: int
+    hidden: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocab: int
+    context: int
+    norm_eps: float
+    activation: Literal["silu", "relu2"]
+    # Radians per position, with any RoPE scaling applied. Element i turns with i + head_size / 2.
+    rope_frequencies: tuple[float, ...]
+    # The model was trained with int8 inputs to its projections, so a faithful float run has them.
+    int8_activations: bool = False
+    sub_norms: bool = False
+    qk_norms: bool = False
+    qkv_bias: bool = False
+
+
+@dataclass(frozen=True)
+class Ternary:
+    """An exactly ternary matrix: weight[r, c] = trits[r, c] * scales[r, c // group width]."""
+
+    trits: NDArray[np.int8]  # [rows, columns]
+    scales: Floats  # [rows, groups], for equally wide groups of columns
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrix:
+    """A [rows, columns] matrix that maps `columns` inputs to `rows` outputs."""
+
+    shape: tuple[int, int]
+    # The real weights of rows start..stop, whichever way they are stored.
+    rows: Callable[[int, int], Floats]
+    # Present when the matrix is exactly ternary.
+    ternary: Callable[[], Ternary] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    attention_norm: Floats
+    q: Matrix
+    k: Matrix
+    v: Matrix
+    o: Matrix
+    ffn_norm: Floats
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+    q_bias: Floats | None = None
+    k_bias: Floats | None = None
+    v_bias: Floats | None = None
+    q_norm: Floats | None = None  # [head_size], before RoPE
+    k_norm: Floats | None = None
+    attention_sub_norm: Floats | None = None  # across all heads, before `o`
+    ffn_sub_norm: Floats | None = None  # after gating, before `down`
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFormat:
+    """What turns text into token ids and back. It is stored in images as it stands."""
+
+    tokenizer_json: str | None = None
+    chat_template: str | None = None
+    # The names a chat template may use, such as bos_token, and their text.
+    special_tokens: tuple[tuple[str, str], ...] = ()
+    stop_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str
+    architecture: Architecture
+    embedding: Matrix  # [vocab, hidden]
+    layers: tuple[Layer, ...]
+    final_norm: Floats
+    head: Matrix  # [vocab, hidden]; the same object as `embedding` when they are tied
+    text: TextFormat
+    # Things the user should hear about how the checkpoint was read.
+    notices: tuple[str, ...] = ()
