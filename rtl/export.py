@@ -1,0 +1,52 @@
+"""Components as Verilog or RTLIL text that is the same on every machine."""
+
+import os
+import re
+
+from amaranth.back import rtlil, verilog
+from amaranth.hdl import Const, Value
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib import wiring
+
+from ..spec.errors import InputError
+
+
+def to_verilog(component: wiring.Component, name: str) -> str:
+    """The component as module `name`, with `clk`, `rst` and ports such as `m_axi_araddr`."""
+    _check_name(name)
+    previous = os.environ.get("AMARANTH_USE_YOSYS")
+    os.environ["AMARANTH_USE_YOSYS"] = "builtin"  # a system Yosys words its output differently
+    try:
+        return verilog.convert(
+            component, name, ports=_flat_ports(component), emit_src=False, strip_internal_attrs=True
+        )
+    finally:
+        if previous is None:
+            del os.environ["AMARANTH_USE_YOSYS"]
+        else:
+            os.environ["AMARANTH_USE_YOSYS"] = previous
+
+
+def to_rtlil(component: wiring.Component, name: str) -> str:
+    """The same module in Yosys's own language, which is quicker to write and to read."""
+    _check_name(name)
+    return rtlil.convert(component, name, ports=_flat_ports(component), emit_src=False)
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError(f"{name!r} cannot name a module: use letters, digits and underscores")
+
+
+def _flat_ports(component: wiring.Component) -> dict:
+    ports = {}
+    for path, member, value in component.signature.flatten(component):
+        name = "_".join(map(str, path))
+        if name in ports:
+            raise InputError(f"two ports would both be named {name}: rename one of them")
+        signal = Value.cast(value)
+        # The constant `valid` or `ready` of a stream that never waits is not a wire.
+        if len(signal) and not isinstance(signal, Const):
+            is_input = member.flow == wiring.In
+            ports[name] = (signal, PortDirection.Input if is_input else PortDirection.Output)
+    return ports
