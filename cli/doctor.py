@@ -1,0 +1,62 @@
+"""`tercet doctor`: which tools are found, and where."""
+
+import argparse
+import platform
+import re
+import sys
+
+HELP = "show which tools are found, and where"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> dict:
+    from ..sim.cache import cache_root
+
+    tools = {
+        "python": _found(platform.python_version(), sys.executable),
+        **_simulation_tools(),
+        **_fpga_tools(),
+    }
+    if not args.json:
+        for name, tool in tools.items():
+            where = tool["location"] if tool["found"] else tool["remedy"]
+            print(f"{name:<16}{tool.get('version', 'missing'):<22}{where}")
+        print(f"{'cache':<38}{cache_root()}")
+    return {"tools": tools, "cache": str(cache_root())}
+
+
+def _simulation_tools() -> dict[str, dict]:
+    from ..sim.tools import MINIMUM_VERILATOR, downloads_allowed, find_verilator
+
+    if verilator := find_verilator():
+        versions = re.findall(r"\d+\.\d+\.\d+", verilator.compiler_version) or ["unknown"]
+        return {
+            "verilator": _found(verilator.version, verilator.executable),
+            "c++": _found(versions[-1], verilator.compiler),
+        }
+    if downloads_allowed():
+        return {"verilator": _missing("the first simulation installs it into the cache")}
+    remedy = f"install {MINIMUM_VERILATOR} or later and a C++ compiler, or unset TERCET_NO_DOWNLOAD"
+    return {"verilator": _missing(remedy)}
+
+
+def _fpga_tools() -> dict[str, dict]:
+    from ..fpga.tools import PACKAGED, find_tool, remedy_for
+
+    return {
+        name: _found(tool.version, tool.location)
+        if (tool := find_tool(name))
+        else _missing(remedy_for(name))
+        for name in (*PACKAGED, "openFPGALoader")
+    }
+
+
+def _found(version: str, location: object) -> dict:
+    return {"found": True, "version": version, "location": str(location)}
+
+
+def _missing(remedy: str) -> dict:
+    return {"found": False, "remedy": remedy}

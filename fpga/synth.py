@@ -1,0 +1,124 @@
+"""Synthesis with Yosys, cached: area, area by submodule, and logic depth."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from amaranth.lib import wiring
+
+from ..rtl.export import to_rtlil
+from ..sim.cache import cached_build
+from ..sim.process import announce
+from ..spec.errors import InputError
+from .families import find_family
+from .netlist import Area, LogicPath, Netlist
+from .origins import mark_origins, marking_commands
+from .tools import require_tool
+
+Design = wiring.Component | str  # a component, or Verilog text
+NETLIST = "netlist.json"
+
+
+@dataclass(frozen=True)
+class SynthesisReport:
+    area: Area
+    submodules: dict[str, Area]  # by dotted path, children included
+    deepest_paths: list[LogicPath]
+    log: Path
+
+    def to_json(self) -> dict:
+        details = asdict(self)
+        return {**details.pop("area"), **details, "log": str(self.log)}
+
+    def __str__(self) -> str:
+        paths = [
+            f"{path.levels:>3} LUTs{' and a multiplier' * bool(path.multipliers)}: "
+            f"{path.start} -> {path.end}"
+            for path in self.deepest_paths
+        ]
+        table = area_table({**self.submodules, "total": self.area})
+        return "\n".join([table, "", "Deepest paths:", *paths])
+
+
+def synthesise(design: Design, family: str) -> Area:
+    """The area of a design in `ecp5`, `ice40`, `gowin` or `xcup`, by Yosys's count."""
+    return read_netlist(map_design(design, family), family).area()
+
+
+def synthesis_report(design: Design, family: str, depth: int = 1) -> SynthesisReport:
+    """The same run in detail, with submodules listed `depth` levels down."""
+    return report_on(map_design(design, family), family, depth)
+
+
+def report_on(folder: Path, family: str, depth: int) -> SynthesisReport:
+    netlist = read_netlist(folder, family)
+    submodules: dict[str, Area] = defaultdict(Area)
+    for owner, area in netlist.area_by_submodule().items():
+        parts = owner.split(".") if owner else ["(top)"]
+        for length in range(1, min(depth, len(parts)) + 1):
+            submodules[".".join(parts[:length])] += area
+    paths = netlist.deepest_paths(10)
+    return SynthesisReport(netlist.area(), dict(submodules), paths, folder / "yosys.log")
+
+
+def area_table(rows: Mapping[str, Area]) -> str:
+    width = max(map(len, rows))
+    lines = [" " * width + "".join(f"{name:>8}" for name in asdict(Area()))]
+    for name, area in rows.items():
+        lines.append(name.ljust(width) + "".join(f"{n:>8,}" for n in asdict(area).values()))
+    return "\n".join(lines)
+
+
+def read_netlist(folder: Path, family: str) -> Netlist:
+    return Netlist(folder / NETLIST, find_family(family))
+
+
+def map_design(design: Design, family: str) -> Path:
+    """Synthesise a design whose ports are not pins, and return the folder of its netlist."""
+    options = find_family(family).out_of_context
+    if isinstance(design, str):
+        return map_sources({"design.v": design}, _top_module(design), family, options)
+    return map_sources({"design.il": to_rtlil(design, "top")}, "top", family, options)
+
+
+def map_sources(sources: Mapping[str, str], top: str, family: str, options: str = "") -> Path:
+    """Synthesise Verilog (`.v`) and RTLIL (`.il`) files, given by name and text."""
+    yosys = require_tool("yosys")
+    command = f"{find_family(family).command} {options} -top {top}"
+    verilog = {name: text for name, text in sources.items() if name.endswith(".v")}
+    rtlil = {name: mark_origins(text, top) for name, text in sources.items() if name not in verilog}
+    script = [
+        *(f"read_rtlil {name}" for name in rtlil),
+        *(f"read_verilog {name}" for name in verilog),
+        "proc",
+        *(step for text in verilog.values() for step in marking_commands(text, top)),
+        # The last step is left out: it renames every cell, slowly, after a neighbour.
+        f"{command} -run :check",
+        "delete t:$scopeinfo",
+        "blackbox =A:whitebox",
+        "check -noinit",
+        "stat",
+        f"write_json {NETLIST}",
+    ]
+
+    def build(folder: Path) -> None:
+        announce(f"Synthesising for {family} (log: {folder / 'yosys.log'})")
+        for name, text in {**rtlil, **verilog, "synth.ys": "\n".join(script)}.items():
+            (folder / name).write_text(text)
+        yosys.run(["synth.ys"], folder / "yosys.log")
+
+    return cached_build("synthesis", [yosys.identity, *script, *sources.values()], build)
+
+
+def _top_module(verilog: str) -> str:
+    """The one module that no other uses."""
+    code = re.sub(r"//.*|/\*(?s:.*?)\*/", "", verilog)
+    names = re.findall(r"\bmodule\s+([A-Za-z_]\w*)", code)
+    used = re.findall(r"\b(?!module\b)(\w+)(?:\s*#|\s+\\?[\w.$]+)\s*\(", code)
+    tops = sorted(set(names) - set(used))
+    if len(tops) != 1:
+        found = ", ".join(tops) or "none"
+        raise InputError(f"the Verilog must have exactly one top module, and has {found}")
+    return tops[0]

@@ -1,0 +1,103 @@
+"""Reading nextpnr's report: the clock reached, the critical path and the worst endpoints."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .netlist import Netlist
+
+_LISTED_ENDPOINTS = 25
+
+
+@dataclass(frozen=True)
+class Step:
+    cell: str
+    arrival_ns: float  # at the cell's input
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A register or memory that signals reach too late."""
+
+    name: str
+    slack_ns: float  # of its worst pin
+    pins: int  # how many are late
+
+
+@dataclass(frozen=True)
+class Timing:
+    fmax_mhz: float
+    target_mhz: float
+    logic_ns: float
+    routing_ns: float
+    critical_path: list[Step]
+    failing: list[Endpoint]  # worst first
+    utilisation: dict[str, tuple[int, int]]  # nextpnr's cells, used and available
+    log: Path
+
+    @property
+    def met(self) -> bool:
+        return self.fmax_mhz >= self.target_mhz
+
+    def to_json(self) -> dict:
+        return {**asdict(self), "met": self.met, "log": str(self.log)}
+
+    def __str__(self) -> str:
+        verdict = "met" if self.met else "MISSED"
+        lines = [
+            f"Routed at {self.fmax_mhz:.1f} MHz; target {self.target_mhz:g} MHz {verdict}",
+            ", ".join(f"{kind} {n:,}/{of:,}" for kind, (n, of) in self.utilisation.items()),
+            f"Critical path ({self.logic_ns:.1f} ns logic, {self.routing_ns:.1f} ns routing):",
+            *(f"  {step.arrival_ns:6.2f} ns  {step.cell}" for step in self.critical_path),
+        ]
+        if self.failing:
+            lines.append(f"{len(self.failing)} late endpoints, worst first:")
+            for end in self.failing[:_LISTED_ENDPOINTS]:
+                lines.append(f"  {end.slack_ns:6.2f} ns  {end.name} ({end.pins} pins)")
+        return "\n".join(lines)
+
+
+def read_timing(report_file: Path, netlist: Netlist, log: Path) -> Timing:
+    """The timing of the design's tightest clock."""
+    report = json.loads(report_file.read_text())
+    clock, speed = min(report["fmax"].items(), key=lambda c: c[1]["achieved"] / c[1]["constraint"])
+    edge = f"posedge {clock}"
+    path = next(p["path"] for p in report["critical_paths"] if p["from"] == p["to"] == edge)
+
+    def describe(packed: str) -> str:
+        return netlist.describe(re.sub(r"\$(CCU2_COMB|DPRAM_COMB|RAMW_SLICE)\w*$", "", packed))
+
+    steps = [Step(describe(path[0]["to"]["cell"]), 0.0)]
+    elapsed = routing = 0.0
+    for segment in path:
+        elapsed += segment["delay"]
+        if segment["type"] == "routing":
+            routing += segment["delay"]
+            step = Step(describe(segment["to"]["cell"]), round(elapsed, 2))
+            if step.cell == steps[-1].cell and len(steps) > 1:
+                steps.pop()
+            steps.append(step)
+
+    period = 1000 / speed["constraint"]
+    slacks = defaultdict(list)
+    for net in report.get("detailed_net_timings", ()):
+        for end in net["endpoints"]:
+            if net["event"] == end["event"] == edge and max(end["delay"]) > period:
+                slacks[describe(end["cell"])].append(period - max(end["delay"]))
+    failing = [Endpoint(name, round(min(late), 2), len(late)) for name, late in slacks.items()]
+    return Timing(
+        fmax_mhz=round(speed["achieved"], 2),
+        target_mhz=round(speed["constraint"], 2),
+        logic_ns=round(elapsed - routing, 2),
+        routing_ns=round(routing, 2),
+        critical_path=steps,
+        failing=sorted(failing, key=lambda end: end.slack_ns),
+        utilisation={
+            kind: (count["used"], count["available"])
+            for kind, count in report["utilization"].items()
+            if count["used"]
+        },
+        log=log,
+    )
