@@ -4,7 +4,7 @@ Weights stay in their files until they are asked for, so a model larger than mem
 compiled a matrix at a time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,6 +36,28 @@ class Architecture:
     sub_norms: bool = False
     qk_norms: bool = False
     qkv_bias: bool = False
+    # Every projection is exactly ternary. This says nothing of the embedding and the head.
+    ternary: bool = False
+    tied_head: bool = False
+
+    @property
+    def projection_shapes(self) -> dict[str, tuple[int, int]]:
+        """[rows, columns] of a layer's matrices, by their names in `Layer`."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        return {
+            "q": (queries, self.hidden),
+            "k": (keys, self.hidden),
+            "v": (keys, self.hidden),
+            "o": (self.hidden, queries),
+            "gate": (self.ffn, self.hidden),
+            "up": (self.ffn, self.hidden),
+            "down": (self.hidden, self.ffn),
+        }
+
+
+def rope_frequencies(head_size: int, theta: float) -> tuple[float, ...]:
+    """RoPE's radians per position, before any scaling."""
+    return tuple(theta ** (-index / head_size) for index in range(0, head_size, 2))
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,13 @@ class Matrix:
     # Present when the matrix is exactly ternary.
     ternary: Callable[[], Ternary] | None = None
 
+    def row_blocks(self, weights: int = 1 << 20) -> Iterator[Floats]:
+        """All rows in order, about `weights` numbers at a time."""
+        height, width = self.shape
+        step = max(1, weights // width)
+        for start in range(0, height, step):
+            yield self.rows(start, min(start + step, height))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
@@ -75,6 +104,11 @@ class Layer:
     k_norm: Floats | None = None
     attention_sub_norm: Floats | None = None  # across all heads, before `o`
     ffn_sub_norm: Floats | None = None  # after gating, before `down`
+
+    @property
+    def projections(self) -> dict[str, Matrix]:
+        names = ("q", "k", "v", "o", "gate", "up", "down")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

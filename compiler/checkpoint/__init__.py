@@ -1,0 +1,43 @@
+"""Checkpoint readers: Hugging Face safetensors and GGUF files become a `Model`."""
+
+from pathlib import Path
+
+from ...spec.model import Architecture, Model
+from .gguf_model import open_gguf
+from .hf_config import load_config, read_config
+from .hf_model import open_safetensors
+from .source import locate
+
+__all__ = ["check_weights", "open_checkpoint", "read_architecture"]
+
+
+def open_checkpoint(source: str | Path | None = None) -> Model:
+    """Open a checkpoint folder, a .gguf file or a Hugging Face id; None is the demo model.
+
+    Names, shapes and norms are checked now. A matrix stays in its file, and its values are
+    checked whenever it is read.
+    """
+    files, entry = locate(source)
+    if entry.lower().endswith(".gguf"):
+        return open_gguf(files.fetch(entry))
+    return open_safetensors(files, entry)
+
+
+def read_architecture(source: str | Path | None = None) -> Architecture:
+    """The architecture alone. `source` may also be a config.json, and no safetensors are fetched.
+
+    Floats that happen to be ternary, like TriLM's, are recognised only by `open_checkpoint`.
+    """
+    files, entry = locate(source)
+    if entry.lower().endswith(".gguf"):
+        return open_gguf(files.fetch(entry)).architecture
+    architecture, _ = read_config(load_config(files, entry))
+    return architecture
+
+
+def check_weights(model: Model) -> None:
+    """Read every matrix once, so that a NaN or an invalid trit is refused before long work."""
+    matrices = [matrix for layer in model.layers for matrix in layer.projections.values()]
+    for matrix in dict.fromkeys([model.embedding, *matrices, model.head]):
+        for _ in matrix.row_blocks():
+            pass

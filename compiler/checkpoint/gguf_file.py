@@ -1,0 +1,190 @@
+"""The GGUF container: settings, and where each tensor lies.
+
+The gguf package decodes the tensors. Its reader is not used for the header: it rejects a whole
+file for one I2_S tensor, and it believes any length that a damaged header claims.
+"""
+
+import math
+import mmap
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from numpy.typing import NDArray
+
+from ...spec.errors import InputError
+from ...spec.textfile import read_bytes
+from .fields import DOWNLOAD_AGAIN, Fields
+
+# bitnet.cpp's type: two bits a weight, then 32 bytes that begin with one float32 scale.
+I2_S = 36
+
+_SCALAR_FORMATS = {
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
+}
+_LONGEST_ARRAY = 1 << 22  # several times the largest list of merges
+# Forks of llama.cpp gave these ids to different types, so none can be trusted.
+_DISPUTED_TYPES = {38: "TL1", 39: "TL2 or MXFP4", 42: "Q2_0", 142: "Q2_0"}
+_DECODED_PREFIXES = ("F16", "F32", "BF16", "TQ", "IQ", "Q2_K", "Q3", "Q4", "Q5", "Q6", "Q8_0")
+
+
+@dataclass(frozen=True)
+class GgufTensor:
+    path: Path
+    name: str
+    type: int
+    shape: tuple[int, ...]  # outermost first, the reverse of the file's order
+    offset: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.path}: tensor {self.name}"
+
+    @property
+    def size(self) -> int:
+        weights = math.prod(self.shape)
+        if self.type == I2_S:
+            self._require_blocks(weights, 128)
+            return weights // 4 + 32
+        block_weights, block_bytes = GGML_QUANT_SIZES[self._known_type()]
+        self._require_blocks(self.shape[-1], block_weights)
+        return weights // block_weights * block_bytes
+
+    def read(self, start: int, stop: int) -> NDArray[np.uint8]:
+        """Bytes start..stop of the tensor."""
+        try:
+            data = np.fromfile(self.path, np.uint8, stop - start, offset=self.offset + start)
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
+        if len(data) < stop - start:
+            raise InputError(f"{self.label} is cut short. {DOWNLOAD_AGAIN}")
+        return data
+
+    def _known_type(self) -> GGMLQuantizationType:
+        names = {int(known): known.name for known in GGMLQuantizationType} | _DISPUTED_TYPES
+        name = names.get(self.type, "unknown")
+        if not name.startswith(_DECODED_PREFIXES):
+            raise InputError(
+                f"{self.label} has quantisation type {self.type} ({name}), which is not supported. "
+                "Use a TQ1_0, TQ2_0, I2_S, K-quant or float file, or the model's safetensors."
+            )
+        return GGMLQuantizationType(self.type)
+
+    def _require_blocks(self, weights: int, block: int) -> None:
+        if weights % block:
+            raise InputError(
+                f"{self.label} has shape {list(self.shape)}, which is not whole blocks of "
+                f"{block}. {DOWNLOAD_AGAIN}"
+            )
+
+
+def read_gguf(path: Path) -> tuple[Fields, dict[str, GgufTensor]]:
+    if read_bytes(path, limit=64)[:4] != b"GGUF":
+        raise InputError(f"{path} does not begin like a GGUF file. {DOWNLOAD_AGAIN}")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        header = _Header(path, data)
+        _, version = header.numbers("I", 2)
+        if version not in (2, 3):
+            raise InputError(
+                f"{path} is GGUF version {version}, or big-endian. Convert the model again, to "
+                "little-endian version 3."
+            )
+        tensor_count, setting_count = header.length(), header.length()
+        settings = Fields(str(path), dict(header.setting() for _ in range(setting_count)))
+        entries = [header.tensor_entry() for _ in range(tensor_count)]
+        file_size = len(data)
+
+    if settings.values.get("split.count", 0) not in (0, 1):
+        raise settings.unsupported("split.count", "Join the parts with llama-gguf-split --merge.")
+    alignment = settings.count("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+    start = header.position + -header.position % alignment
+    tensors = [replace(entry, offset=start + entry.offset) for entry in entries]
+    _check_spans(tensors, start, alignment, file_size)
+    by_name = {tensor.name: tensor for tensor in tensors}
+    if len(by_name) < len(tensors):
+        raise InputError(f"{path} names a tensor twice. {DOWNLOAD_AGAIN}")
+    return settings, by_name
+
+
+def _check_spans(tensors: list[GgufTensor], start: int, alignment: int, file_size: int) -> None:
+    """Tensors must fill the file. A gap or an overlap means that a type id has another meaning."""
+    ordered = sorted(tensors, key=lambda tensor: tensor.offset)
+    sizes = [tensor.size for tensor in ordered]
+    if ordered and ordered[0].offset != start:
+        raise InputError(f"{ordered[0].label} is not where the data begins. {DOWNLOAD_AGAIN}")
+    ends = [tensor.offset for tensor in ordered[1:]] + [file_size]
+    for tensor, size, end in zip(ordered, sizes, ends, strict=False):
+        if tensor.offset + size > file_size:
+            raise InputError(f"{tensor.label} runs past the end of the file. {DOWNLOAD_AGAIN}")
+        if not size <= end - tensor.offset < size + alignment:
+            raise InputError(
+                f"{tensor.label} spans {end - tensor.offset:,} bytes, but type {tensor.type} needs "
+                f"{size:,}. The file is damaged, or from a fork with another block size: download "
+                "it again, or use the model's safetensors."
+            )
+
+
+class _Header:
+    """A cursor that checks every length against the file before it reads."""
+
+    def __init__(self, path: Path, data: mmap.mmap):
+        self._path = path
+        self._data = data
+        self.position = 0
+
+    def numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
+        return struct.unpack(f"<{count}{code}", self._bytes(count * struct.calcsize(f"<{code}")))
+
+    def length(self, limit: int = _LONGEST_ARRAY) -> int:
+        (length,) = self.numbers("Q")
+        if length > limit:
+            raise self._damaged(f"claims a length of {length:,}")
+        return length
+
+    def setting(self) -> tuple[str, Any]:
+        key = self._string()
+        (kind,) = self.numbers("I")
+        if kind == GGUFValueType.ARRAY:
+            return key, self._values(self.numbers("I")[0], self.length())
+        return key, self._values(kind, 1)[0]
+
+    def tensor_entry(self) -> GgufTensor:
+        """A tensor whose offset still counts from the start of the data."""
+        name = self._string()
+        (rank,) = self.numbers("I")
+        if not 1 <= rank <= 4:
+            raise self._damaged(f"gives a tensor {rank:,} dimensions")
+        shape = self.numbers("Q", rank)[::-1]
+        return GgufTensor(self._path, name, self.numbers("I")[0], shape, self.numbers("Q")[0])
+
+    def _values(self, kind: Any, count: int) -> list[Any]:
+        if kind == GGUFValueType.STRING:
+            return [self._string() for _ in range(count)]
+        if kind not in _SCALAR_FORMATS:
+            raise self._damaged(f"has a value of type {kind}")
+        return list(self.numbers(_SCALAR_FORMATS[kind], count))
+
+    def _string(self) -> str:
+        return self._bytes(self.length(limit=1 << 26)).decode(errors="replace")
+
+    def _bytes(self, count: int) -> bytes:
+        if self.position + count > len(self._data):
+            raise self._damaged("runs past the end of the file")
+        self.position += count
+        return self._data[self.position - count : self.position]
+
+    def _damaged(self, problem: str) -> InputError:
+        return InputError(f"{self._path}: the GGUF header {problem}. {DOWNLOAD_AGAIN}")
