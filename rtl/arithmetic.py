@@ -1,0 +1,263 @@
+"""Pipelined arithmetic on 24-bit floats (see spec/numbers.py). Twin of golden/arithmetic.py.
+
+Every function adds its logic to `m`, takes one item a cycle and returns a registered result.
+"""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed, unsigned
+from amaranth.hdl import Shape
+from amaranth.lib.memory import Memory
+
+from ..spec.curves import INVERSE_ROOT, RECIPROCAL, SIGMOID, SINE, Curve
+from ..spec.numbers import (
+    EXPONENT_BIAS,
+    FLOAT_BITS,
+    FLOAT_MAX,
+    FRACTION_BITS,
+    SIGMOID_FRACTION,
+    float_bits,
+)
+from .pipeline import Operand, Stage, Timed
+
+FLOAT = unsigned(FLOAT_BITS)
+
+
+def constant(value: float) -> Const:
+    return Const(float_bits(value), FLOAT)
+
+
+def sign(x: Value) -> Value:
+    return x[-1]
+
+
+def magnitude(x: Value) -> Value:
+    """Everything but the sign. Magnitudes order as unsigned integers do."""
+    return x[:-1]
+
+
+def exponent(x: Value) -> Value:
+    return x[FRACTION_BITS:-1]
+
+
+def significand(x: Value) -> Value:
+    """16 bits with the leading one, or 0 for zero."""
+    return Cat(x[:FRACTION_BITS], exponent(x).any())
+
+
+def from_word(word: Value) -> Value:
+    """The float in a word of memory, with subnormals and -0 made +0."""
+    return Mux(word[23:31].any(), word[8:], 0)
+
+
+def narrow(m: Module, value: Any, shape: Shape, name: str = "narrow") -> Signal:
+    """Drop high bits that the value's range never needs."""
+    result = Signal(shape, name=name)
+    m.d.comb += result.eq(value)
+    return result
+
+
+def negate_if(m: Module, negative: Value, value: Value, width: int) -> Value:
+    """±value as a signed number, on one carry chain."""
+    return narrow(m, (value ^ negative.replicate(width)) + negative, signed(width))
+
+
+def _pack(s: Stage, negative: Value, biased: Value, bits: Value, zero: Value) -> Timed:
+    """Round, flush and saturate. `bits` is the fraction with one more bit below it."""
+    rounded = (Cat(bits[1:], biased) + bits[0])[: FRACTION_BITS + len(biased)]
+    power = rounded[FRACTION_BITS:]
+    flush = zero | power[-1] | ~power.any()
+    saturate = power[8:].any() | power[:8].all()
+    size = Mux(saturate, magnitude(constant(FLOAT_MAX)), rounded[: FLOAT_BITS - 1])
+    return s.register("float", Mux(flush, 0, Cat(size, negative)))
+
+
+def normalise(m: Module, value: Timed, keep: int) -> tuple[Timed, Timed]:
+    """Shift an unsigned value left until its top bit is set: its top `keep` bits, and the shift."""
+    s = Stage.after(m, value)
+    bits, count = s[value], Cat()
+    steps = [1 << n for n in reversed(range((len(bits) - 1).bit_length()))]
+    while True:
+        for step in steps[:2]:
+            empty = ~bits[-step:].any()
+            # Later steps shift by less than this one in all, so lower bits cannot matter.
+            bits = Mux(empty, Cat(Const(0, step), bits[:-step]), bits)[-(keep + step - 1) :]
+            count = Cat(empty, count)
+        shifted, shift = s.register("normal", bits), s.register("shift", count)
+        steps, s = steps[2:], s.next()
+        if not steps:
+            return shifted, shift
+        bits, count = s[shifted], s[shift]
+
+
+def from_magnitude(m: Module, negative: Operand, size: Timed, power: Operand) -> Timed:
+    """±size * 2^power, for an unsigned size. Twin of `scale`."""
+    width = len(size.value)
+    bits, shift = normalise(m, size, FRACTION_BITS + 2)
+    s = Stage.after(m, bits, negative, power)
+    top = Cat(Const(0, FRACTION_BITS + 2), s[bits])[-(FRACTION_BITS + 2) :]
+    offset = EXPONENT_BIAS + width - 1
+    if isinstance(power, int):
+        base = Const(power + offset)
+    else:
+        early = Stage(m, max(s.time - 1, Stage.after(m, power).time))
+        base = early.register("power", early[power] + offset)
+        if base.time > s.time:
+            s = s.next()
+            top = Cat(Const(0, FRACTION_BITS + 2), s[bits])[-(FRACTION_BITS + 2) :]
+    biased = narrow(m, s[base] - s[shift], signed(max(len(s[base]) + 1, 10)), "biased")
+    return _pack(s, s[negative][0], biased, top[:-1], ~top[-1])
+
+
+def from_integer(m: Module, value: Timed, power: Operand = 0) -> Timed:
+    """value * 2^power, for a signed value. Twin of `scale`."""
+    s = Stage.after(m, value)
+    x = s[value]
+    size = s.register("size", negate_if(m, x[-1], x, len(x)).as_unsigned())
+    return from_magnitude(m, s.wire("negative", x[-1]), size, power)
+
+
+def scale_down(m: Module, x: Timed, places: Operand) -> Timed:
+    """x / 2^places, for unsigned places. Twin of `scale`."""
+    s = Stage.after(m, x, places)
+    lowered = exponent(s[x]) - s[places]
+    result = Cat(s[x][:FRACTION_BITS], lowered[:8], sign(s[x]))
+    return s.register("float", Mux(lowered > 0, result, 0))
+
+
+def multiply(m: Module, a: Operand, b: Operand) -> Timed:
+    s = Stage.after(m, a, b)
+    x, y = s[a], s[b]
+    product = s.register("product", Cat(x[:FRACTION_BITS], 1) * Cat(y[:FRACTION_BITS], 1))
+    power = s.register("power", narrow(m, exponent(x) + exponent(y) - EXPONENT_BIAS, signed(10)))
+    negative = s.register("negative", sign(x) ^ sign(y))
+    zero = s.register("zero", ~exponent(x).any() | ~exponent(y).any())
+
+    s = s.next()
+    carry = s[product][-1]
+    bits = s.register("bits", Mux(carry, s[product][-17:-1], s[product][-18:-2]))
+    biased = s.register("biased", narrow(m, s[power] + carry, signed(10)))
+
+    s = s.next()
+    return _pack(s, s[negative], s[biased], s[bits], s[zero])
+
+
+def add(m: Module, a: Operand, b: Operand) -> Timed:
+    guard = 3  # two exact bits and a sticky one round every sum correctly
+    s = Stage.after(m, a, b)
+    swap = magnitude(s[a]) < magnitude(s[b])
+    large = s.register("large", Mux(swap, s[b], s[a]))
+    small = s.register("small", magnitude(Mux(swap, s[a], s[b])))
+    subtract = s.register("subtract", sign(s[a]) ^ sign(s[b]))
+
+    s = s.next()
+    gap = (exponent(s[large]) - s[small][FRACTION_BITS:])[:8]
+    distance = s.register("distance", Mux(gap[5:].any(), 31, gap[:5]))
+    addend = s.register("addend", significand(Cat(s[small], 0)))
+
+    s = s.next()
+    bits = Cat(Const(0, guard), s[addend])
+    for n in range(5):
+        shifted = Cat(bits[: (1 << n) + 1].any(), bits[(1 << n) + 1 :])
+        bits = Mux(s[distance][n], shifted, bits)
+    aligned = s.register("aligned", bits)
+
+    s = s.next()
+    width = FRACTION_BITS + guard + 2
+    term = s[aligned] ^ s[subtract].replicate(width)
+    augend = Cat(Const(0, guard), significand(s[large]))
+    total = s.register("total", (Cat(s[subtract], augend) + Cat(1, term))[1 : width + 1])
+    power = s.register("power", exponent(s[large]) - (EXPONENT_BIAS + FRACTION_BITS + guard))
+    return from_magnitude(m, s.wire("negative", sign(s[large])), total, power)
+
+
+def to_magnitude(m: Module, x: Timed, width: int, fraction: int = 0) -> Timed:
+    """|x| as an unsigned fixed-point number, rounded and saturated."""
+    s = Stage.after(m, x)
+    # With this exponent the leading one lands on the top bit.
+    places = EXPONENT_BIAS + width - 1 - fraction - exponent(s[x])
+    overflow = s.register("overflow", places < 0)
+    reach = (width + 1).bit_length()
+    distance = s.register("distance", Mux(places[reach:].any(), (1 << reach) - 1, places[:reach]))
+    bits = s.register("bits", Cat(Const(0, width), significand(s[x]))[-(width + 1) :])
+
+    s = s.next()
+    halves = s.register("halves", s[bits] >> s[distance])
+
+    s = s.next()
+    rounded = s[halves][1:] + s[halves][0]
+    return s.register("fixed", Mux(s[overflow] | rounded[-1], (1 << width) - 1, rounded[:-1]))
+
+
+def to_fixed(m: Module, x: Timed, width: int, fraction: int = 0) -> Timed:
+    size = to_magnitude(m, x, width - 1, fraction)
+    negative = Stage.after(m, x).wire("negative", sign(x.value))
+    s = Stage.after(m, size)
+    return s.register("fixed", negate_if(m, s[negative], s[size], width))
+
+
+def interpolate(m: Module, curve: Curve, x: Timed) -> Timed:
+    """`curve.values[x]`."""
+    bases, slopes = (column.tolist() for column in curve.table)
+    shape = Shape.cast(range(curve.lowest, curve.highest + 1))
+    slope_shape = Shape.cast(range(min(*slopes, -1), max(slopes) + 1))
+    entries = [
+        base % (1 << shape.width) | slope % (1 << slope_shape.width) << shape.width
+        for base, slope in zip(bases, slopes, strict=True)
+    ]
+    # Small tables would waste most of a block RAM, and the lookup engine wants them all.
+    attrs = {"rom_style": "logic"} if len(entries) <= 128 else {}
+    table = Memory(
+        shape=shape.width + slope_shape.width, depth=len(entries), init=entries, attrs=attrs
+    )
+    m.submodules += table
+    port = table.read_port()
+
+    s = Stage.after(m, x)
+    m.d.comb += port.addr.eq(s[x][curve.fraction_bits :])
+    fraction = s.wire("fraction", s[x][: curve.fraction_bits])
+
+    s = s.next()
+    base = s.register("base", narrow(m, port.data, shape))
+    slope = s.register("slope", port.data[shape.width :].as_signed())
+
+    s = s.next()
+    rise = s.register("rise", s[slope] * s[fraction])
+
+    s = s.next()
+    halves = s[rise].shift_right(curve.fraction_bits - 1)
+    return s.register("curve", narrow(m, (s[base].shift_left(1) + 1 + halves)[1:], shape))
+
+
+def reciprocal(m: Module, x: Timed) -> Timed:
+    s = Stage.after(m, x)
+    biased = s.register("biased", 2 * EXPONENT_BIAS - 1 - exponent(s[x]))
+    y = interpolate(m, RECIPROCAL, s.wire("fraction", s[x][:FRACTION_BITS]))
+    s = Stage.after(m, y)
+    result = Cat(s[y][:FRACTION_BITS], s[biased][:8], 0)
+    return s.register("float", Mux(s[biased] > 0, result, 0))
+
+
+def inverse_root(m: Module, x: Timed) -> Timed:
+    s = Stage.after(m, x)
+    power = exponent(s[x]) - EXPONENT_BIAS
+    biased = s.register("biased", (EXPONENT_BIAS - 1 - power.shift_right(1))[:8])
+    odd = ~exponent(s[x])[0]
+    y = interpolate(m, INVERSE_ROOT, s.wire("fraction", Cat(s[x][:FRACTION_BITS], odd)))
+    s = Stage.after(m, y)
+    return s.wire("float", Cat(s[y][:FRACTION_BITS], s[biased], 0))
+
+
+def sigmoid(m: Module, x: Timed) -> Timed:
+    negative = Stage.after(m, x).wire("negative", sign(x.value))
+    tail = interpolate(m, SIGMOID, to_magnitude(m, x, 15, SIGMOID_FRACTION))
+    s = Stage.after(m, tail)
+    size = s.register("size", Mux(s[negative], s[tail], (1 << 17) - s[tail])[:18])
+    return from_magnitude(m, 0, size, -17)
+
+
+def sine(m: Module, phase: Timed) -> Timed:
+    s = Stage.after(m, phase)
+    angle = s.wire("angle", Mux(s[phase][-2], ~s[phase][:-2], s[phase][:-2]))
+    negative = s.wire("negative", s[phase][-1])
+    return from_magnitude(m, negative, interpolate(m, SINE, angle), -16)

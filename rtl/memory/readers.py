@@ -1,0 +1,178 @@
+"""Readers turn spans of memory into bursts, and hold credit for every beat that they ask for."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ...spec.config import Config
+from ..buffers import Queue, fired
+from .ports import read_port, span
+
+
+class Fetcher(wiring.Component):
+    """Asks for spans of beats on behalf of a buffer of `capacity` beats.
+
+    Bursts end on multiples of the burst size, so none crosses a 4 KiB boundary. The buffer
+    reports on `freed` how many beats it gives back in each cycle.
+    """
+
+    def __init__(self, config: Config, capacity: int, length_bits: int) -> None:
+        assert capacity >= config.burst_beats
+        self._config, self._capacity = config, capacity
+        super().__init__(
+            {
+                "spans": In(stream.Signature(span(length_bits))),
+                "request": read_port(config).members["request"],
+                "freed": In(range(capacity + 1)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        shift, burst = exact_log2(self._config.port_bytes), self._config.burst_beats
+        beat = Signal(32 - shift, reset_less=True)
+        left = Signal.like(self.spans.payload.length)
+        beats = self.request.payload.beats
+        credit = Signal(range(self._capacity + 1), init=self._capacity)
+        freed = Signal.like(self.freed)
+        m.d.comb += self.request.payload.address.eq(Cat(Const(0, shift), beat))
+        m.d.sync += [
+            freed.eq(self.freed),
+            credit.eq(credit + freed - Mux(fired(self.request), beats, 0)),
+        ]
+
+        with m.FSM():
+            with m.State("idle"):
+                m.d.comb += self.spans.ready.eq(1)
+                m.d.sync += [
+                    beat.eq(self.spans.payload.address[shift:]),
+                    left.eq(self.spans.payload.length),
+                ]
+                with m.If(self.spans.valid):
+                    m.next = "size"
+            with m.State("size"):
+                to_boundary = (burst - beat[: exact_log2(burst)])[: len(beats)]
+                m.d.sync += beats.eq(Mux(left < to_boundary, left, to_boundary))
+                with m.If(left == 0):
+                    m.next = "idle"
+                with m.Else():
+                    m.next = "request"
+            with m.State("request"):
+                m.d.sync += self.request.valid.eq(credit >= beats)
+                with m.If(fired(self.request)):
+                    m.d.sync += [
+                        self.request.valid.eq(0),
+                        beat.eq(beat + beats),
+                        left.eq(left - beats),
+                    ]
+                    m.next = "size"
+        return m
+
+
+class BeatReader(wiring.Component):
+    """Streams spans of beats, reading up to `depth` beats ahead of its consumer."""
+
+    def __init__(self, config: Config, depth: int, length_bits: int, uram: bool = False) -> None:
+        self._fetcher = Fetcher(config, depth, length_bits)
+        self._queue = Queue(8 * config.port_bytes, depth, uram=uram)
+        super().__init__(
+            {
+                "spans": In(stream.Signature(span(length_bits))),
+                "read": Out(read_port(config)),
+                "o": Out(stream.Signature(8 * config.port_bytes)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.fetcher = fetcher = self._fetcher
+        m.submodules.queue = queue = self._queue
+        wiring.connect(m, wiring.flipped(self.spans), fetcher.spans)
+        wiring.connect(m, fetcher.request, wiring.flipped(self.read.request))
+        wiring.connect(m, queue.o, wiring.flipped(self.o))
+        m.d.comb += [
+            self.read.response.ready.eq(1),
+            queue.i.valid.eq(self.read.response.valid),
+            queue.i.payload.eq(self.read.response.payload.beat),
+            fetcher.freed.eq(fired(self.o)),
+        ]
+        return m
+
+
+class WordReader(wiring.Component):
+    """Streams spans of 32-bit words, one a cycle, from any word address. No span may be empty."""
+
+    def __init__(self, config: Config, depth: int, length_bits: int) -> None:
+        self._port_bytes = config.port_bytes
+        self._beats = BeatReader(config, depth, length_bits + 1)
+        super().__init__(
+            {
+                "spans": In(stream.Signature(span(length_bits))),
+                "read": Out(read_port(config)),
+                "o": Out(stream.Signature(32)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.beats = beats = self._beats
+        wiring.connect(m, beats.read, wiring.flipped(self.read))
+        m.d.comb += beats.spans.payload.address.eq(self.spans.payload.address)
+        advance = self.o.ready | ~self.o.valid
+        if self._port_bytes <= 4:
+            self._join_beats(m, advance)
+        else:
+            self._split_beats(m, advance)
+        return m
+
+    def _join_beats(self, m: Module, advance: Any) -> None:
+        beats, parts = self._beats, 4 // self._port_bytes
+        part = Signal(range(parts))
+        m.d.comb += [
+            beats.spans.payload.length.eq(self.spans.payload.length * parts),
+            beats.spans.valid.eq(self.spans.valid),
+            self.spans.ready.eq(beats.spans.ready),
+            beats.o.ready.eq(advance),
+        ]
+        with m.If(advance):
+            m.d.sync += self.o.valid.eq(beats.o.valid & (part == parts - 1))
+        with m.If(fired(beats.o)):
+            shifted = Cat(self.o.payload, beats.o.payload)[-32:]
+            m.d.sync += [self.o.payload.eq(shifted), part.eq(part + 1)]
+
+    def _split_beats(self, m: Module, advance: Any) -> None:
+        beats, words = self._beats, self._port_bytes // 4
+        shift, wanted = exact_log2(words), self.spans.payload
+        first = wanted.address[2 : 2 + shift]
+        layout = data.StructLayout({"first": shift, "length": len(wanted.length)})
+        m.submodules.pending = pending = Queue(layout, 8)
+        m.d.comb += [
+            beats.spans.payload.length.eq((first + (words - 1) + wanted.length)[shift:]),
+            beats.spans.valid.eq(self.spans.valid & pending.i.ready),
+            self.spans.ready.eq(beats.spans.ready & pending.i.ready),
+            pending.i.valid.eq(fired(self.spans)),
+            pending.i.payload.first.eq(first),
+            pending.i.payload.length.eq(wanted.length),
+        ]
+
+        word, left = Signal(shift), Signal.like(wanted.length)
+        active, last = Signal(), Signal()
+        take = active & beats.o.valid & advance
+        m.d.comb += [pending.o.ready.eq(~active), beats.o.ready.eq(take & (last | word.all()))]
+        with m.If(advance):
+            m.d.sync += [
+                self.o.valid.eq(take),
+                self.o.payload.eq(beats.o.payload.word_select(word, 32)),
+            ]
+        with m.If(~active):
+            m.d.sync += [
+                active.eq(pending.o.valid),
+                word.eq(pending.o.payload.first),
+                left.eq(pending.o.payload.length),
+                last.eq(pending.o.payload.length == 1),
+            ]
+        with m.Elif(take):
+            m.d.sync += [active.eq(~last), word.eq(word + 1), left.eq(left - 1), last.eq(left == 2)]

@@ -1,0 +1,74 @@
+"""Feed-forward pipelines whose side signals are delayed for you.
+
+Datapaths here never stall: their sources start an item only when its result has somewhere to
+go (see `Outlet` in buffers.py). A `Timed` value knows how many cycles after the start it
+appears, and a `Stage` delays whatever else it needs to that cycle.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from amaranth import Module, Signal, Value
+from amaranth.hdl import ValueCastable
+
+
+@dataclass(eq=False)
+class Timed:
+    value: Any
+    time: int = 0
+    name: str = "stage"
+    later: "Timed | None" = field(default=None, repr=False)  # shared by all who delay this value
+
+
+# A plain value is static: it holds still while items are in flight, and is never delayed.
+Operand = Timed | Value | ValueCastable | int
+
+
+class Stage:
+    """One cycle of a pipeline."""
+
+    def __init__(self, m: Module, time: int) -> None:
+        self.m = m
+        self.time = time
+
+    @classmethod
+    def after(cls, m: Module, *operands: Operand) -> "Stage":
+        """The first cycle in which all the operands are ready."""
+        return cls(m, max((x.time for x in operands if isinstance(x, Timed)), default=0))
+
+    def __getitem__(self, operand: Operand) -> Any:
+        """The operand, delayed to this cycle."""
+        if not isinstance(operand, Timed):
+            return Value.cast(operand) if isinstance(operand, int) else operand
+        assert operand.time <= self.time, f"{operand.name} is not ready in cycle {self.time}"
+        while operand.time < self.time:
+            if operand.later is None:
+                operand.later = Stage(self.m, operand.time).register(operand.name, operand.value)
+            operand = operand.later
+        return operand.value
+
+    def next(self) -> "Stage":
+        return Stage(self.m, self.time + 1)
+
+    def wire(self, name: str, value: Any) -> Timed:
+        """A value computed in this cycle."""
+        return Timed(value, self.time, name)
+
+    def register(self, name: str, value: Any) -> Timed:
+        """A value computed in this cycle and ready in the next."""
+        # Only single bits, which include every valid flag, need a reset.
+        data = len(Value.cast(value)) > 1
+        held = Signal(value.shape(), name=f"{name}_{self.time + 1}", reset_less=data)
+        self.m.d.sync += held.eq(value)
+        return Timed(held, self.time + 1, name)
+
+
+def add_tree(m: Module, terms: Sequence[Timed], name: str) -> Timed:
+    """The sum of the terms, one level of a balanced tree a cycle."""
+    while len(terms) > 1:
+        s = Stage.after(m, *terms)
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        sums = [s.register(name, s[a] + s[b]) for a, b in pairs]
+        terms = [*sums, *terms[2 * len(sums) :]]
+    return terms[0]

@@ -1,0 +1,91 @@
+"""Amaranth layouts for the records of `spec`, and the payloads that pass between units."""
+
+from amaranth import Value, signed
+from amaranth.lib import data
+
+from ..spec.config import Config
+from ..spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction
+from ..spec.record import Record
+from .arithmetic import FLOAT
+
+# Enough for the largest vocabulary, and so for every other vector.
+INDEX_BITS = 18
+
+
+def layout_of(kind: type[Record], width: int | None = None) -> data.FlexibleLayout:
+    members = {item.name: data.Field(item.width, item.offset) for item in kind.layout()}
+    return data.FlexibleLayout(width or 32 * kind.word_count(), members)
+
+
+INSTRUCTION_BITS = 32 * max(kind.word_count() for kind in INSTRUCTIONS.values())
+
+
+def opcode(instruction: Value) -> Value:
+    return instruction[:OPCODE_BITS]
+
+
+def fields_of(instruction: Value, kind: type[Instruction]) -> data.View:
+    """An instruction's bits, seen as that kind of instruction."""
+    return data.View(layout_of(kind, INSTRUCTION_BITS), instruction)
+
+
+def batch(config: Config) -> data.StructLayout:
+    """The nodes of a pass once placed (see spec/passes.py). It holds still during the pass."""
+    node = data.StructLayout(
+        {
+            "token": INDEX_BITS,
+            "root": 1,
+            "forced": 1,
+            "parent": range(config.tokens),
+            "seed": 32,
+            "position": range(config.max_context),
+            "slot": range(config.max_context),
+            "start": range(config.max_context),  # its root's position
+            "path": config.tokens,  # bit k: it sees node k of its sequence
+            "cache": 32,
+        }
+    )
+    return data.StructLayout(
+        {
+            "count": range(config.tokens + 1),
+            # Node n is served by lane n % vector_lanes in turn n // vector_lanes.
+            "last_turn": range(config.token_groups),
+            "nodes": data.ArrayLayout(node, config.tokens),
+        }
+    )
+
+
+def products(config: Config) -> data.ArrayLayout:
+    """One matrix row times every token's vector."""
+    return data.ArrayLayout(signed(config.accumulator_bits), config.tokens)
+
+
+def activations(config: Config) -> data.StructLayout:
+    """One int8 element for each lane's token. A token's elements come in order, turn by turn."""
+    return data.StructLayout(
+        {
+            "values": data.ArrayLayout(signed(8), config.vector_lanes),
+            "scales": data.ArrayLayout(FLOAT, config.vector_lanes),
+            "turn": range(config.token_groups),
+            "first": 1,  # of this turn
+            "block_end": 1,
+        }
+    )
+
+
+def logits(config: Config) -> data.StructLayout:
+    """One logit for each lane's token. Token ids ascend, and each takes all its turns at once."""
+    return data.StructLayout(
+        {
+            "values": data.ArrayLayout(FLOAT, config.vector_lanes),
+            "turn": range(config.token_groups),
+            "index": INDEX_BITS,
+        }
+    )
+
+
+def attended(config: Config) -> data.StructLayout:
+    """One element of one node's attention output."""
+    return data.StructLayout(
+        {"value": FLOAT, "node": range(config.tokens), "index": range(config.max_hidden)}
+    )

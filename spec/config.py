@@ -1,0 +1,261 @@
+"""What a core is built from: the chosen parameters, what follows from them, and the presets."""
+
+import math
+from dataclasses import dataclass, fields, replace
+
+from .errors import InputError
+
+# Attention merges its softmax every SEGMENT logical positions. Results depend on it, so it is
+# the same for every configuration.
+SEGMENT = 256
+MAX_PLANES = 5
+MAX_TOKENS = 16
+MAX_OUTSTANDING = 16
+MIN_BURST_BYTES = 64
+# Bits that hold the 3**n values of a group of n trits.
+CODE_BITS = {1: 2, 3: 5, 5: 8}
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def next_power_of_two(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The parameters of one core. docs/configuration.md describes each key."""
+
+    port_bytes: int
+    tokens: int
+    table_group: int = 5
+    table_sharing: int = 4
+    tile_rows: int
+    vector_lanes: int
+    attention_lanes: int
+
+    max_hidden: int
+    max_ffn: int
+    max_head_size: int
+    max_query_group: int
+    max_context: int
+    max_vocab: int
+    max_top_k: int = 64
+
+    memory_bytes: int
+    memory_rate: float
+    memory_latency: int
+    clock_mhz: float
+    uram: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_types()
+        self._check_ranges()
+
+    # The matmul engine.
+
+    @property
+    def tables(self) -> int:
+        """Lookups per beat of weights."""
+        return 8 * self.port_bytes // CODE_BITS[self.table_group]
+
+    @property
+    def block_columns(self) -> int:
+        """Matrix columns in one beat of weights."""
+        return self.tables * self.table_group
+
+    @property
+    def tables_per_filler(self) -> int:
+        return max(n for n in range(1, self.table_sharing + 1) if self.tables % n == 0)
+
+    @property
+    def fill_cycles(self) -> int:
+        """Cycles to compute the tables of one block of columns."""
+        return self.tables_per_filler * (3**self.table_group + self.table_group - 1)
+
+    @property
+    def max_columns(self) -> int:
+        return max(self.max_hidden, self.max_ffn)
+
+    @property
+    def accumulator_bits(self) -> int:
+        columns = round_up(self.max_columns, self.block_columns)
+        return (128 * (3**MAX_PLANES // 2) * columns).bit_length() + 1
+
+    @property
+    def macs_per_cycle(self) -> int:
+        return self.block_columns * self.tokens
+
+    # The vector and attention units.
+
+    @property
+    def token_groups(self) -> int:
+        """Turns that the vector lanes take to serve a full pass."""
+        return self.tokens // self.vector_lanes
+
+    @property
+    def scratch_words(self) -> int:
+        """Scratchpad floats per token: the residual, then Q, K and V or the FFN's hidden layer."""
+        return self.max_hidden + max(self.max_ffn, 3 * self.max_hidden)
+
+    @property
+    def head_words(self) -> int:
+        """Words per token for quantised heads: four elements a word, and a scale a head."""
+        return next_power_of_two(self.max_hidden * 5 // 16)
+
+    @property
+    def merge_words(self) -> int:
+        """Running sums per token, for the query heads that share one KV head."""
+        widest = min(self.max_query_group * self.max_head_size, self.max_hidden)
+        return widest + self.max_query_group
+
+    @property
+    def kv_alignment(self) -> int:
+        """KV rows start on multiples of this, so they pack across the beats of a wide port."""
+        return min(max(self.port_bytes, 4), 32)
+
+    # The memory port.
+
+    @property
+    def burst_beats(self) -> int:
+        return max(16, MIN_BURST_BYTES // self.port_bytes)
+
+    @property
+    def outstanding_bursts(self) -> int:
+        """Enough to cover the latency twice. More would only delay the urgent readers."""
+        return min(MAX_OUTSTANDING, 2 * ceil_div(self.memory_latency, self.burst_beats) + 2)
+
+    @property
+    def prefetch_beats(self) -> int:
+        """Weights that arrive while the engine waits for its next input vector and first tables."""
+        wait = self.max_hidden + self.fill_cycles + self.memory_latency
+        beats = next_power_of_two(math.ceil(wait * self.memory_rate / self.port_bytes))
+        return max(beats // (1 if self.uram else 2), 2 * self.outstanding_bursts * self.burst_beats)
+
+    def _check_types(self) -> None:
+        for key in fields(self):
+            value = getattr(self, key.name)
+            if key.type is bool:
+                valid, wanted = isinstance(value, bool), "true or false"
+            elif key.type is int:
+                valid, wanted = type(value) is int and value > 0, "a positive whole number"
+            else:
+                valid = type(value) in (int, float) and 0 < value < math.inf
+                wanted = "a positive number"
+            if not valid:
+                raise InputError(f"{key.name} is {value!r}; set it to {wanted}")
+
+    def _check_ranges(self) -> None:
+        def powers(low: int, high: int) -> list[int]:
+            return [1 << n for n in range(16) if low <= 1 << n <= high]
+
+        choices = {
+            "port_bytes": powers(2, 128),
+            "tokens": range(1, MAX_TOKENS + 1),
+            "table_group": list(CODE_BITS),
+            "table_sharing": range(1, 17),
+            "tile_rows": range(2, 4097),
+            "vector_lanes": [n for n in powers(1, MAX_TOKENS) if self.tokens % n == 0],
+            "attention_lanes": powers(self.kv_alignment, 256),
+            "max_hidden": range(16, 16385),
+            "max_ffn": range(16, 32769),
+            "max_head_size": range(4, min(self.max_hidden, 256) + 1),
+            "max_query_group": range(1, 33),
+            "max_context": range(2, 65537),
+            "max_vocab": range(2, 262145),
+            "max_top_k": powers(8, 256),
+            "memory_bytes": range(4096, 2**32 - 4095),
+            "memory_latency": range(1, 1025),
+        }
+        for key, allowed in choices.items():
+            value = getattr(self, key)
+            if value not in allowed:
+                wanted = (
+                    f"a value from {allowed[0]} to {allowed[-1]}"
+                    if isinstance(allowed, range)
+                    else "one of " + ", ".join(map(str, allowed))
+                )
+                raise InputError(f"{key} is {value}; with the other keys it must be {wanted}")
+        if not 0.01 <= self.memory_rate <= self.port_bytes:
+            raise InputError(
+                f"memory_rate is {self.memory_rate} bytes a cycle; it must be from 0.01 to "
+                f"port_bytes ({self.port_bytes})"
+            )
+
+
+_ECPIX5 = Config(
+    port_bytes=8,
+    tokens=4,
+    tile_rows=1024,
+    vector_lanes=1,
+    attention_lanes=8,
+    max_hidden=1536,
+    max_ffn=4096,
+    max_head_size=128,
+    max_query_group=7,
+    max_context=2048,
+    max_vocab=262144,
+    memory_bytes=512 << 20,
+    memory_rate=7.1,
+    memory_latency=24,
+    clock_mhz=75,
+)
+
+DEFAULT_PRESET = "ecpix5"
+PRESETS = {
+    "tiny": Config(
+        port_bytes=4,
+        tokens=2,
+        table_sharing=1,
+        tile_rows=512,
+        vector_lanes=1,
+        attention_lanes=4,
+        max_hidden=128,
+        max_ffn=512,
+        max_head_size=32,
+        max_query_group=4,
+        max_context=512,
+        max_vocab=1024,
+        memory_bytes=8 << 20,
+        memory_rate=3.6,
+        memory_latency=8,
+        clock_mhz=25,
+    ),
+    "ulx3s": replace(
+        _ECPIX5,
+        port_bytes=2,
+        table_sharing=1,
+        attention_lanes=4,
+        max_hidden=1024,
+        max_ffn=3072,
+        memory_bytes=32 << 20,
+        memory_rate=1.9,
+        memory_latency=12,
+        clock_mhz=50,
+    ),
+    "ecpix5": _ECPIX5,
+    "kv260": Config(
+        port_bytes=64,
+        tokens=8,
+        tile_rows=4096,
+        vector_lanes=8,
+        attention_lanes=64,
+        max_hidden=3072,
+        max_ffn=8192,
+        max_head_size=256,
+        max_query_group=8,
+        max_context=8192,
+        max_vocab=262144,
+        memory_bytes=2 << 30,
+        memory_rate=50.9,
+        memory_latency=64,
+        clock_mhz=250,
+        uram=True,
+    ),
+}

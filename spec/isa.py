@@ -1,0 +1,170 @@
+"""The instruction set. A pass runs its instructions in order, each for every token of the pass.
+
+Memory addresses are in bytes from the image's base, and cache offsets from a sequence's cache.
+Scratchpad addresses count floats within one token's share.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar
+
+from .record import Record, bits
+
+INSTRUCTION_BYTES = 32
+OPCODE_BITS = 4
+MAX_ROTATION = 6
+
+
+class Opcode(IntEnum):
+    """Zero is illegal, so that blank memory does not run."""
+
+    EMBED = 1
+    LOAD = 2
+    FREQUENCIES = 3
+    QUANTISE = 4
+    MATMUL = 5
+    HEAD = 6
+    STORE = 7
+    ATTEND = 8
+    COMMIT = 9
+
+
+class Finish(IntEnum):
+    """The last step of a MATMUL's result v."""
+
+    NONE = 0
+    SILU = 1
+    RELU2 = 2
+    GATE = 3  # v times what the destination holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruction(Record):
+    FIRST_BIT: ClassVar[int] = OPCODE_BITS
+    OPCODE: ClassVar[Opcode]
+
+    def pack(self) -> int:
+        return super().pack() | self.OPCODE
+
+    def encode(self) -> bytes:
+        return self.pack().to_bytes(INSTRUCTION_BYTES, "little")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(Instruction):
+    """The fields of the instructions that bring constants on chip."""
+
+    destination: int = bits(17, "first scratchpad address")
+    address: int = bits(32, "the constants in memory")
+    count: int = bits(19, "elements")
+
+
+class Embed(Transfer):
+    """Copy each token's row of a bfloat16 table, `count` elements a row, to the scratchpad."""
+
+    OPCODE = Opcode.EMBED
+
+
+class Load(Transfer):
+    """Copy `count` floats to every token's scratchpad, as a bias for a MATMUL to add to."""
+
+    OPCODE = Opcode.LOAD
+
+
+class Frequencies(Transfer):
+    """Load `count` RoPE frequencies, in 2^-32 turns a position. `destination` is ignored."""
+
+    OPCODE = Opcode.FREQUENCIES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantise(Instruction):
+    """Normalise, turn, rotate and quantise blocks of floats to int8 with a scale each."""
+
+    OPCODE = Opcode.QUANTISE
+
+    source: int = bits(17, "first scratchpad address")
+    norm: bool = bits(1, "apply RMSNorm to each block", False)
+    rope: bool = bits(1, "apply RoPE to adjacent pairs", False)
+    rotation: int = bits(3, "Hadamard transform over 2^rotation points, up to 64")
+    to_attention: bool = bits(
+        1, "the blocks are heads; otherwise the one block feeds MATMUL", False
+    )
+    gains: int = bits(32, "with `norm`: one float per element, in memory")
+    count: int = bits(19, "elements in all")
+    size: int = bits(16, "elements a block; even, and a multiple of 2^rotation")
+    epsilon: int = bits(24, "float added to a block's sum of squares")
+    factor: int = bits(24, "float that multiplies every scale")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Instruction):
+    """Multiply the quantised vector by a matrix of trit planes, and dequantise the result."""
+
+    OPCODE = Opcode.MATMUL
+
+    destination: int = bits(17, "first scratchpad address")
+    accumulate: bool = bits(1, "add what the destination holds", False)
+    finish: Finish = bits(2, "0 nothing, 1 SiLU, 2 ReLU², 3 times the destination", Finish.NONE)
+    planes: int = bits(3, "trit planes, 1 to 5")
+    scales: int = bits(32, "one float per row, in memory")
+    rows: int = bits(19, "matrix rows")
+    tile_rows: int = bits(13, "rows a tile; the last tile may have fewer")
+    weights: int = bits(32, "the packed trits, in memory")
+    beats: int = bits(32, "their length: rows x blocks x planes")
+    first_block: int = bits(16, "first block of columns")
+    blocks: int = bits(16, "blocks of columns")
+
+
+class Head(Matmul):
+    """A MATMUL whose results are logits. They go to the verifier, not to the scratchpad."""
+
+    OPCODE = Opcode.HEAD
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheAccess(Instruction):
+    """The fields of the instructions that touch the KV cache."""
+
+    head_size: int = bits(9, "elements a head")
+    kv_heads: int = bits(16, "consecutive KV heads")
+    offset: int = bits(32, "the first of them within a segment")
+    stride: int = bits(32, "bytes from one segment to the next")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Store(CacheAccess):
+    """Write the quantised heads to each token's slot of the KV cache."""
+
+    OPCODE = Opcode.STORE
+
+    values: bool = bits(1, "the heads are values; otherwise keys", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attend(CacheAccess):
+    """Attend from the quantised heads, as queries, to the positions that each token sees."""
+
+    OPCODE = Opcode.ATTEND
+
+    destination: int = bits(17, "first scratchpad address")
+    group: int = bits(6, "query heads per KV head")
+
+
+class Commit(CacheAccess):
+    """Move the accepted nodes' keys and values from their slots to their positions."""
+
+    OPCODE = Opcode.COMMIT
+
+
+INSTRUCTIONS: dict[int, type[Instruction]] = {
+    kind.OPCODE: kind
+    for kind in (Embed, Load, Frequencies, Quantise, Matmul, Head, Store, Attend, Commit)
+}
+
+
+def decode(encoded: bytes) -> Instruction | None:
+    """The instruction in these bytes, or None for an unknown opcode."""
+    value = int.from_bytes(encoded, "little")
+    kind = INSTRUCTIONS.get(value % (1 << OPCODE_BITS))
+    return kind.unpack(value) if kind else None

@@ -1,0 +1,67 @@
+"""The number formats.
+
+A float has 24 bits: a sign, an 8-bit exponent and a 15-bit fraction, which are the top 24 bits
+of an IEEE float32. Its 16-bit significand fits one 18x18 multiplier. Results round to nearest,
+ties away from zero, then flush to +0 or saturate: there are no subnormals, infinities or NaNs.
+In memory a float takes a 32-bit word and reads as a float32.
+
+Python holds these floats as float64, in which their products and sums round correctly.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Reals = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+FLOAT_BITS = 24
+FRACTION_BITS = 15
+EXPONENT_BIAS = 127
+FLOAT_MIN = 2.0**-126
+FLOAT_MAX = (2 - 2.0**-FRACTION_BITS) * 2.0**127
+
+# Attention scores are base-2 logarithms in fixed point.
+SCORE_BITS = 28
+SCORE_FRACTION = 12
+# Sums of squares keep their exponent in steps of this many bits.
+SQUARE_STEP = 8
+# Magnitude bits of an element that enters the Hadamard transform.
+ROTATION_BITS = 17
+# RoPE angles in turns, and the sigmoid's argument below 16.
+PHASE_BITS = 18
+SIGMOID_FRACTION = 11
+
+_DROPPED = 52 - FRACTION_BITS
+
+
+def round_float(values: ArrayLike) -> Reals:
+    """Round to the nearest 24-bit float."""
+    raw = np.asarray(values, np.float64).view(np.int64)
+    rounded = np.asarray((raw + (1 << _DROPPED - 1)) & -(1 << _DROPPED)).view(np.float64)
+    magnitude = np.abs(rounded)
+    rounded[magnitude < FLOAT_MIN] = 0.0
+    if magnitude.max(initial=0.0) > FLOAT_MAX:
+        np.clip(rounded, -FLOAT_MAX, FLOAT_MAX, out=rounded)
+    return rounded
+
+
+def to_words(values: ArrayLike) -> NDArray[np.uint32]:
+    """Floats as they lie in memory."""
+    return round_float(values).astype(np.float32).view(np.uint32)
+
+
+def from_words(words: ArrayLike) -> Reals:
+    raw = np.asarray(words).astype(np.int64)
+    exponent = raw >> 23 & 0xFF
+    significand = (raw >> 8 & (1 << FRACTION_BITS) - 1) + (1 << FRACTION_BITS)
+    signed = np.where(exponent == 0, 0, np.where(raw >> 31 & 1, -significand, significand))
+    return np.ldexp(signed.astype(np.float64), exponent - EXPONENT_BIAS - FRACTION_BITS)
+
+
+def float_bits(value: float) -> int:
+    """One float as the 24 bits of a signal or an instruction field."""
+    return int(to_words(value)) >> 8
+
+
+def float_value(encoded: int) -> float:
+    return float(from_words(encoded << 8))
