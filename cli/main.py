@@ -1,0 +1,116 @@
+"""The `tercet` command.
+
+A module of this package is a command when it has `HELP`, `add_arguments(parser)` and
+`run(args) -> dict`. The dict is what `--json` prints; without `args.json`, `run` prints for people.
+A command that can report a failure also has `succeeded(result) -> bool`. Commands import what is
+slow inside `run`, so that `--help` and mistakes are answered at once.
+"""
+
+import argparse
+import contextlib
+import importlib
+import io
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from ..spec.errors import InputError, TercetError
+
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *args: object, **kwargs: object) -> None:
+        from importlib.metadata import version
+
+        print("tercet", version("tercet"))
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model may write any character, and the terminal's encoding may lack it.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run_and_report(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, which would print a complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return status
+
+
+def _run_and_report(arguments: list[str]) -> int:
+    try:
+        return _run(arguments)
+    except BrokenPipeError:
+        raise
+    except InputError as error:
+        status, message = 2, str(error)
+    except (TercetError, OSError) as error:
+        status, message = 1, str(error)
+    except MemoryError:
+        status, message = 1, "out of memory. Close other programs, or use a smaller model."
+    except KeyboardInterrupt:
+        status, message = _INTERRUPTED, "interrupted"
+    print(f"tercet: {message}", file=sys.stderr)
+    if "--json" in arguments:
+        print(json.dumps({"error": message}))
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    commands = _commands(arguments[0] if arguments else "")
+    parser = _parser(commands)
+    if not arguments:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(arguments)
+    command = commands[args.command]
+    # Whatever a library prints must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+        result = command.run(args)
+    if args.json:
+        print(json.dumps(result, default=os.fspath))
+    return 0 if not hasattr(command, "succeeded") or command.succeeded(result) else 1
+
+
+def _commands(wanted: str) -> dict[str, ModuleType]:
+    """The wanted command alone if there is one of that name, otherwise all of them."""
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    names = {x.name.replace("_", "-"): x.name for x in modules if not x.name.startswith("_")}
+
+    def commands_among(chosen: Sequence[str]) -> dict[str, ModuleType]:
+        imported = {x: importlib.import_module(f".{names[x]}", __package__) for x in chosen}
+        return {name: module for name, module in imported.items() if hasattr(module, "HELP")}
+
+    return commands_among([wanted] if wanted in names else []) or commands_among(list(names))
+
+
+def _parser(commands: dict[str, ModuleType]) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tercet", description="An open LLM accelerator for FPGAs.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in commands.items():
+        subparser = subparsers.add_parser(
+            name, help=command.HELP, description=command.HELP, allow_abbrev=False
+        )
+        command.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser

@@ -1,0 +1,41 @@
+"""From whatever names a model to an image that a configuration can run."""
+
+from pathlib import Path
+
+from ..compiler.checkpoint import open_checkpoint
+from ..compiler.image import Image
+from ..spec.config import MAX_PLANES, Config
+from ..spec.errors import InputError
+from ..spec.model import Model
+from .progress import notice
+
+ModelSource = str | Path | Model | Image | None
+
+
+def is_image_file(source: ModelSource) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(".tercet")
+
+
+def open_model(source: ModelSource) -> Model | Image:
+    """A checkpoint or an image. None is the demo model."""
+    if isinstance(source, Model | Image):
+        return source
+    if source is not None and is_image_file(source):
+        from ..compiler.image_file import load_image
+
+        return load_image(Path(source))
+    model = open_checkpoint(source)
+    for text in model.notices:
+        notice(text)
+    return model
+
+
+def image_for(model: Model | Image, config: Config, planes: int) -> Image:
+    from ..compiler.compile import compile_model
+
+    if isinstance(model, Image):
+        model.check_runs_on(config)
+        return model
+    if type(planes) is not int or not 1 <= planes <= MAX_PLANES:
+        raise InputError(f"planes is {planes!r}. Use a whole number from 1 to {MAX_PLANES}.")
+    return compile_model(model, config, planes)

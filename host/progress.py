@@ -1,0 +1,23 @@
+"""What the host tells the user while it works. All of it goes to standard error."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def notice(text: str) -> None:
+    print(f"Note: {text}", file=sys.stderr)
+
+
+def progress_bar(title: str, total: int, unit: str, shown: bool = True) -> tqdm:
+    """It appears only when the work proves long, and leaves nothing behind."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=title,
+        total=total,
+        unit=f" {unit}",
+        delay=max(interval, 1),
+        mininterval=interval,
+        leave=False,
+        disable=not shown,
+    )
