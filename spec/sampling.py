@@ -1,10 +1,22 @@
 """What the verifier is told and what it reports."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
 
+from .config import Config
+from .errors import InputError
+from .numbers import SCORE_BITS, float_bits, from_words
 from .record import Record, bits
 
 CANDIDATES = 8
+PROBABILITY_FRACTION = 16
+NORMALISER_BITS = SCORE_BITS + 1
+# Any colder, and the scores of ordinary logits would saturate.
+MIN_TEMPERATURE = 0.01
+MAX_TEMPERATURE = 100.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,13 +37,75 @@ class Distribution(Record):
     """A node's sampling distribution, in a form that a later pass can judge a draft by."""
 
     logits: int = bits(32, "address of the spilled logits")
-    normaliser: int = bits(32, "log2 of the total weight")
+    normaliser: int = bits(NORMALISER_BITS, "log2 of the total weight, as a signed score")
     last_logit: int = bits(24, "float: the lowest logit that survived the filters")
     last_token: int = bits(18, "its token")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Record):
+    """The first word of a node's report."""
+
+    sample: int = bits(18, "the token that follows this node")
+    candidates: int = bits(4, "how many of the report's candidates exist")
+
+
+# A report is its Summary, its Distribution, and a token and a float32 logit for each candidate.
+FIRST_CANDIDATE_WORD = 1 + Distribution.word_count()
+REPORT_WORDS = FIRST_CANDIDATE_WORD + 2 * CANDIDATES
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeReport:
     sample: int  # the token that follows this node
     candidates: tuple[tuple[int, float], ...]  # the best (token, logit) pairs, best first
-    distribution: Distribution
+    distribution: Distribution  # all zeros unless the pass sampled and spilled
+
+    @classmethod
+    def from_words(cls, words: Sequence[int]) -> Self:
+        summary = Summary.unpack(words[0])
+        pairs = words[FIRST_CANDIDATE_WORD:][: 2 * summary.candidates]
+        return cls(
+            sample=summary.sample,
+            candidates=tuple(zip(pairs[::2], from_words(pairs[1::2]).tolist(), strict=True)),
+            distribution=Distribution.from_words(list(words[1:FIRST_CANDIDATE_WORD])),
+        )
+
+
+def make_sampler(
+    config: Config,
+    *,
+    temperature: float = 0.0,
+    top_k: int = 0,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+) -> Sampler:
+    """Check and encode the settings. Top-p or min-p without top-k keep `max_top_k` candidates."""
+    if temperature != 0 and not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
+        raise InputError(
+            f"temperature is {temperature}; set it to 0 for greedy decoding, or from "
+            f"{MIN_TEMPERATURE:g} to {MAX_TEMPERATURE:g}"
+        )
+    if not isinstance(top_k, Integral) or not 0 <= top_k <= config.max_top_k:
+        raise InputError(
+            f"top-k is {top_k}; set it to 0 for the whole vocabulary, or to a whole number up "
+            f"to this configuration's max_top_k of {config.max_top_k}"
+        )
+    if not 0 < top_p <= 1:
+        raise InputError(f"top-p is {top_p}; set it above 0 and at most 1, which turns it off")
+    if not 0 <= min_p <= 1:
+        raise InputError(f"min-p is {min_p}; set it from 0, which turns it off, to 1")
+    if temperature == 0:
+        return Sampler()
+    one = 1 << PROBABILITY_FRACTION
+    return Sampler(
+        sharpness=float_bits(math.log2(math.e) / temperature),
+        top_k=int(top_k) or (config.max_top_k if top_p < 1 or min_p > 0 else 0),
+        top_p=max(round(top_p * one), 1) if top_p < 1 else 0,
+        min_p=round(min_p * one),
+    )
+
+
+def draft_seed(seed: int) -> int:
+    """The seed for a draft model's passes, so that it shares no noise with the target's `seed`."""
+    return seed ^ 0x9E37_79B9

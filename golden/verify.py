@@ -1,0 +1,96 @@
+"""The verifier: a sample for every node, and the accepted path. Twin of rtl/verify/unit.py."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec.errors import InputError
+from ..spec.numbers import Reals, from_words, to_words
+from ..spec.passes import Pass, Result
+from ..spec.sampling import CANDIDATES, Distribution, NodeReport
+from ..spec.verify import Purpose
+from .verify_distribution import Odds, describe, passes, rank, residual, sharpness_of, survivors
+
+Memory = NDArray[np.uint8]
+
+
+def verify(logits: Reals, request: Pass, positions: Sequence[int], memory: Memory) -> Result:
+    """Judge a pass by its logits, [nodes, vocabulary].
+
+    Raises IndexError if the spill or a draft's logits lie outside what the pass may touch.
+    """
+    if request.sampler.spill:
+        _spill(logits, request, memory)
+    accepted: list[bool] = []
+    reports: list[NodeReport] = []
+    continued: set[int] = set()  # nodes with an accepted child
+    for index, node in enumerate(request.nodes):
+        if node.root:
+            accepted.append(True)
+        else:
+            sample = reports[node.parent].sample
+            follows = node.forced or (node.token == sample and sample not in request.stop_ids)
+            accepted.append(follows and accepted[node.parent] and node.parent not in continued)
+            if accepted[index]:
+                continued.add(node.parent)
+        report = _report(logits[index], request, index, positions[index])
+        if accepted[index] and _has_sampled_draft(request, index):
+            sample = _judge(logits[index], report, request, index, positions[index], memory)
+            report = replace(report, sample=sample)
+        reports.append(report)
+    return Result(accepted=tuple(accepted), reports=tuple(reports))
+
+
+def _spill(logits: Reals, request: Pass, memory: Memory) -> None:
+    start = request.sampler.spill_address & ~3
+    stop = start + 4 * logits.size
+    if start < request.writable.start or stop > min(request.writable.stop, len(memory)):
+        raise IndexError(f"the spill at {start:#x} leaves the writable region")
+    memory[start:stop] = to_words(logits.T).astype("<u4").ravel().view(np.uint8)
+
+
+def _report(logits: Reals, request: Pass, index: int, position: int) -> NodeReport:
+    sampler = request.sampler
+    best = rank(logits, CANDIDATES)
+    sample, distribution = int(best[0]), Distribution()
+    if sharpness_of(sampler):
+        choices = survivors(logits, sampler)
+        sample = choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE)
+        if sampler.spill:
+            address = (sampler.spill_address & ~3) + 4 * index
+            distribution = describe(logits, choices, sampler, address)
+    candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
+    return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
+
+
+def _has_sampled_draft(request: Pass, index: int) -> bool:
+    sampler, children = request.sampler, request.nodes[index + 1 : index + 2]
+    resampling = sampler.resample and sampler.spill and sharpness_of(sampler) > 0
+    return resampling and any(
+        child.parent == index and not child.root and not child.forced for child in children
+    )
+
+
+def _judge(
+    logits: Reals, report: NodeReport, request: Pass, index: int, position: int, memory: Memory
+) -> int:
+    """The next node's token if it passes, or else a draw from the residual."""
+    if index >= len(request.drafts):
+        raise InputError(
+            f"node {index + 1} is a sampled draft with no distribution; give the pass one entry "
+            "of `drafts` for each node after the first"
+        )
+    start = request.drafts[index].logits & ~3
+    stop = start + 4 * len(logits)
+    if stop > min(request.writable.stop, len(memory)):
+        raise IndexError(f"the draft's logits at {start:#x} pass the end of the writable region")
+    draft = Odds(from_words(memory[start:stop].view("<u4")), request.drafts[index], request.sampler)
+    target = Odds(logits, report.distribution, request.sampler)
+    seed, token = request.nodes[index].seed, request.nodes[index + 1].token
+    if passes(token, target, draft, seed, position):
+        return token
+    choices = residual(target, draft)
+    # Only rounding can reject a token and leave no residual; then p and q are all but equal.
+    return choices.draw(seed, position, Purpose.RESIDUAL) if len(choices.tokens) else report.sample

@@ -1,0 +1,117 @@
+"""One node's sampling distribution: filtering it, drawing from it and judging a draft by it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..spec.numbers import FLOAT_MAX, SCORE_FRACTION, Integers, Reals, float_bits, float_value
+from ..spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Distribution, Sampler
+from ..spec.verify import (
+    MAX_TOTAL_STEPS,
+    STEP_MASK,
+    TOTAL_STEP,
+    UNIFORM_BITS,
+    WEIGHT_FRACTION,
+    Purpose,
+)
+from .verify_arithmetic import gumbel, logarithm, score, uniform, weight
+
+_ONE = 1 << WEIGHT_FRACTION
+_LAST_TOKEN = 2**18 - 1
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Tokens that may be drawn, with their scores."""
+
+    tokens: Integers
+    scores: Integers
+
+    def draw(self, seed: int, position: int, purpose: Purpose) -> int:
+        """Gumbel-max. The earliest of equals wins."""
+        noise = gumbel(uniform(seed, position, self.tokens, purpose))
+        return int(self.tokens[np.argmax(self.scores + noise)])
+
+
+def sharpness_of(sampler: Sampler) -> float:
+    return abs(float_value(sampler.sharpness))
+
+
+def rank(logits: Reals, count: int) -> Integers:
+    """The best tokens, best first, and the lowest id first among equals."""
+    count = min(count, len(logits))
+    contenders = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+    return contenders[np.argsort(-logits[contenders], kind="stable")[:count]]
+
+
+def survivors(logits: Reals, sampler: Sampler) -> Choices:
+    """What top-k, top-p and min-p leave, best first. Without top-k, every token in order."""
+    if not sampler.top_k:
+        return Choices(np.arange(len(logits)), score(logits, sharpness_of(sampler)))
+    tokens = rank(logits, sampler.top_k)
+    scores = score(logits[tokens], sharpness_of(sampler))
+    weights = weight(scores - scores[0])
+    dropped = WEIGHT_FRACTION - PROBABILITY_FRACTION
+    kept = weights >> dropped >= sampler.min_p
+    if sampler.top_p:
+        before = np.cumsum(weights) - weights
+        limit = (weights.sum() >> dropped) * sampler.top_p
+        kept &= before >> dropped << PROBABILITY_FRACTION < limit
+    kept[0] = True
+    return Choices(tokens[kept], scores[kept])
+
+
+def describe(logits: Reals, choices: Choices, sampler: Sampler, address: int) -> Distribution:
+    if sampler.top_k:
+        references = np.full_like(choices.scores, choices.scores[0])
+        last_token = int(choices.tokens[-1])
+        last_logit = logits[last_token]
+    else:
+        references = np.maximum.accumulate(choices.scores | STEP_MASK)
+        last_token, last_logit = _LAST_TOKEN, -FLOAT_MAX
+    return Distribution(
+        logits=address,
+        normaliser=_normaliser(choices.scores, references) % 2**NORMALISER_BITS,
+        last_logit=float_bits(last_logit),
+        last_token=last_token,
+    )
+
+
+def _normaliser(scores: Integers, references: Integers) -> int:
+    """log2 of the total weight. The total shifts down whenever its reference rises."""
+    rises = np.diff(references, prepend=references[0]) >> SCORE_FRACTION
+    starts = np.append(0, np.flatnonzero(rises))
+    sums = np.add.reduceat(weight(scores - references), starts)
+    total = 0
+    for rise, part in zip(rises[starts].tolist(), sums.tolist(), strict=True):
+        total = (total >> min(rise, MAX_TOTAL_STEPS * TOTAL_STEP)) + part
+    return int(references[-1] + logarithm(np.array([total]))[0])
+
+
+class Odds:
+    """A distribution, rebuilt from its logits as the second pass sees it."""
+
+    def __init__(self, logits: Reals, distribution: Distribution, sampler: Sampler) -> None:
+        last = float_value(distribution.last_logit)
+        tied = (logits == last) & (np.arange(len(logits)) <= distribution.last_token)
+        half = 1 << NORMALISER_BITS - 1
+        self.possible = (logits > last) | tied
+        self.scores = score(logits, sharpness_of(sampler))
+        self.log_probabilities = self.scores - ((distribution.normaliser ^ half) - half)
+
+
+def passes(token: int, target: Odds, draft: Odds, seed: int, position: int) -> bool:
+    """True with probability min(1, p/q)."""
+    if token >= len(target.possible) or not target.possible[token]:
+        return False
+    ratio = weight(target.log_probabilities[token] - draft.log_probabilities[token])
+    threshold = (ratio if draft.possible[token] else _ONE) >> WEIGHT_FRACTION - UNIFORM_BITS
+    return bool(uniform(seed, position, 0, Purpose.ACCEPT)[0] < threshold)
+
+
+def residual(target: Odds, draft: Odds) -> Choices:
+    """max(0, p - q), as p (1 - q/p)."""
+    ratios = weight(draft.log_probabilities - target.log_probabilities)
+    shares = _ONE - np.where(draft.possible, ratios, 0)
+    tokens = np.flatnonzero(target.possible & (shares > 0))
+    return Choices(tokens, target.scores[tokens] + logarithm(shares[tokens]))
