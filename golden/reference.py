@@ -85,14 +85,14 @@ def _multiply(matrix: Matrix, x: Floats) -> Floats:
 
 def _round_to_int8(x: Floats) -> Floats:
     scale = 127 / np.maximum(np.abs(x).max(axis=-1, keepdims=True), np.float32(1e-5))
-    return np.divide(np.rint(x * scale), scale, dtype=np.float32)
+    return (np.rint(x * scale) / scale).astype(np.float32)
 
 
 def _rope(x: Floats, frequencies: tuple[float, ...]) -> Floats:
     angles = np.outer(np.arange(len(x)), frequencies)[:, None]  # [token, 1, pair]
     cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
     low, high = np.split(x, 2, axis=-1)
-    return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+    return np.concatenate([low * cos - high * sin, high * cos + low * sin], -1, dtype=np.float32)
 
 
 def _softmax(scores: Floats) -> Floats:

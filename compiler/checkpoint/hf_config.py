@@ -100,7 +100,10 @@ def _storage(config: Fields, family: str) -> Storage:
     if quantization.get("quant_method", str) != "bitnet":
         raise quantization.unsupported("quant_method", "Use the model's unquantised checkpoint.")
     quantization.require_neutral("use_rms_norm", False)
-    quantization.require_neutral("modules_to_not_convert", [], ["lm_head"])
+    for module in quantization.items("modules_to_not_convert", str, []):
+        if not module.endswith(("lm_head", "embed_tokens")):
+            remedy = "Use a model whose projections are all ternary."
+            raise quantization.unsupported("modules_to_not_convert", remedy)
     linear_class = quantization.choice("linear_class", ("bitlinear", "autobitlinear"), "bitlinear")
     mode = quantization.choice("quantization_mode", ("offline", "online"), "offline")
     if linear_class == "bitlinear":

@@ -121,10 +121,10 @@ def _repository(repository: str, revision: str | None) -> Files:
 
 def _cached_snapshot(repository: str, revision: str | None) -> Path | None:
     """What earlier runs downloaded, so that a model keeps working without a network."""
-    from huggingface_hub import CacheNotFound, scan_cache_dir
+    from huggingface_hub import CacheNotFound, constants, scan_cache_dir
 
     try:
-        cache = scan_cache_dir()
+        cache = scan_cache_dir(constants.HF_HUB_CACHE)
     except CacheNotFound:
         return None
     for cached in cache.repos:

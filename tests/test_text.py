@@ -1,0 +1,74 @@
+"""Tokenising, chat templates and streamed text."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+from families import FAMILIES
+
+from tercet.host.text import Tokenizer
+from tercet.spec.errors import InputError
+
+WITH_TEXT = [f for f in FAMILIES.values() if (f.folder / "reference_text.json").exists()]
+USER = [{"role": "user", "content": "the rate"}]
+
+
+def tokenizer_of(name, **changes):
+    return Tokenizer(replace(FAMILIES[name].open().text, **changes))
+
+
+def streamed(tokenizer, tokens, prompt=()):
+    stream = tokenizer.stream(prompt)
+    return [*map(stream.push, tokens), stream.flush()]
+
+
+@pytest.mark.parametrize("family", WITH_TEXT, ids=str)
+def test_text_matches_transformers(family):
+    reference = json.loads((family.folder / "reference_text.json").read_text())
+    tokenizer = Tokenizer(family.open().text)
+    assert tokenizer.chat(reference["messages"]) == reference["chat"]
+    for sample in reference["samples"]:
+        assert tokenizer.encode(sample["text"]) == sample["ids"]
+        assert tokenizer.decode(sample["ids"]) == sample["decoded"]
+        assert "".join(streamed(tokenizer, sample["ids"])) == sample["decoded"]
+
+
+@pytest.mark.parametrize("name", ["llama3", "1bitllm"])
+def test_a_stream_gives_each_character_whole_and_at_once(name):
+    tokenizer = tokenizer_of(name)
+    prompt = tokenizer.encode("the")
+    tokens = tokenizer.encode("the 三🙂")[len(prompt) :]
+    assert streamed(tokenizer, tokens, prompt) == [" ", "", "", "三", "", "", "", "🙂", ""]
+    assert set(streamed(tokenizer, tokens[:-1], prompt)[-1]) == {"\N{REPLACEMENT CHARACTER}"}
+
+
+def test_a_stream_of_arbitrary_tokens_equals_their_decoding():
+    tokenizer, chance = tokenizer_of("llama3"), random.Random(0)
+    for _ in range(100):
+        tokens = chance.choices(range(352), k=20)  # the last four ids have no token
+        assert "".join(streamed(tokenizer, tokens)) == tokenizer.decode(tokens)
+
+
+def test_missing_or_broken_tokenizer():
+    with pytest.raises(InputError, match=r"no tokenizer.*--tokens"):
+        tokenizer_of("qwen2")
+    with pytest.raises(InputError, match="tokenizer cannot be read"):
+        tokenizer_of("llama", tokenizer_json='{"model": 3}')
+    with pytest.raises(InputError, match="UTF-8"):
+        tokenizer_of("llama").encode("caf\udce9")
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        (None, "no chat template"),
+        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
+        ("{% for %}", "chat template failed"),
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+    ],
+)
+def test_bad_chat_template(template, message):
+    with pytest.raises(InputError, match=message):
+        tokenizer_of("llama", chat_template=template).chat(USER)
