@@ -2,13 +2,15 @@
 
 import argparse
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..spec.config import DEFAULT_PRESET, MAX_PLANES, PRESETS, Config
 from ..spec.settings import load_config, parse_overrides
 
 if TYPE_CHECKING:
     from ..compiler.image import Image
+    from ..host.device import Device
+    from ..host.runner import Options, Runner
     from ..spec.model import Model
 
 
@@ -58,7 +60,7 @@ def add_prompt_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64) -> None:
-    """--max-new and the sampling and draft flags. Read the former two with `generation_from`."""
+    """--max-new, sampling and drafts. Read them with `runner_from` and `generation_from`."""
     parser.add_argument(
         "--max-new",
         type=whole_number(0),
@@ -133,10 +135,35 @@ def image_from(args: argparse.Namespace) -> tuple["Image", Config]:
     return image_for(model, config, args.planes), config
 
 
-def generation_from(args: argparse.Namespace) -> dict[str, Any]:
+def generation_from(args: argparse.Namespace) -> "Options":
     """Keyword arguments for `Runner.generate`."""
-    names = ("max_new", "temperature", "top_k", "top_p", "min_p", "seed")
-    return {name: getattr(args, name) for name in names}
+    return {
+        "max_new": args.max_new,
+        "temperature": args.temperature,
+        "top_k": args.top_k,
+        "top_p": args.top_p,
+        "min_p": args.min_p,
+        "seed": args.seed,
+    }
+
+
+def runner_from(
+    args: argparse.Namespace, model: "Model | Image", config: Config, backend: "str | Device"
+) -> "Runner":
+    """The model on a device, with the drafter that the flags ask for."""
+    from ..host import load
+    from ..host.runner import sampler_for
+
+    sampler_for(config, generation_from(args))  # refuses bad values before the long work
+    return load(
+        model,
+        backend=backend,
+        config=config,
+        planes=args.planes,
+        draft=args.draft,
+        draft_nodes=args.draft_nodes,
+        draft_planes=args.draft_planes,
+    )
 
 
 def whole_number(low: int, high: int | None = None) -> Callable[[str], int]:

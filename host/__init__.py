@@ -1,0 +1,21 @@
+"""Running models: `load` one on a device, then `generate` text or ask for `logits`."""
+
+from ..spec.errors import InputError, TercetError
+from ..spec.settings import load_config
+from .drafting.interface import Drafter, Guess, Verdict
+from .loading import load
+from .resident import PassRecord
+from .runner import Generation, Runner
+
+__all__ = [
+    "Drafter",
+    "Generation",
+    "Guess",
+    "InputError",
+    "PassRecord",
+    "Runner",
+    "TercetError",
+    "Verdict",
+    "load",
+    "load_config",
+]

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from ..compiler.checkpoint import open_checkpoint
+from ..compiler.compile import compile_model
 from ..compiler.image import Image
+from ..compiler.image_file import load_image
 from ..spec.config import MAX_PLANES, Config
 from ..spec.errors import InputError
 from ..spec.model import Model
@@ -21,8 +23,6 @@ def open_model(source: ModelSource) -> Model | Image:
     if isinstance(source, Model | Image):
         return source
     if source is not None and is_image_file(source):
-        from ..compiler.image_file import load_image
-
         return load_image(Path(source))
     model = open_checkpoint(source)
     for text in model.notices:
@@ -31,8 +31,6 @@ def open_model(source: ModelSource) -> Model | Image:
 
 
 def image_for(model: Model | Image, config: Config, planes: int) -> Image:
-    from ..compiler.compile import compile_model
-
     if isinstance(model, Image):
         model.check_runs_on(config)
         return model

@@ -6,10 +6,10 @@ from tqdm import tqdm
 
 
 def notice(text: str) -> None:
-    print(f"Note: {text}", file=sys.stderr)
+    print(f"note: {text}", file=sys.stderr)
 
 
-def progress_bar(title: str, total: int, unit: str, shown: bool = True) -> tqdm:
+def progress_bar(title: str, total: int, unit: str) -> tqdm:
     """It appears only when the work proves long, and leaves nothing behind."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
@@ -19,5 +19,4 @@ def progress_bar(title: str, total: int, unit: str, shown: bool = True) -> tqdm:
         delay=max(interval, 1),
         mininterval=interval,
         leave=False,
-        disable=not shown,
     )

@@ -1,0 +1,35 @@
+"""The devices that can be asked for by name."""
+
+import importlib
+
+from ..spec.config import Config
+from ..spec.errors import InputError
+from ..spec.settings import suggestion
+from .device import Device
+
+# The simulator and the boards build on the host, so it knows them only by name.
+BACKENDS = {
+    "rtl": ("..sim.device", "open_device"),
+    "golden": ("..golden.machine", "Machine"),
+    "board": ("..fpga.device", "open_device"),
+}
+
+
+def check_backend(backend: str, port: str | None) -> None:
+    if backend not in BACKENDS:
+        raise InputError(
+            f"There is no backend '{backend}'.{suggestion(backend, BACKENDS)} "
+            f"The backends are {', '.join(BACKENDS)}."
+        )
+    if backend == "board" and port is None:
+        raise InputError("The board backend needs the board's serial port. Give it with --port.")
+    if backend != "board" and port is not None:
+        raise InputError(f"The {backend} backend has no port. Add --backend board, or drop --port.")
+
+
+def open_device(backend: str, config: Config, port: str | None = None) -> Device:
+    """A board has a configuration of its own, so read `config` from the device afterwards."""
+    check_backend(backend, port)
+    module, name = BACKENDS[backend]
+    opener = getattr(importlib.import_module(module, __package__), name)
+    return opener(config) if port is None else opener(config, port)

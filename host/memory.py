@@ -1,0 +1,91 @@
+"""Where things lie in a device's memory.
+
+model | draft model | draft's spills | draft's cache | caches | spill
+                    '------------------ writable -------------------'
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ..compiler.image import Image
+from ..spec.config import SEGMENT, Config, ceil_div, round_up
+from ..spec.errors import InputError
+from ..spec.layout import ALIGNMENT, HeadLayout
+from ..spec.model import Architecture
+
+LOGIT_BYTES = 4
+
+
+class Footprint(NamedTuple):
+    """All that planning needs of an image, which is known before it is compiled."""
+
+    name: str
+    architecture: Architecture
+    size: int
+
+    @classmethod
+    def of(cls, image: Image) -> Self:
+        return cls(image.name, image.architecture, len(image.memory))
+
+    def segment_bytes(self, config: Config) -> int:
+        shape = self.architecture
+        head = HeadLayout.of(shape.head_size, config)
+        return round_up(shape.layers * shape.kv_heads * head.size, ALIGNMENT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPlan:
+    context: int  # the longest sequence that the model, the core and the memory all allow
+    base: int
+    segments: range  # the address of each segment of KV cache; sequences divide them up
+    spill: int
+    spill_nodes: int
+    draft_base: int
+    draft_spills: range  # one node's logits at each address
+    draft_cache: int
+    writable: range
+
+    def caches(self, positions: int) -> range:
+        """The addresses of as many caches of this length as there is room for."""
+        length = ceil_div(positions, SEGMENT)
+        return self.segments[: len(self.segments) - length + 1 : length]
+
+
+def plan_memory(
+    config: Config, image: Footprint, draft: Footprint | None = None, max_nodes: int = 0
+) -> MemoryPlan:
+    """Only the spill grows with `max_nodes`, so every backend has the same context and lanes."""
+    node_bytes = round_up(LOGIT_BYTES * image.architecture.vocab, ALIGNMENT)
+    segment_bytes = image.segment_bytes(config)
+    draft_segment_bytes = draft.segment_bytes(config) if draft else 0
+
+    draft_base = round_up(image.size, ALIGNMENT)
+    first_writable = draft_base + (round_up(draft.size, ALIGNMENT) if draft else 0)
+    draft_cache = first_writable + (config.tokens - 1 if draft else 0) * node_bytes
+    fixed_bytes = draft_cache + config.tokens * node_bytes
+    room = (config.memory_bytes - fixed_bytes) // (segment_bytes + draft_segment_bytes)
+    if room < 1:
+        names = f"{image.name} with its draft model" if draft else image.name
+        raise InputError(
+            f"{names} needs {fixed_bytes + segment_bytes + draft_segment_bytes:,} bytes with the "
+            f"shortest KV cache, beyond memory_bytes = {config.memory_bytes:,}. Choose a larger "
+            "preset with --config, use fewer --planes, or raise it with --set memory_bytes=N."
+        )
+
+    context = min(image.architecture.context, config.max_context, room * SEGMENT)
+    lanes = 1 if draft else config.tokens
+    segments = min(room, lanes * ceil_div(context, SEGMENT))
+    caches = draft_cache + segments * draft_segment_bytes
+    spill = caches + segments * segment_bytes
+    spill_nodes = min(max(max_nodes, config.tokens), (config.memory_bytes - spill) // node_bytes)
+    return MemoryPlan(
+        context=context,
+        base=0,
+        segments=range(caches, spill, segment_bytes),
+        spill=spill,
+        spill_nodes=spill_nodes,
+        draft_base=draft_base,
+        draft_spills=range(first_writable, draft_cache, node_bytes),
+        draft_cache=draft_cache,
+        writable=range(first_writable, spill + spill_nodes * node_bytes),
+    )

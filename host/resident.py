@@ -1,0 +1,101 @@
+"""A model that lies in a device's memory, and the passes that it runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..compiler.image import Image
+from ..spec.model import Floats
+from ..spec.passes import Node, Pass, Result
+from ..spec.sampling import Distribution, Sampler
+from .device import Device
+from .memory import LOGIT_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassRecord:
+    """What one pass over the weights did."""
+
+    draft: bool  # it ran the draft model
+    head: bool  # it computed logits
+    nodes: int
+    context: int  # positions that were in its sequences' caches already
+    useful_bytes: float
+    cycles: int | None  # None on the golden model
+
+
+@dataclass(eq=False)
+class Cache:
+    """A KV cache on the device, and the tokens whose keys and values it holds."""
+
+    address: int
+    tokens: list[int] = field(default_factory=list)
+
+    def shared_length(self, tokens: Sequence[int]) -> int:
+        pairs = enumerate(zip(self.tokens, tokens, strict=False))
+        differences = (index for index, (held, wanted) in pairs if held != wanted)
+        return next(differences, min(len(self.tokens), len(tokens)))
+
+    def rewind(self, tokens: Sequence[int]) -> None:
+        """Keep what `tokens` starts with. Their last must run again, for the token after it."""
+        del self.tokens[self.shared_length(tokens[:-1]) :]
+
+    def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
+        """The nodes that append known tokens, when they start at index `first` of a pass."""
+        position = len(self.tokens)
+        root = Node(token=tokens[0], root=True, position=position, cache=self.address, seed=seed)
+        return [root] + [
+            Node(token=token, forced=True, parent=parent, seed=seed)
+            for parent, token in enumerate(tokens[1:], first)
+        ]
+
+
+@dataclass(frozen=True)
+class Resident:
+    device: Device
+    image: Image
+    base: int
+    writable: range
+    log: list[PassRecord]  # shared by the models of one device
+    is_draft: bool
+
+    def run(
+        self,
+        nodes: Sequence[Node],
+        sampler: Sampler | None = None,
+        stop_ids: Sequence[int] = (),
+        drafts: Sequence[Distribution] = (),
+    ) -> Result:
+        """Without a sampler, the pass only fills the cache and skips the head."""
+        head = sampler is not None
+        result = self.device.run(
+            Pass(
+                base=self.base,
+                program=self.base,
+                instructions=self.image.instructions if head else self.image.body_instructions,
+                nodes=tuple(nodes),
+                writable=self.writable,
+                sampler=sampler or Sampler(),
+                stop_ids=tuple(stop_ids),
+                drafts=tuple(drafts),
+            )
+        )
+        context = sum(node.position for node in nodes if node.root)
+        self.log.append(
+            PassRecord(
+                draft=self.is_draft,
+                head=head,
+                nodes=len(nodes),
+                context=context,
+                useful_bytes=self.image.useful_bytes(context + len(nodes), head),
+                cycles=result.counters.get("cycles"),
+            )
+        )
+        return result
+
+    def spilled_logits(self, address: int, nodes: int) -> Floats:
+        """[node, vocabulary]"""
+        vocab = self.image.architecture.vocab
+        spilled = self.device.read(address, LOGIT_BYTES * vocab * nodes)
+        return spilled.view("<f4").reshape(vocab, nodes).T.astype(np.float32, order="C")
