@@ -42,19 +42,21 @@ def run(args: argparse.Namespace) -> dict:
     import numpy as np
 
     from ..host.backends import check_backend, open_device
+    from ..host.outputs import check_writable
 
     check_backend(args.backend, args.port)
+    if args.logits:
+        check_writable(args.logits)
+    model, config = options.model_from(args)
     with ExitStack() as stack:
-        # Opened first, so that a path that cannot be written does not cost the whole run.
-        logits_file = stack.enter_context(replace_atomically(args.logits)) if args.logits else None
-        model, config = options.model_from(args)
         backend = args.backend
         if backend == "board":
             backend = stack.enter_context(closing(open_device(backend, config, args.port)))
             config = options.config_from(args, backend.config)
-        generation = generate(args, model, config, backend, keep_logits=logits_file is not None)
-        if logits_file is not None and generation.logits is not None:
-            np.save(logits_file, generation.logits)
+        generation = generate(args, model, config, backend, keep_logits=args.logits is not None)
+    if generation.logits is not None:
+        with replace_atomically(args.logits) as file:
+            np.save(file, generation.logits)
 
     result = summarise(generation, config)
     if not args.json:

@@ -34,7 +34,7 @@ def load(
     if isinstance(backend, str):
         check_backend(backend, port)
     opened = open_model(model)
-    draft = _open_draft("none" if draft is None else draft, opened)
+    draft = open_draft("none" if draft is None else draft, opened)
     config = wanted or (opened.config if isinstance(opened, Image) else load_config())
 
     with ExitStack() as on_failure:
@@ -62,7 +62,7 @@ def load(
     return runner
 
 
-def _open_draft(
+def open_draft(
     draft: str | Path | Model | Image | Drafter, model: Model | Image
 ) -> str | Model | Image | Drafter:
     """A drafter's name, a drafter, or a model that can draft for `model`."""

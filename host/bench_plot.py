@@ -1,0 +1,49 @@
+"""The plot of `tercet bench --prompts`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from ..spec.errors import InputError
+from ..spec.files import replace_atomically
+from .bench_prompts import Score
+from .outputs import check_writable
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_BAR = 0.4
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot draw {path}. End its name with one of {', '.join(_SUFFIXES)}.")
+    check_writable(path)
+
+
+def plot_scores(
+    path: Path, title: str, basis: str, categories: Mapping[str, Score], overall: Score
+) -> None:
+    """`basis` says where the pass costs come from."""
+    ranked = sorted(categories.items(), key=lambda item: item[1].tokens_per_pass)
+    rows = [("all prompts", overall), *ranked]
+    heights = np.arange(len(rows)) + 0.5 * (np.arange(len(rows)) > 0)  # the total stands apart
+    with rc_context({"text.parse_math": False}):  # a "$" in a category is only a "$"
+        figure = Figure(figsize=(7.5, 1.6 + 0.42 * min(len(rows), 200)), layout="constrained")
+        axes = figure.add_subplot()
+        for label, values, offset, colour in (
+            ("tokens a pass", [x.tokens_per_pass for _, x in rows], _BAR / 2, "#9ecae1"),
+            (f"speed-up ({basis})", [x.speedup for _, x in rows], -_BAR / 2, "#08519c"),
+        ):
+            bars = axes.barh(heights + offset, values, _BAR, label=label, color=colour)
+            axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
+        axes.axvline(1, color="grey", linestyle="--", linewidth=0.8)
+        axes.set_yticks(heights, [f"{name[:40]} ({x.prompts})" for name, x in rows])
+        axes.set_xlabel("relative to plain decoding")
+        axes.margins(x=0.08, y=0.02)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.suptitle(title, fontsize=11)
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
+        with replace_atomically(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
