@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
@@ -251,8 +251,9 @@ def plan_for(config: Config, image: Image, draft: object, max_nodes: int = 0) ->
 def sampler_for(config: Config, options: Options) -> Sampler:
     """Greedy unless asked otherwise. A filter asks otherwise, as it has no effect on greedy."""
     names = ("temperature", "top_k", "top_p", "min_p")
-    given = {name: options.get(name) for name in names if options.get(name) is not None}
-    return make_sampler(config, **{"temperature": 1.0 if given else 0.0} | given)
+    given: dict[str, Any] = {x: options.get(x) for x in names if options.get(x) is not None}
+    given.setdefault("temperature", 1.0 if given else 0.0)
+    return make_sampler(config, **given)
 
 
 def _check_names(options: Options) -> None:

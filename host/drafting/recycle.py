@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from .interface import Candidates, Guess, Verdict
 from .tree import grow, path_to
 
-# Candidates are filed under the last one, two and three tokens.
-ORDERS = (1, 2, 3)
+# Candidates are filed under several views of the sequence's end, from the vaguest to the sharpest.
+# A view lists the tokens that it looks at, counted from the end.
+View = tuple[int, ...]
+VIEWS: tuple[View, ...] = ((), (2,), (1,), (2, 1), (3, 2, 1))
+_REACH = max(max(view, default=0) for view in VIEWS)
+_Key = tuple[View, tuple[int, ...]]
 _KEPT_CANDIDATES = 12
 _KEPT_KEYS = 200_000
 _LEAST_WEIGHT_OF_NEWS = 0.1
@@ -16,40 +20,44 @@ _LEAST_WEIGHT_OF_NEWS = 0.1
 
 class Recycle:
     def __init__(self) -> None:
-        # For each n-gram: how often it was seen, and the mean probabilities of what may follow.
-        self._table: OrderedDict[tuple[int, ...], tuple[int, dict[int, float]]] = OrderedDict()
+        # For each key: how often it was seen, and the mean probabilities of what may follow.
+        self._table: OrderedDict[_Key, tuple[int, dict[int, float]]] = OrderedDict()
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         return grow(tokens, limit, self.predict)[0]
 
     def observe(self, verdict: Verdict) -> None:
         """Rejected nodes count too: the model has paid for their candidates."""
-        end = list(verdict.tokens[-max(ORDERS) :])
+        end = list(verdict.tokens[-_REACH:])
         nodes = [None, *range(len(verdict.guesses))]
         for node, candidates in zip(nodes, verdict.candidates, strict=True):
             tokens, probabilities = end + path_to(verdict.guesses, node), _softmax(candidates)
-            for key in dict.fromkeys(tuple(tokens[-order:]) for order in ORDERS):
-                self._file(key, probabilities)
+            for view in VIEWS if probabilities else ():
+                self._file(_key(tokens, view), probabilities)
 
-    def recall(self, tokens: Sequence[int], order: int) -> tuple[int, dict[int, float]]:
-        """How often the last `order` tokens were seen, and what the model expected next."""
-        return self._table.get(tuple(tokens[-order:]), (0, {}))
+    def recall(self, tokens: Sequence[int], view: View) -> tuple[int, dict[int, float]]:
+        """How often this view of the sequence was seen, and what the model expected next."""
+        return self._table.get(_key(tokens, view), (0, {}))
 
     def predict(self, tokens: Sequence[int]) -> dict[int, float]:
-        """Each longer n-gram takes over from the shorter ones as far as it has been seen."""
+        """Each sharper view takes over from the vaguer ones as far as it has been seen."""
         chances: dict[int, float] = {}
-        for order in ORDERS:
-            count, probabilities = self.recall(tokens, order)
+        for view in VIEWS:
+            count, probabilities = self.recall(tokens, view)
             chances = _blend(chances, probabilities, count / (count + 1.5))
         return chances
 
-    def _file(self, key: tuple[int, ...], probabilities: dict[int, float]) -> None:
+    def _file(self, key: _Key, probabilities: dict[int, float]) -> None:
         count, known = self._table.pop(key, (0, {}))
         mean = _blend(known, probabilities, max(1 / (count + 1), _LEAST_WEIGHT_OF_NEWS))
         best = sorted(mean.items(), key=lambda item: -item[1])[:_KEPT_CANDIDATES]
         self._table[key] = count + 1, dict(best)
         if len(self._table) > _KEPT_KEYS:
             self._table.popitem(last=False)
+
+
+def _key(tokens: Sequence[int], view: View) -> _Key:
+    return view, tuple(tokens[-back] for back in view if back <= len(tokens))
 
 
 def _softmax(candidates: Candidates) -> dict[int, float]:
