@@ -7,22 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec.errors import InputError
-from ..spec.numbers import Reals, from_words, to_words
+from ..spec.numbers import Reals, to_words
 from ..spec.passes import Pass, Result
 from ..spec.sampling import CANDIDATES, Distribution, NodeReport
 from ..spec.verify import Purpose
+from .memory import Memory
 from .verify_distribution import Odds, describe, passes, rank, residual, sharpness_of, survivors
 
-Memory = NDArray[np.uint8]
 
-
-def verify(logits: Reals, request: Pass, positions: Sequence[int], memory: Memory) -> Result:
+def verify(
+    logits: Reals, request: Pass, positions: Sequence[int], memory: NDArray[np.uint8]
+) -> Result:
     """Judge a pass by its logits, [nodes, vocabulary].
 
-    Raises IndexError if the spill or a draft's logits lie outside what the pass may touch.
+    Raises OutOfRangeError if the spill or a draft's logits lie outside what the pass may touch.
     """
+    bounded = Memory(memory, request.writable)
     if request.sampler.spill:
-        _spill(logits, request, memory)
+        addresses = request.sampler.spill_address + 4 * np.arange(logits.size)
+        bounded.write_words(addresses & ~3, to_words(logits.T).ravel())
     accepted: list[bool] = []
     reports: list[NodeReport] = []
     continued: set[int] = set()  # nodes with an accepted child
@@ -37,18 +40,10 @@ def verify(logits: Reals, request: Pass, positions: Sequence[int], memory: Memor
                 continued.add(node.parent)
         report = _report(logits[index], request, index, positions[index])
         if accepted[index] and _has_sampled_draft(request, index):
-            sample = _judge(logits[index], report, request, index, positions[index], memory)
+            sample = _judge(logits[index], report, request, index, positions[index], bounded)
             report = replace(report, sample=sample)
         reports.append(report)
     return Result(accepted=tuple(accepted), reports=tuple(reports))
-
-
-def _spill(logits: Reals, request: Pass, memory: Memory) -> None:
-    start = request.sampler.spill_address & ~3
-    stop = start + 4 * logits.size
-    if start < request.writable.start or stop > min(request.writable.stop, len(memory)):
-        raise IndexError(f"the spill at {start:#x} leaves the writable region")
-    memory[start:stop] = to_words(logits.T).astype("<u4").ravel().view(np.uint8)
 
 
 def _report(logits: Reals, request: Pass, index: int, position: int) -> NodeReport:
@@ -82,11 +77,8 @@ def _judge(
             f"node {index + 1} is a sampled draft with no distribution; give the pass one entry "
             "of `drafts` for each node after the first"
         )
-    start = request.drafts[index].logits & ~3
-    stop = start + 4 * len(logits)
-    if stop > min(request.writable.stop, len(memory)):
-        raise IndexError(f"the draft's logits at {start:#x} pass the end of the writable region")
-    draft = Odds(from_words(memory[start:stop].view("<u4")), request.drafts[index], request.sampler)
+    spilled = memory.read_floats(request.drafts[index].logits & ~3, len(logits))
+    draft = Odds(spilled, request.drafts[index], request.sampler)
     target = Odds(logits, report.distribution, request.sampler)
     seed, token = request.nodes[index].seed, request.nodes[index + 1].token
     if passes(token, target, draft, seed, position):
