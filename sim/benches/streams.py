@@ -65,6 +65,10 @@ class Source(_Port):
     def send(self, payloads: Iterable[int]) -> None:
         self.pending.extend(payloads)
 
+    def abandon(self) -> None:
+        """Withdraw everything, as a reset of the sender would."""
+        self.pending.clear()
+
     async def finish(self, limit: int) -> int:
         """Wait until everything is taken, and return the cycles. More than `limit` is a hang."""
         for cycle in range(limit + 1):
@@ -77,13 +81,15 @@ class Source(_Port):
         offering = driven = False
         while True:
             await self._edge
-            if not offering and self.pending and random.random() >= self.gaps:
+            if not self.pending:
+                offering = False
+            elif not offering and random.random() >= self.gaps:
                 self._payload.value, offering = self.pending[0], True
             if offering != driven:
                 self._valid.value = driven = offering
             if offering:
                 await ReadOnly()
-                if self._ready.value:
+                if self._ready.value and self.pending:
                     self.pending.popleft()
                     offering = False
                 else:

@@ -1,0 +1,48 @@
+"""What passes between the parts of the verifier."""
+
+from amaranth import Value, signed
+from amaranth.lib import data, enum, stream
+
+from ...spec.config import Config
+from ...spec.sampling import NORMALISER_BITS
+from ..arithmetic import FLOAT
+from ..records import INDEX_BITS
+
+VOCAB_BITS = INDEX_BITS + 1
+
+# One logit of one node.
+ENTRY = data.StructLayout({"logit": FLOAT, "token": INDEX_BITS})
+# A token in a race.
+RUNNER = data.StructLayout({"score": signed(NORMALISER_BITS), "token": INDEX_BITS})
+
+
+class Walk(enum.Enum, shape=3):
+    """What the weigher does with the entries that it is given."""
+
+    SPILL = 0  # total every node's weights as its logits go to memory
+    TOTAL = 1  # total one node's top-k list
+    CUT = 2  # walk the list again, and pass on what top-p and min-p keep
+    TEST = 3  # p/q for the draft's token
+    RESIDUAL = 4  # pass on the score of p - q for every token
+
+
+def weighed(config: Config) -> data.StructLayout:
+    """An entry for the weigher. TEST and RESIDUAL take pairs: the draft's, then the target's."""
+    return data.StructLayout(
+        {
+            "entry": ENTRY,
+            "node": range(config.tokens),
+            "first": 1,  # of a total, or of a pair
+            "excluded": 1,  # pairs only: the filters removed this token
+        }
+    )
+
+
+def flow(shape: data.Layout) -> stream.Signature:
+    """A stream that never waits."""
+    return stream.Signature(shape, always_ready=True)
+
+
+def lane_and_turn(config: Config, node: Value) -> tuple[Value, Value]:
+    lane_bits = config.vector_lanes.bit_length() - 1
+    return node[:lane_bits], node[lane_bits:]

@@ -1,0 +1,61 @@
+"""Keeps the nodes' reports (see spec/sampling.py) for the host to read."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import Config
+from ...spec.sampling import CANDIDATES, FIRST_CANDIDATE_WORD, REPORT_WORDS, Distribution, Summary
+from ..buffers import Ram
+from ..pipeline import Timed
+from ..records import layout_of
+from .lanes import Lanes
+from .records import ENTRY
+
+HEADING = data.StructLayout(
+    {"summary": layout_of(Summary), "distribution": layout_of(Distribution)}
+)
+
+
+class Reports(wiring.Component):
+    """Files `node`'s heading and the candidates that `rank` finds. `i.ready` marks the end.
+
+    The read port needs no state that a reset clears.
+    """
+
+    LATENCY = 2
+
+    def __init__(self, config: Config) -> None:
+        self._nodes = config.tokens
+        super().__init__(
+            {
+                "i": In(stream.Signature(HEADING)),
+                "node": In(range(config.tokens)),
+                "rank": Out(range(CANDIDATES)),
+                "found": In(ENTRY),
+                "read_node": In(range(config.tokens)),
+                "read_word": In(range(REPORT_WORDS)),
+                "read_data": Out(32),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        word = Signal.like(self.read_word)
+        ram = Ram(m, "ram", 32, self._nodes << len(word))
+        m.d.comb += self.read_data.eq(ram.read(Timed(Cat(self.read_word, self.read_node))).value)
+
+        with m.If(self.i.valid):
+            m.d.sync += word.eq(Mux(self.i.ready, 0, word + 1))
+        m.d.comb += [
+            self.i.ready.eq(word == REPORT_WORDS - 1),
+            self.rank.eq((word + (Lanes.READ_LATENCY - FIRST_CANDIDATE_WORD))[1:]),
+        ]
+        heading = self.i.payload.as_value().word_select(word[:3], 32)
+        is_token = word[0] == FIRST_CANDIDATE_WORD % 2
+        candidate = Mux(is_token, self.found.token, Cat(Const(0, 8), self.found.logit))
+        value = Mux(word < FIRST_CANDIDATE_WORD, heading, candidate)
+        ram.write(self.i.valid, Cat(word, self.node), value)
+        return m

@@ -1,0 +1,110 @@
+"""The second pass: reads a draft's logits and the target's back from memory, in pairs."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import Config
+from ...spec.sampling import Distribution
+from ..arithmetic import FLOAT, from_word
+from ..buffers import fired
+from ..memory.arbiter import share_read_port
+from ..memory.ports import read_port
+from ..memory.readers import WordReader
+from ..records import INDEX_BITS, layout_of
+from .arithmetic import order
+from .records import VOCAB_BITS, flow, weighed
+
+TOKENS = data.StructLayout({"first": INDEX_BITS, "count": VOCAB_BITS})
+
+
+class Rereader(wiring.Component):
+    """For each token of a command, the draft's entry and then the target's, in `nodes` + 1 cycles.
+
+    The target's logits are column `node` of the spill at `address`. `command.ready` marks the end.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "command": In(stream.Signature(TOKENS)),
+                "address": In(32),
+                "nodes": In(range(config.tokens + 1)),
+                "node": In(range(config.tokens)),
+                "target": In(layout_of(Distribution)),
+                "draft": In(layout_of(Distribution)),
+                "read": Out(read_port(config)),
+                "o": Out(flow(weighed(config))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, wanted = self._config, self.command.payload
+        depth = 2 * config.burst_beats
+        m.submodules.draft = draft = WordReader(config, depth, VOCAB_BITS)
+        m.submodules.target = target = WordReader(config, depth, VOCAB_BITS + len(self.node))
+        share_read_port(m, config, self.read, draft.read, target.read)
+
+        skipped = Signal(INDEX_BITS + len(self.node), reset_less=True)
+        m.d.sync += [
+            skipped.eq(wanted.first * self.nodes),
+            target.spans.payload.address.eq(Cat(Const(0, 2), self.address[2:] + skipped)),
+            target.spans.payload.length.eq(wanted.count * self.nodes),
+            draft.spans.payload.address.eq(Cat(Const(0, 2), self.draft.logits[2:] + wanted.first)),
+            draft.spans.payload.length.eq(wanted.count),
+        ]
+        for reader in (draft, target):
+            with m.If(reader.spans.ready):
+                m.d.sync += reader.spans.valid.eq(0)
+
+        token, left = Signal(INDEX_BITS, reset_less=True), Signal(VOCAB_BITS, reset_less=True)
+        column = Signal.like(self.nodes)  # counts from 1
+        with m.FSM():
+            with m.State("idle"), m.If(self.command.valid):
+                m.next = "start"
+            with m.State("start"):
+                m.d.sync += [draft.spans.valid.eq(1), target.spans.valid.eq(1)]
+                m.d.sync += [token.eq(wanted.first), left.eq(wanted.count)]
+                m.next = "draft"
+            with m.State("draft"):
+                m.d.comb += draft.o.ready.eq(1)
+                m.d.sync += column.eq(1)
+                with m.If(draft.o.valid):
+                    m.d.sync += left.eq(left - 1)
+                    m.next = "target"
+            with m.State("target"):
+                m.d.comb += target.o.ready.eq(1)
+                with m.If(target.o.valid):
+                    m.d.sync += column.eq(column + 1)
+                    with m.If(column == self.nodes):
+                        m.d.sync += token.eq(token + 1)
+                        m.next = "draft"
+                        with m.If(left == 0):
+                            m.next = "done"
+            with m.State("done"):
+                m.d.comb += self.command.ready.eq(1)
+                m.next = "idle"
+
+        # A token is excluded if it ranks below the last survivor.
+        is_draft, valid, first = draft.o.ready, Signal(), Signal()
+        logit, index = Signal(FLOAT, reset_less=True), Signal.like(token)
+        last = Signal(len(logit) + INDEX_BITS, reset_less=True)
+        cuts = [Cat(~side.last_token, order(side.last_logit)) for side in (self.draft, self.target)]
+        item = self.o.payload
+        m.d.sync += [
+            valid.eq(fired(draft.o) | fired(target.o) & (column == self.node + 1)),
+            first.eq(is_draft),
+            logit.eq(from_word(Mux(is_draft, draft.o.payload, target.o.payload))),
+            index.eq(token),
+            last.eq(Mux(is_draft, *cuts)),
+            self.o.valid.eq(valid),
+            item.entry.logit.eq(logit),
+            item.entry.token.eq(index),
+            item.first.eq(first),
+            item.excluded.eq(Cat(~index, order(logit)) < last),
+        ]
+        return m
