@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 import numpy as np
 
 from ..compiler.image import Image
-from ..spec.config import SEGMENT, Config, round_up
+from ..spec.config import Config
 from ..spec.errors import InputError, TercetError
 from ..spec.model import Floats
 from ..spec.sampling import Sampler, make_sampler
@@ -198,8 +198,7 @@ class Runner:
         if len(addresses) < lanes:
             addresses = self._plan.caches(positions)
         held = {cache.address: cache.tokens for cache in self._caches}
-        room = round_up(positions, SEGMENT)
-        self._caches = [Cache(x, held.get(x, [])[:room]) for x in addresses[:lanes]]
+        self._caches = [Cache(x, held.get(x, [])) for x in addresses[:lanes]]
         return self._caches
 
     def _generation(self, job: Job, prompt: list[int], text: str) -> Generation:

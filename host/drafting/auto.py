@@ -23,6 +23,9 @@ _FIRST_WEIGHTS = {
 }
 # The first weight follows how predictable the present text is, so it moves fastest.
 _LEARNING_RATES = np.array([0.2] + [0.02] * (len(_FIRST_WEIGHTS) - 1))
+# Guesses must promise this many times the tokens that plain decoding would make in their cycles.
+# The margin keeps errors in the chances and the costs from making a run slower.
+_LEAST_RETURN = 1.25
 
 
 class Auto:
@@ -38,11 +41,12 @@ class Auto:
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         guesses, chances = grow(tokens, limit, self._predict)
+        costs = [self._pass_cost(len(tokens) - 1, 1 + count) for count in range(len(guesses) + 1)]
 
-        def expected_speed(count: int) -> float:
-            return (1 + sum(chances[:count])) / self._pass_cost(len(tokens) - 1, 1 + count)
+        def profit(count: int) -> float:
+            return sum(chances[:count]) - _LEAST_RETURN * costs[count] / costs[0]
 
-        return guesses[: max(range(len(guesses) + 1), key=expected_speed)]
+        return guesses[: max(range(len(costs)), key=profit)]
 
     def observe(self, verdict: Verdict) -> None:
         # Learn first: once the verdict is filed, the table knows the answers.

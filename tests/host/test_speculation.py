@@ -145,7 +145,7 @@ def test_a_sampled_chain_is_judged_by_the_distributions_it_was_drawn_from():
     for index in judged:
         target = device.requests[index]
         drafts = [x for x in device.requests[:index] if x.sampler.spill][-len(target.drafts) :]
-        assert len(target.drafts) == len(target.nodes) - 1
+        assert len({x.logits for x in target.drafts}) == len(target.nodes) - 1
         assert [x.logits for x in target.drafts] == [x.sampler.spill_address for x in drafts]
         for draft in drafts:
             assert [node.seed for node in draft.nodes] == [draft_seed(settings["seed"])]
