@@ -10,8 +10,8 @@ import numpy as np
 
 from ..spec.config import Config, ceil_div
 from ..spec.errors import InputError
+from ..spec.progress import progress_bar
 from ..spec.textfile import read_text
-from .progress import progress_bar
 from .resident import PassRecord
 from .runner import Generation
 

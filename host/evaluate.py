@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..spec.errors import InputError
 from ..spec.model import Floats
-from .progress import progress_bar
+from ..spec.progress import progress_bar
 
 WINDOW = 512
 _ROWS_AT_ONCE = 32

@@ -9,7 +9,7 @@ from ..compiler.image_file import load_image
 from ..spec.config import MAX_PLANES, Config
 from ..spec.errors import InputError
 from ..spec.model import Model
-from .progress import notice
+from ..spec.progress import notice
 
 ModelSource = str | Path | Model | Image | None
 

@@ -1,7 +1,7 @@
 """Amaranth layouts for the records of `spec`, and the payloads that pass between units."""
 
 from amaranth import Value, signed
-from amaranth.lib import data
+from amaranth.lib import data, stream
 
 from ..spec.config import Config
 from ..spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction
@@ -85,7 +85,26 @@ def logits(config: Config) -> data.StructLayout:
 
 
 def attended(config: Config) -> data.StructLayout:
-    """One element of one node's attention output."""
+    """One element of one node's attention output, and where in the scratchpad it belongs."""
     return data.StructLayout(
-        {"value": FLOAT, "node": range(config.tokens), "index": range(config.max_hidden)}
+        {"value": FLOAT, "node": range(config.tokens), "address": range(config.scratch_words)}
     )
+
+
+def trace(config: Config) -> data.StructLayout:
+    """Results as they are made, for comparison with golden/machine.py's `Step.results`.
+
+    Each token's elements appear in order. Lanes beyond the pass's nodes show junk.
+    """
+    return data.StructLayout(
+        {
+            "words": data.ArrayLayout(32, config.vector_lanes),
+            "lanes": config.vector_lanes,  # which words are valid
+            "turn": range(config.token_groups),
+        }
+    )
+
+
+def command(kind: type[Instruction] | None = None) -> stream.Signature:
+    """An instruction for a unit. It holds still while it runs, and `ready` marks its end."""
+    return stream.Signature(layout_of(kind, INSTRUCTION_BITS) if kind else INSTRUCTION_BITS)

@@ -6,8 +6,9 @@ Scratchpad addresses count floats within one token's share.
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from .config import MAX_PLANES, Config, ceil_div
 from .record import Record, bits
 
 INSTRUCTION_BYTES = 32
@@ -91,7 +92,7 @@ class Quantise(Instruction):
         1, "the blocks are heads; otherwise the one block feeds MATMUL", False
     )
     gains: int = bits(32, "with `norm`: one float per element, in memory")
-    count: int = bits(19, "elements in all")
+    blocks: int = bits(10, "consecutive blocks")
     size: int = bits(16, "elements a block; even, and a multiple of 2^rotation")
     epsilon: int = bits(24, "float added to a block's sum of squares")
     factor: int = bits(24, "float that multiplies every scale")
@@ -110,8 +111,7 @@ class Matmul(Instruction):
     scales: int = bits(32, "one float per row, in memory")
     rows: int = bits(19, "matrix rows")
     tile_rows: int = bits(13, "rows a tile; the last tile may have fewer")
-    weights: int = bits(32, "the packed trits, in memory")
-    beats: int = bits(32, "their length: rows x blocks x planes")
+    weights: int = bits(32, "rows x blocks x planes beats of trits, in memory")
     first_block: int = bits(16, "first block of columns")
     blocks: int = bits(16, "blocks of columns")
 
@@ -163,8 +163,49 @@ INSTRUCTIONS: dict[int, type[Instruction]] = {
 }
 
 
-def decode(encoded: bytes) -> Instruction | None:
-    """The instruction in these bytes, or None for an unknown opcode."""
+def decode(encoded: bytes, config: Config) -> Instruction | None:
+    """The instruction in these bytes, or None when this configuration cannot run it."""
     value = int.from_bytes(encoded, "little")
     kind = INSTRUCTIONS.get(value % (1 << OPCODE_BITS))
-    return kind.unpack(value) if kind else None
+    if kind is None:
+        return None
+    instruction = kind.unpack(value)
+    legal = all(condition for condition in requirements(kind, instruction, config))
+    return instruction if legal else None
+
+
+def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
+    """What must hold for an instruction's fields `x` to stay within the on-chip buffers.
+
+    The fields may be integers or Amaranth values, so the decoder applies these same rules.
+    """
+    if kind is Frequencies:
+        return [x.count != 0, x.count <= config.max_head_size // 2]
+    if issubclass(kind, Transfer):
+        whole_words = x.count & 1 == 0 if kind is Embed else True
+        return [x.count != 0, whole_words, x.destination + x.count <= config.scratch_words]
+    if kind is Quantise:
+        return [
+            x.size != 0,
+            x.size <= config.max_columns,
+            x.blocks != 0,
+            x.rotation <= MAX_ROTATION,
+            x.size & ((1 << x.rotation) - 1 | 1) == 0,
+            (x.rope == 0) & (x.to_attention == 0) | (x.size <= config.max_head_size),
+            (x.to_attention == 1) | (x.blocks == 1),
+        ]
+    if issubclass(kind, Matmul):
+        fits = [x.destination + x.rows <= config.scratch_words]
+        plain = [x.rows <= config.max_vocab, x.accumulate == 0, x.finish == Finish.NONE]
+        return [
+            x.rows != 0,
+            *(plain if kind is Head else fits),
+            x.planes != 0,
+            x.planes <= MAX_PLANES,
+            x.tile_rows != 0,
+            x.tile_rows <= config.tile_rows,
+            x.blocks != 0,
+            x.first_block + x.blocks <= ceil_div(config.max_columns, config.block_columns),
+        ]
+    grouped = [x.group != 0, x.group <= config.max_query_group] if kind is Attend else []
+    return [x.head_size != 0, x.head_size <= config.max_head_size, x.kv_heads != 0, *grouped]

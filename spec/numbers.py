@@ -8,6 +8,8 @@ In memory a float takes a 32-bit word and reads as a float32.
 Python holds these floats as float64, in which their products and sums round correctly.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -65,3 +67,9 @@ def float_bits(value: float) -> int:
 
 def float_value(encoded: int) -> float:
     return float(from_words(encoded << 8))
+
+
+@cache
+def hadamard(order: int) -> Reals:
+    """Sylvester's symmetric matrix of ±1, with 2^order rows."""
+    return np.kron([[1.0, 1.0], [1.0, -1.0]], hadamard(order - 1)) if order else np.ones((1, 1))

@@ -1,4 +1,4 @@
-"""What the host tells the user while it works. All of it goes to standard error."""
+"""What Tercet tells the user while it works. All of it goes to standard error."""
 
 import sys
 

@@ -1,0 +1,67 @@
+"""From a model description to a memory image."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..spec.config import Config
+from ..spec.errors import InputError
+from ..spec.model import Model
+from ..spec.progress import notice
+from .assembler import Assembler
+from .image import Image, StoredMatrix
+from .limits import check_limits
+from .planes import MatrixKey, Rounder, round_to_nearest
+from .program import Program
+from .storage import choose_storage
+
+Planes = int | Mapping[MatrixKey, int]
+
+
+class StoragePlan(NamedTuple):
+    matrices: tuple[StoredMatrix, ...]
+    size: int  # bytes of the image
+    notices: tuple[str, ...]
+
+
+def plan_storage(model: Model, config: Config, planes: Planes = 4) -> StoragePlan:
+    """How the model would be stored, without rounding or packing anything."""
+    return _assemble(model, config, planes, round_to_nearest)[0]
+
+
+def compile_model(
+    model: Model, config: Config, planes: Planes = 4, rounder: Rounder = round_to_nearest
+) -> Image:
+    check_limits(model.name, model.architecture, config)
+    plan, assembler, body = _assemble(model, config, planes, rounder)
+    if plan.size > config.memory_bytes:
+        raise InputError(
+            f"{model.name} needs {plan.size / 2**20:,.1f} MiB, but the configuration has "
+            f"{config.memory_bytes / 2**20:,.1f} MiB of memory. Use fewer --planes, a larger "
+            "preset, or --set memory_bytes=N"
+        )
+    for text in plan.notices:
+        notice(text)
+    return Image(
+        name=model.name,
+        architecture=model.architecture,
+        text=model.text,
+        config=config,
+        memory=assembler.link(),
+        labels=tuple(assembler.labels),
+        body_instructions=body,
+        matrices=plan.matrices,
+    )
+
+
+def _assemble(
+    model: Model, config: Config, planes: Planes, rounder: Rounder
+) -> tuple[StoragePlan, Assembler, int]:
+    storage = choose_storage(model, config, planes)
+    assembler, body = Assembler(0), 0
+    # Data follows the program, so a first run only counts the instructions.
+    for _ in range(2):
+        assembler = Assembler(len(assembler.instructions))
+        body = Program(model, config, storage, rounder, assembler).emit()
+    notices = dict.fromkeys(stored.notice for stored in storage.values() if stored.notice)
+    summaries = tuple(stored.summary() for stored in storage.values())
+    return StoragePlan(summaries, assembler.size, tuple(notices)), assembler, body

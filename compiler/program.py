@@ -1,0 +1,173 @@
+"""A transformer as a program. Read it beside golden/reference.py, the same model in floats."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec import isa
+from ..spec.config import Config
+from ..spec.layout import HeadLayout
+from ..spec.model import Floats, Layer, Model
+from ..spec.numbers import float_bits
+from .assembler import Assembler
+from .planes import MatrixKey, Rounder, rotation_for
+from .projection import Projection, pair_up
+from .storage import Storage
+
+_RESIDUAL = 0  # the scratchpad holds the residual stream, then one working area
+_EMBEDDING_ROWS = 1024
+
+
+class Program:
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        storage: Mapping[MatrixKey, Storage],
+        rounder: Rounder,
+        assembler: Assembler,
+    ) -> None:
+        self._model, self._shape, self._config = model, model.architecture, config
+        self._storage, self._rounder, self._out = storage, rounder, assembler
+        self._work = self._shape.hidden
+        self._head_bytes = HeadLayout.of(self._shape.head_size, config).size
+
+    def emit(self) -> int:
+        """Emit the whole program. Returns how many instructions come before the head."""
+        shape, out = self._shape, self._out
+        table = out.reserve(2 * shape.vocab * shape.hidden, self._embedding)
+        out.emit("embedding", isa.Embed(destination=_RESIDUAL, address=table, count=shape.hidden))
+        turns = np.rint(np.array(shape.rope_frequencies) / (2 * math.pi) * 2**32)
+        words = (turns.astype(np.int64) % 2**32).astype(np.uint32)
+        address = out.reserve(words.nbytes, lambda: [words])
+        out.emit("RoPE frequencies", isa.Frequencies(address=address, count=len(words)))
+
+        for index, layer in enumerate(self._model.layers):
+            self._attention(index, layer)
+            self._ffn(index, layer)
+        body = len(out.instructions)
+
+        head = self._projection(None, "head")
+        self._quantise("final norm", _RESIDUAL, shape.hidden, head.rotation, self._model.final_norm)
+        head.emit(out, "head", 0, kind=isa.Head)
+        every_head = self._cache(0) | {"kv_heads": shape.layers * shape.kv_heads}
+        out.emit("commit", isa.Commit(**every_head))
+        return body
+
+    def _attention(self, index: int, layer: Layer) -> None:
+        shape, out, name = self._shape, self._out, f"layer {index}: "
+        size, width = shape.head_size, shape.heads * shape.head_size
+        queries = self._work
+        keys = queries + width
+        values = keys + shape.kv_heads * size
+
+        if biased := shape.qkv_bias:
+            assert layer.q_bias is not None and layer.k_bias is not None
+            bias = np.hstack([pair_up(np.hstack([layer.q_bias, layer.k_bias]), size), layer.v_bias])  # pyright: ignore
+            out.emit(
+                name + "biases",
+                isa.Load(destination=queries, address=out.floats(bias), count=len(bias)),
+            )
+
+        def form(role: str) -> tuple[bool, int, int]:
+            stored = self._storage[index, role]
+            return stored.exact, stored.planes, stored.groups
+
+        destination, rotation = queries, None
+        for _, alike in groupby("qkv", form):
+            roles = list(alike)
+            projection = self._projection(index, *roles)
+            if projection.rotation != rotation:
+                rotation, gains = projection.rotation, layer.attention_norm
+                self._quantise(name + "attention norm", _RESIDUAL, shape.hidden, rotation, gains)
+            projection.emit(out, name + ", ".join(roles), destination, accumulate=biased)
+            destination += projection.rows
+
+        # Rotating queries and keys alike spreads their outliers, and multiplies scores by 2^turn.
+        turn, cache = rotation_for(size), self._cache(index)
+        sharpness = math.log2(math.e) / math.sqrt(size) / 2**turn
+        q_gains, k_gains = (
+            None if gains is None else pair_up(gains, size)
+            for gains in (layer.q_norm, layer.k_norm)
+        )
+        self._quantise(name + "keys", keys, size, turn, k_gains, shape.kv_heads, rope=True)
+        out.emit(name + "store keys", isa.Store(**cache))
+        self._quantise(name + "values", values, size, 0, None, shape.kv_heads)
+        out.emit(name + "store values", isa.Store(**cache, values=True))
+        self._quantise(
+            name + "queries", queries, size, turn, q_gains, shape.heads, rope=True, factor=sharpness
+        )
+        group = shape.heads // shape.kv_heads
+        out.emit(name + "attention", isa.Attend(**cache, destination=self._work, group=group))
+
+        o = self._projection(index, "o")
+        self._quantise(name + "o input", self._work, width, o.rotation, layer.attention_sub_norm)
+        o.emit(out, name + "o", _RESIDUAL, accumulate=True)
+
+    def _ffn(self, index: int, layer: Layer) -> None:
+        shape, out, name = self._shape, self._out, f"layer {index}: "
+        gate, up, down = (self._projection(index, role) for role in ("gate", "up", "down"))
+        activation = {"silu": isa.Finish.SILU, "relu2": isa.Finish.RELU2}[shape.activation]
+
+        self._quantise(name + "FFN norm", _RESIDUAL, shape.hidden, gate.rotation, layer.ffn_norm)
+        gate.emit(out, name + "gate", self._work, finish=activation)
+        if up.rotation != gate.rotation:
+            self._quantise(name + "FFN norm", _RESIDUAL, shape.hidden, up.rotation, layer.ffn_norm)
+        up.emit(out, name + "up", self._work, finish=isa.Finish.GATE)
+        self._quantise(
+            name + "down input", self._work, shape.ffn, down.rotation, layer.ffn_sub_norm
+        )
+        down.emit(out, name + "down", _RESIDUAL, accumulate=True)
+
+    def _quantise(
+        self,
+        label: str,
+        source: int,
+        size: int,
+        rotation: int,
+        gains: Floats | None,
+        heads: int = 0,
+        *,
+        rope: bool = False,
+        factor: float = 1.0,
+    ) -> None:
+        """Quantise so many heads for attention, or else one vector for the matmul engine."""
+        blocks, norm = max(heads, 1), gains is not None
+        # The hardware divides by the root of a sum of squares, not of their mean.
+        instruction = isa.Quantise(
+            source=source,
+            norm=norm,
+            rope=rope,
+            rotation=rotation,
+            to_attention=heads > 0,
+            gains=self._out.floats(np.tile(gains, blocks)) if gains is not None else 0,
+            blocks=blocks,
+            size=size,
+            epsilon=float_bits(self._shape.norm_eps * size) if norm else 0,
+            factor=float_bits(factor / 127 * (math.sqrt(size) if norm else 1)),
+        )
+        self._out.emit(label, instruction)
+
+    def _projection(self, layer: int | None, *roles: str) -> Projection:
+        parts = [self._storage[layer, role] for role in roles]
+        return Projection(parts, self._config, self._shape.head_size, self._rounder)
+
+    def _cache(self, layer: int) -> dict:
+        """The fields that name one layer's KV heads."""
+        shape = self._shape
+        return {
+            "head_size": shape.head_size,
+            "kv_heads": shape.kv_heads,
+            "offset": layer * shape.kv_heads * self._head_bytes,
+            "stride": shape.layers * shape.kv_heads * self._head_bytes,
+        }
+
+    def _embedding(self) -> Iterator[NDArray[np.uint16]]:
+        vocab = self._shape.vocab
+        for start in range(0, vocab, _EMBEDDING_ROWS):
+            rows = self._model.embedding.rows(start, min(start + _EMBEDDING_ROWS, vocab))
+            yield rows.astype(ml_dtypes.bfloat16).view(np.uint16)

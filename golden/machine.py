@@ -1,0 +1,212 @@
+"""The golden model: an interpreter of the instruction set that gives the core's exact bits."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec import isa
+from ..spec.config import Config, round_up
+from ..spec.errors import InputError
+from ..spec.numbers import Integers, Reals, from_words, round_float, to_words
+from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
+from . import matmul, vector
+from .attention import attend
+from .cache import Cache
+from .memory import Memory, OutOfRangeError
+from .verify import verify
+
+_decode = lru_cache(maxsize=1 << 14)(isa.decode)
+
+
+class Step(NamedTuple):
+    """What one instruction did."""
+
+    instruction: isa.Instruction
+    # [nodes, elements], as the core's trace port shows them: a float in the top 24 bits, and
+    # for QUANTISE the int8 below its scale.
+    results: NDArray[np.uint32]
+    # The addresses and words that STORE or COMMIT wrote.
+    written: list[tuple[Integers, NDArray[np.uint32]]]
+
+
+class Machine:
+    """A device that runs passes in NumPy. `observer` sees every instruction's results."""
+
+    # A token's results do not depend on its pass, so long prompts may go in long passes.
+    max_nodes = 512
+
+    def __init__(self, config: Config, observer: Callable[[Step], None] | None = None) -> None:
+        self.config = config
+        self.observer = observer
+        self._memory = np.zeros(config.memory_bytes, np.uint8)  # untouched pages cost nothing
+        self._weights = matmul.WeightCache(config)
+
+    def upload(self, address: int, image: NDArray[np.uint8]) -> None:
+        if address + len(image) > len(self._memory):
+            raise InputError(
+                f"{len(image):,} bytes at address {address:,} do not fit {len(self._memory):,} "
+                "bytes of memory; raise memory_bytes"
+            )
+        self._memory[address : address + len(image)] = image
+        self._weights.forget(range(address, address + len(image)))
+
+    def read(self, address: int, size: int) -> NDArray[np.uint8]:
+        return self._memory[address : address + size].copy()
+
+    def run(self, request: Pass) -> Result:
+        self._weights.forget(request.writable)
+        execution = _Execution(self.config, self._memory, self._weights, request)
+        memory = execution.memory
+        for index in range(request.instructions):
+            try:
+                address = request.program + index * isa.INSTRUCTION_BYTES
+                op = _decode(memory.read(address, isa.INSTRUCTION_BYTES).tobytes(), self.config)
+                if op is None:
+                    raise DeviceFaultError(Status.ILLEGAL_INSTRUCTION, index)
+                memory.written = []
+                floats, integers = execution.execute(op)
+            except OutOfRangeError:
+                raise DeviceFaultError(Status.ADDRESS_OUT_OF_RANGE, index) from None
+            if self.observer:
+                self.observer(Step(op, trace_words(floats, integers), memory.written))
+        return execution.result
+
+    def close(self) -> None:
+        self._weights.forget(range(len(self._memory)))
+
+
+def trace_words(floats: Reals, integers: NDArray[np.int8] | None = None) -> NDArray[np.uint32]:
+    if integers is None:
+        return to_words(floats)
+    return (to_words(floats)[..., None] | integers.view(np.uint8)).reshape(len(floats), -1)
+
+
+class _Execution:
+    """The on-chip state of one pass. Nothing but memory outlives it."""
+
+    def __init__(
+        self,
+        config: Config,
+        contents: NDArray[np.uint8],
+        weights: matmul.WeightCache,
+        request: Pass,
+    ) -> None:
+        try:
+            self._places = place_nodes(request.nodes, config.max_context)
+        except InputError as error:
+            raise DeviceFaultError(Status.MALFORMED_TREE, 0) from error
+        self._config, self._contents, self._weights = config, contents, weights
+        self._request = request
+        self.memory = Memory(contents, request.writable)
+        self.result = Result()
+
+        nodes = len(request.nodes)
+        self._positions = np.array([place.position for place in self._places])
+        self._slots = np.array([place.slot for place in self._places])
+        self._sequences = list(self._find_sequences())
+        self._scratch = np.zeros((nodes, config.scratch_words))
+        self._turns = vector.rope_turns(self._positions, np.zeros(0, np.int64))
+        self._inputs = np.zeros(
+            (nodes, round_up(config.max_columns, config.block_columns)), np.int8
+        )
+        self._input_scales = np.zeros(nodes)
+        self._heads = np.zeros((nodes, 0, 0), np.int8)
+        self._head_scales = np.zeros((nodes, 0))
+
+    def execute(self, op: isa.Instruction) -> tuple[Reals, NDArray[np.int8] | None]:
+        """The floats that the instruction makes, and for QUANTISE the integers they scale."""
+        nothing = self._scratch[:, :0]
+        match op:
+            case isa.Embed():
+                return self._put(op.destination, self._embed(op)), None
+            case isa.Load():
+                values = self.memory.read_floats(self._request.base + op.address, op.count)
+                return self._put(op.destination, round_float(values[None])), None
+            case isa.Frequencies():
+                words = self.memory.read(self._request.base + op.address, 4 * op.count)
+                frequencies = words.view(np.uint32).astype(np.int64)
+                self._turns = vector.rope_turns(self._positions, frequencies)
+            case isa.Quantise():
+                return self._quantise(op)
+            case isa.Head():
+                logits = self._project(op)
+                positions = self._positions.tolist()
+                self.result = verify(logits, self._request, positions, self._contents)
+                return logits, None
+            case isa.Matmul():
+                return self._put(op.destination, self._project(op)), None
+            case isa.Store():
+                for nodes, address, _ in self._sequences:
+                    rows, scales = self._heads[nodes], self._head_scales[nodes]
+                    self._cache(address, op).store(self._slots[nodes], rows, scales, op.values)
+            case isa.Attend():
+                return self._put(op.destination, self._attend(op)), None
+            case isa.Commit():
+                for place, accepted in zip(self._places, self.result.accepted, strict=False):
+                    if accepted and place.slot != place.position:
+                        address = self._request.nodes[place.root].cache
+                        self._cache(address, op).move(place.slot, place.position)
+        return nothing, None
+
+    def _find_sequences(self) -> Iterator[tuple[slice, int, NDArray[np.bool_]]]:
+        """Each sequence's nodes, its cache, and the slots that each of its nodes sees."""
+        nodes = self._request.nodes
+        roots = [index for index, node in enumerate(nodes) if node.root]
+        for root, end in zip(roots, [*roots[1:], len(nodes)], strict=True):
+            start = nodes[root].position
+            visible = np.zeros((end - root, start + end - root), bool)
+            visible[0, : start + 1] = True
+            for k in range(1, end - root):
+                visible[k] = visible[nodes[root + k].parent - root]
+                visible[k, start + k] = True
+            yield slice(root, end), nodes[root].cache, visible
+
+    def _cache(self, address: int, op: isa.CacheAccess) -> Cache:
+        return Cache(self.memory, address, op, self._config)
+
+    def _put(self, address: int, values: Reals) -> Reals:
+        region = self._scratch[:, address : address + values.shape[1]]
+        region[:] = values
+        return region
+
+    def _embed(self, op: isa.Embed) -> Reals:
+        table, size = self._request.base + op.address, 2 * op.count
+        rows = [self.memory.read(table + node.token * size, size) for node in self._request.nodes]
+        return round_float(from_words(np.stack(rows).view(np.uint16).astype(np.uint32) << 16))
+
+    def _quantise(self, op: isa.Quantise) -> tuple[Reals, NDArray[np.int8]]:
+        count = op.blocks * op.size
+        x = self._scratch[:, op.source : op.source + count].reshape(-1, op.blocks, op.size)
+        gains = None
+        if op.norm:
+            gains = self.memory.read_floats(self._request.base + op.gains, count)
+            gains = gains.reshape(op.blocks, op.size)
+        cos, sin = (part[..., : op.size // 2] for part in self._turns)
+        values, scales = vector.quantise(op, x, gains, (cos, sin) if op.rope else None)
+        if op.to_attention:
+            self._heads, self._head_scales = values, scales
+        else:
+            self._inputs[:, : op.size], self._input_scales = values[:, 0], scales[:, 0]
+        return scales, values
+
+    def _project(self, op: isa.Matmul) -> Reals:
+        address, width = self._request.base + op.weights, self._config.block_columns
+        packed = self.memory.read(address, matmul.weight_bytes(op, self._config))
+        inputs = self._inputs[:, op.first_block * width : (op.first_block + op.blocks) * width]
+        products = matmul.multiply(self._weights.get(address, op, packed), inputs, op.planes)
+        row_scales = self.memory.read_floats(self._request.base + op.scales, op.rows)
+        held = self._scratch[:, op.destination : op.destination + op.rows]
+        return vector.dequantise(op, products, row_scales, self._input_scales, held)
+
+    def _attend(self, op: isa.Attend) -> Reals:
+        outputs = []
+        for nodes, address, visible in self._sequences:
+            shape = (len(visible), op.kv_heads, op.group)
+            queries = self._heads[nodes].reshape(*shape, op.head_size).swapaxes(0, 1)
+            scales = self._head_scales[nodes].reshape(shape).swapaxes(0, 1)
+            attended = attend(queries, scales, self._cache(address, op).segments(visible))
+            outputs.append(attended.swapaxes(0, 1).reshape(len(visible), -1))
+        return np.concatenate(outputs)

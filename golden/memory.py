@@ -1,0 +1,39 @@
+"""The golden model's external memory, with the same bounds as the core's DMA."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec.numbers import Integers, Reals, from_words
+
+
+class OutOfRangeError(Exception):
+    pass
+
+
+class Memory:
+    """Memory as one pass sees it. `written` collects the (addresses, words) of its writes."""
+
+    def __init__(self, contents: NDArray[np.uint8], writable: range) -> None:
+        self._bytes = contents[: writable.stop // 4 * 4]
+        self._words = self._bytes.view(np.uint32)
+        self._first_writable = writable.start
+        self.written: list[tuple[Integers, NDArray[np.uint32]]] = []
+
+    def read(self, address: int, size: int) -> NDArray[np.uint8]:
+        if address + size > len(self._bytes):
+            raise OutOfRangeError
+        return self._bytes[address : address + size]
+
+    def read_floats(self, address: int, count: int) -> Reals:
+        return from_words(self.read(address, 4 * count).view(np.uint32))
+
+    def read_words(self, addresses: Integers) -> NDArray[np.uint32]:
+        if addresses.max() >= len(self._bytes):
+            raise OutOfRangeError
+        return self._words[addresses >> 2]
+
+    def write_words(self, addresses: Integers, words: NDArray[np.uint32]) -> None:
+        if addresses.min() < self._first_writable or addresses.max() >= len(self._bytes):
+            raise OutOfRangeError
+        self._words[addresses >> 2] = words
+        self.written.append((addresses.ravel(), words.ravel()))

@@ -1,0 +1,103 @@
+"""The vector unit: what leaves the matmul engine, and what enters it. Twin of rtl/vector."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec.isa import Finish, Matmul, Quantise
+from ..spec.numbers import (
+    EXPONENT_BIAS,
+    FRACTION_BITS,
+    PHASE_BITS,
+    ROTATION_BITS,
+    SQUARE_STEP,
+    Integers,
+    Reals,
+    float_value,
+    hadamard,
+    round_float,
+)
+from .arithmetic import (
+    add,
+    fields,
+    inverse_root,
+    multiply,
+    reciprocal,
+    scale,
+    sigmoid,
+    sine,
+    to_fixed,
+)
+
+
+def dequantise(
+    op: Matmul, products: Reals, row_scales: Reals, token_scales: Reals, held: Reals
+) -> Reals:
+    """Products [tokens, rows] as floats. `held` is what the destination holds."""
+    v = multiply(multiply(round_float(products), row_scales), token_scales[:, None])
+    if op.accumulate:
+        v = add(v, held)
+    match op.finish:
+        case Finish.NONE:
+            return v
+        case Finish.SILU:
+            return multiply(v, sigmoid(v))
+        case Finish.RELU2:
+            return multiply(v, np.maximum(v, 0))
+        case Finish.GATE:
+            return multiply(v, held)
+
+
+def quantise(
+    op: Quantise, x: Reals, gains: Reals | None, turns: tuple[Reals, Reals] | None
+) -> tuple[NDArray[np.int8], Reals]:
+    """Floats [tokens, blocks, size] as int8, and their scales [tokens, blocks].
+
+    RMSNorm's divisor is the same for a whole block, so it goes into the scale alone.
+    """
+    inverse_length = 1.0
+    if gains is not None:
+        inverse_length = inverse_root(add(sum_of_squares(x), float_value(op.epsilon)))
+        x = multiply(x, gains)
+    if turns is not None:
+        x = rope(x, *turns)
+    if op.rotation:
+        x = rotate(x, op.rotation)
+    peak = np.abs(x).max(axis=-1)
+    values = to_fixed(multiply(x, multiply(reciprocal(peak), 127.0)[..., None]), 8)
+    return values.astype(np.int8), multiply(multiply(peak, float_value(op.factor)), inverse_length)
+
+
+def sum_of_squares(x: Reals) -> Reals:
+    """Sum along the last axis in an integer that shifts down whenever a larger term arrives."""
+    exponent, significand = fields(x)
+    level, within = np.divmod(exponent, SQUARE_STEP // 2)
+    running = np.maximum.accumulate(level, axis=-1)
+    terms = significand**2 >> 8 << 2 * within >> np.minimum(SQUARE_STEP * (running - level), 63)
+    final = running[..., -1]
+    total = np.zeros_like(final)
+    for current in range(running.min(), final.max() + 1):
+        arrived = np.where(running == current, terms, 0).sum(axis=-1)
+        total = np.where(current <= final, (total >> SQUARE_STEP) + arrived, total)
+    return scale(total, SQUARE_STEP * final + 8 - 2 * (EXPONENT_BIAS + FRACTION_BITS))
+
+
+def rope_turns(positions: Integers, frequencies: Integers) -> tuple[Reals, Reals]:
+    """Cosines and sines [tokens, 1, pairs]."""
+    phase = positions[:, None, None] * frequencies % 2**32 >> 32 - PHASE_BITS
+    return sine(phase + (1 << PHASE_BITS - 2)), sine(phase)
+
+
+def rope(x: Reals, cos: Reals, sin: Reals) -> Reals:
+    even, odd = x[..., 0::2], x[..., 1::2]
+    turned = np.empty_like(x)
+    turned[..., 0::2] = add(multiply(even, cos), multiply(odd, -sin))
+    turned[..., 1::2] = add(multiply(odd, cos), multiply(even, sin))
+    return turned
+
+
+def rotate(x: Reals, rotation: int) -> Reals:
+    """The unscaled Hadamard transform of each 2^rotation elements, in block floating point."""
+    points = x.reshape(-1, 1 << rotation)
+    power = fields(np.abs(points).max(axis=-1, keepdims=True))[0] - EXPONENT_BIAS
+    power -= ROTATION_BITS - 1
+    return scale(np.trunc(np.ldexp(points, -power)) @ hadamard(rotation), power).reshape(x.shape)
