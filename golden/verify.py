@@ -52,7 +52,7 @@ def _report(logits: Reals, request: Pass, index: int, position: int) -> NodeRepo
     sample, distribution = int(best[0]), Distribution()
     if sharpness_of(sampler):
         choices = survivors(logits, sampler)
-        sample = choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE)
+        sample = int(choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE))
         if sampler.spill:
             address = (sampler.spill_address & ~3) + 4 * index
             distribution = describe(logits, choices, sampler, address)
@@ -81,8 +81,9 @@ def _judge(
     draft = Odds(spilled, request.drafts[index], request.sampler)
     target = Odds(logits, report.distribution, request.sampler)
     seed, token = request.nodes[index].seed, request.nodes[index + 1].token
-    if passes(token, target, draft, seed, position):
+    if token < len(logits) and passes(token, target, draft, seed, position).item():
         return token
     choices = residual(target, draft)
-    # Only rounding can reject a token and leave no residual; then p and q are all but equal.
-    return choices.draw(seed, position, Purpose.RESIDUAL) if len(choices.tokens) else report.sample
+    if not len(choices.tokens):  # only rounding rejected it: p and q are all but equal
+        return report.sample
+    return int(choices.draw(seed, position, Purpose.RESIDUAL))

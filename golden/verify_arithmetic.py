@@ -32,7 +32,7 @@ def threefry(counter: tuple[ArrayLike, ArrayLike], key: tuple[int, int]) -> tupl
             b += (keys[(injection + 1) % 3] + injection) % 2**32
         places = THREEFRY_ROTATIONS[number % 8]
         a += b
-        b = (b << places | b >> 32 - places) ^ a
+        b[:] = (b << places | b >> 32 - places) ^ a
     return a, b
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ..spec.numbers import FLOAT_MAX, SCORE_FRACTION, Integers, Reals, float_bits, float_value
 from ..spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Distribution, Sampler
 from ..spec.verify import (
-    MAX_TOTAL_STEPS,
+    EMPTYING_STEPS,
     STEP_MASK,
     TOTAL_STEP,
     UNIFORM_BITS,
@@ -27,10 +28,10 @@ class Choices:
     tokens: Integers
     scores: Integers
 
-    def draw(self, seed: int, position: int, purpose: Purpose) -> int:
-        """Gumbel-max. The earliest of equals wins."""
-        noise = gumbel(uniform(seed, position, self.tokens, purpose))
-        return int(self.tokens[np.argmax(self.scores + noise)])
+    def draw(self, seeds: ArrayLike, position: int, purpose: Purpose) -> Integers:
+        """A token for each seed, by Gumbel-max. The earliest of equals wins."""
+        noise = gumbel(uniform(np.expand_dims(seeds, -1), position, self.tokens, purpose))
+        return self.tokens[np.argmax(self.scores + noise, axis=-1)]
 
 
 def sharpness_of(sampler: Sampler) -> float:
@@ -84,7 +85,7 @@ def _normaliser(scores: Integers, references: Integers) -> int:
     sums = np.add.reduceat(weight(scores - references), starts)
     total = 0
     for rise, part in zip(rises[starts].tolist(), sums.tolist(), strict=True):
-        total = (total >> min(rise, MAX_TOTAL_STEPS * TOTAL_STEP)) + part
+        total = part + (total >> rise if rise < EMPTYING_STEPS * TOTAL_STEP else 0)
     return int(references[-1] + logarithm(np.array([total]))[0])
 
 
@@ -100,13 +101,13 @@ class Odds:
         self.log_probabilities = self.scores - ((distribution.normaliser ^ half) - half)
 
 
-def passes(token: int, target: Odds, draft: Odds, seed: int, position: int) -> bool:
-    """True with probability min(1, p/q)."""
-    if token >= len(target.possible) or not target.possible[token]:
-        return False
-    ratio = weight(target.log_probabilities[token] - draft.log_probabilities[token])
-    threshold = (ratio if draft.possible[token] else _ONE) >> WEIGHT_FRACTION - UNIFORM_BITS
-    return bool(uniform(seed, position, 0, Purpose.ACCEPT)[0] < threshold)
+def passes(
+    tokens: Integers | int, target: Odds, draft: Odds, seeds: ArrayLike, position: int
+) -> NDArray[np.bool_]:
+    """True with probability min(1, p/q), for each token and its seed."""
+    ratios = weight(target.log_probabilities[tokens] - draft.log_probabilities[tokens])
+    thresholds = np.where(draft.possible[tokens], ratios, _ONE) >> WEIGHT_FRACTION - UNIFORM_BITS
+    return target.possible[tokens] & (uniform(seeds, position, 0, Purpose.ACCEPT) < thresholds)
 
 
 def residual(target: Odds, draft: Odds) -> Choices:

@@ -20,10 +20,10 @@ UNIFORM_BITS = 32
 WEIGHT_FRACTION = 38
 # Holds a weight of 1 for every token of the largest vocabulary.
 TOTAL_BITS = WEIGHT_FRACTION + 19
-# A running total follows the best score so far in steps of this many bits, and shifts by at
-# most MAX_TOTAL_STEPS of them, which empties it.
+# A running total follows the best score so far in steps of this many bits. A rise of
+# EMPTYING_STEPS or more leaves nothing of it.
 TOTAL_STEP = 8
-MAX_TOTAL_STEPS = 7
+EMPTYING_STEPS = 7
 STEP_MASK = (TOTAL_STEP << SCORE_FRACTION) - 1
 
 
@@ -55,9 +55,9 @@ GUMBEL = Curve(index_bits=9, fraction_bits=9, function=_gumbel, lowest=0, highes
 
 # log2(m) for a significand 1 <= m < 2, as a score.
 LOG2 = Curve(
-    index_bits=6,
-    fraction_bits=8,
-    function=lambda i, f: 2**SCORE_FRACTION * np.log2(1 + (i + f) / 64),
+    index_bits=5,
+    fraction_bits=9,
+    function=lambda i, f: 2**SCORE_FRACTION * np.log2(1 + (i + f) / 32),
     lowest=0,
     highest=2**SCORE_FRACTION,
 )

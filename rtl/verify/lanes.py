@@ -18,7 +18,7 @@ from .records import ENTRY, RUNNER, flow, lane_and_turn
 
 
 class Lanes(wiring.Component):
-    """Races and ranks the logits on `i`, which may flow while there is `room`. `clear` begins a pass.
+    """Races and ranks the logits on `i`, which may flow after `clear` while there is `room`.
 
     Once `sorted`, the lanes answer for `node`: `replay` enters its race, `winner` leads it,
     `uniform` is the noise of its ACCEPT test, and `found` is the entry at `rank` in its list.

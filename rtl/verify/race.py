@@ -47,8 +47,8 @@ class Race(wiring.Component):
         if self._turns == 1:
             seed, position = self.seeds[0], self.positions[0]
         else:
-            seed = s.register("seed", self.seeds[self.turn])
-            position = s.register("position", self.positions[self.turn])
+            seed = s.register("seed", Array(self.seeds)[self.turn])
+            position = s.register("position", Array(self.positions)[self.turn])
         bits, _ = threefry(m, (token, seed), (position, self.purpose))
         m.d.comb += self.uniform.eq(bits.value)
         noise = gumbel(m, bits)

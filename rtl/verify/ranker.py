@@ -20,7 +20,7 @@ from .records import ENTRY, flow
 
 # An entry whose logit is in the form that `order` gives.
 RANKED = data.StructLayout({"key": FLOAT_BITS, "token": INDEX_BITS})
-_QUEUE_DEPTH = 32
+_QUEUE_DEPTH = 16
 # Entries that may still reach the queue after `room` has fallen.
 _IN_FLIGHT = 8
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Signal
+from amaranth import Array, Cat, Const, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -47,7 +47,7 @@ class Spiller(wiring.Component):
                 m.d.sync += node.eq(0)
         m.d.sync += [
             self.o.valid.eq(self.i.valid & room),
-            item.entry.logit.eq(beat.values[lane]),
+            item.entry.logit.eq(Array(beat.values)[lane]),
             item.entry.token.eq(beat.index),
             item.node.eq(node),
             item.first.eq(beat.index == 0),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -108,10 +108,15 @@ class Verifier(wiring.Component):
             (self.batch.count > n) & ~child.root & ~child.forced & (child.parent == n - 1)
             for n, child in enumerate(nodes[1:], 1)
         )
-        tokens = Cat(child.token for child in nodes[1:])
+        tokens = Array(child.token for child in (*nodes[1:], nodes[-1]))
+        # The last node has no draft, and repeating an input makes the multiplexer smaller.
+        last = max(len(nodes) - 2, 0)
+        drafts = Array(self.drafts[min(n, last)].as_value() for n in range(len(nodes)))
+        m.d.sync += self._rereader.draft.eq(drafts[self._node])
         resampling = self._described & sampler.resample
         self._drafted = held("drafted", resampling & drafted.bit_select(self._node, 1))
-        self._draft_token = held("draft_token", tokens.word_select(self._node, len(nodes[0].token)))
+        self._draft_token = held("draft_token", tokens[self._node])
+        self._unknown = held("unknown", self._draft_token >= vocab)
 
     def _take_logits(self, m: Module) -> None:
         lanes, spiller, spill = self._lanes, self._spiller, self.sampler.spill
@@ -122,6 +127,9 @@ class Verifier(wiring.Component):
             spiller.i.payload.eq(self.logits.payload),
         ]
         m.d.sync += [lanes.i.valid.eq(fired(self.logits)), lanes.i.payload.eq(self.logits.payload)]
+        beat = lanes.i.payload
+        last = (beat.index == self._last_token) & (beat.turn == self.batch.last_turn)
+        self._ended = Stage(m, 0).register("ended", lanes.i.valid & last).value
         wiring.connect(m, spiller.write, wiring.flipped(self.write))
 
     def _feed_weigher(self, m: Module) -> None:
@@ -131,15 +139,12 @@ class Verifier(wiring.Component):
         first = s[Timed(lanes.rank == 0, name="first")]
         m.d.sync += self._weigher.i.valid.eq(spiller.o.valid | rereader.o.valid | listed)
         with m.If(listed):
-            m.d.sync += [
-                item.entry.eq(lanes.found),
-                item.node.eq(self._node),
-                item.first.eq(first),
-            ]
+            m.d.sync += [item.entry.eq(lanes.found), item.first.eq(first)]
         with m.Elif(rereader.o.valid):
             m.d.sync += item.eq(rereader.o.payload)
         with m.Else():
             m.d.sync += item.eq(spiller.o.payload)
+        m.d.sync += item.node.eq(Mux(spiller.o.valid, spiller.o.payload.node, self._node))
         wiring.connect(m, self._weigher.o, lanes.replay)
         wiring.connect(m, rereader.read, wiring.flipped(self.read))
 
@@ -147,14 +152,10 @@ class Verifier(wiring.Component):
         lanes, spiller, rereader = self._lanes, self._spiller, self._rereader
         weigher, path, reports = self._weigher, self._path, self._reports
         heading = reports.i.payload
-        m.d.sync += [
-            rereader.draft.eq(self.drafts[self._node]),
-            weigher.offset.eq(
-                rereader.target.normaliser.as_signed() - rereader.draft.normaliser.as_signed()
-            ),
-        ]
+        target, draft = rereader.target.normaliser, rereader.draft.normaliser
+        m.d.sync += weigher.offset.eq(target.as_signed() - draft.as_signed())
         m.d.comb += [
-            *(part.node.eq(self._node) for part in (lanes, rereader, weigher, path, reports)),
+            *(part.node.eq(self._node) for part in (lanes, rereader, path, reports)),
             lanes.batch.eq(self.batch),
             lanes.sharpness.eq(self.sampler.sharpness),
             spiller.address.eq(self.sampler.spill_address),
@@ -181,6 +182,7 @@ class Verifier(wiring.Component):
         lanes, weigher, reports, node = self._lanes, self._weigher, self._reports, self._node
         sample, described = reports.i.payload.summary.sample, reports.i.payload.distribution
         reread, vocab = self._rereader.command, self.command.payload.vocab
+        passed = Stage(m, 0).register("passed", lanes.uniform < weigher.ratio).value
         rank = Signal.like(lanes.rank)
         m.d.comb += lanes.rank.eq(Mux(reports.i.valid, reports.rank, rank))
         timer, settled = Signal(range(_SETTLE + 1)), Signal()
@@ -215,13 +217,11 @@ class Verifier(wiring.Component):
                 go("check", 1)
             with m.State("check"), m.If(settled):
                 go("stream")
-                with m.If(vocab == 0):
+                with m.If(self._last_token.all()):  # no vocabulary
                     go("done")
             with m.State("stream"):
                 m.d.comb += self._streaming.eq(1)
-                beat = self.logits.payload
-                ends = (beat.index == self._last_token) & (beat.turn == self.batch.last_turn)
-                with m.If(fired(self.logits) & ends):
+                with m.If(self._ended):
                     go("drain", _SETTLE)
             with m.State("drain"), m.If(settled & lanes.sorted & self._spiller.idle):
                 go("node")
@@ -233,7 +233,7 @@ class Verifier(wiring.Component):
                     go("total")
                 with m.Else():
                     begin(Walk.SPILL, Purpose.SAMPLE)
-                    go("draw", Mux(self._described, Weigher.LATENCY, Lanes.READ_LATENCY))
+                    go("draw", Mux(self._described, _SETTLE, Lanes.READ_LATENCY))
             with m.State("total"):
                 walk_list("limit")
             with m.State("limit"), m.If(settled):
@@ -256,13 +256,13 @@ class Verifier(wiring.Component):
                 begin(Walk.TEST, Purpose.ACCEPT)
                 m.d.sync += [reread.payload.first.eq(self._draft_token), reread.payload.count.eq(1)]
                 go("test")
-                with m.If(self._draft_token >= vocab):
+                with m.If(self._unknown):
                     go("reject")
             with m.State("test"):
                 read_back("verdict")
             with m.State("verdict"), m.If(settled):
                 go("reject")
-                with m.If(lanes.uniform < weigher.ratio):
+                with m.If(passed):
                     go("accept")
             with m.State("accept"):
                 m.d.sync += sample.eq(self._draft_token)

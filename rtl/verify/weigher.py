@@ -5,16 +5,16 @@ One weigher serves all nodes: none of its work arrives faster than one entry a c
 
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, signed
+from amaranth import Array, Cat, Const, Module, Mux, Shape, Signal, Value, signed, unsigned
 from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ...spec.numbers import SCORE_BITS
 from ...spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Sampler
 from ...spec.verify import (
-    MAX_TOTAL_STEPS,
+    EMPTYING_STEPS,
     STEP_MASK,
     TOTAL_BITS,
     TOTAL_STEP,
@@ -35,10 +35,10 @@ _IMPOSSIBLE = -(1 << _REFERENCE.width - 1)
 
 
 class Weigher(wiring.Component):
-    """Twin of golden/verify_distribution.py. `walk` and `node` hold still during a walk.
+    """Twin of golden/verify_distribution.py. `walk` holds still during a walk.
 
     `o` carries the tokens that stay in the race. The other results are steady LATENCY cycles
-    after the last entry or change of `walk` or `node`:
+    after the last entry or change of `walk` or of the node on `i`, valid or not:
 
     - `kept`, after CUT: how many entries survived.
     - `normaliser`, in SPILL, TOTAL and CUT: log2 of the node's total weight.
@@ -49,13 +49,12 @@ class Weigher(wiring.Component):
     LATENCY = 27
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._nodes = config.tokens
         super().__init__(
             {
                 "i": In(flow(weighed(config))),
                 "sampler": In(layout_of(Sampler)),
                 "walk": In(Walk),
-                "node": In(range(config.tokens)),
                 "offset": In(signed(NORMALISER_BITS + 1)),
                 "o": Out(flow(RUNNER)),
                 "kept": Out(range(config.max_top_k + 1)),
@@ -102,82 +101,76 @@ class Weigher(wiring.Component):
     def _compare(
         self, m: Module, valid: Timed, node: Timed, first: Timed, excluded: Timed, scored: Timed
     ) -> tuple[Timed, Timed, Signal]:
-        """Each score less its reference, the steps that this rose by, and `self.node`'s reference.
+        """Each score less its reference, the steps to shift its total by, and that reference.
 
         A total's reference is its best score so far, and a pair's is the draft's score.
         """
-        during, nodes = self._during, range(self._config.tokens)
-        references = Array(
-            Signal(signed(SCORE_BITS), name=f"reference{n}", reset_less=True) for n in nodes
-        )
-        paired = during[Walk.TEST] | during[Walk.RESIDUAL]
+        spilling = self._during[Walk.SPILL]
+        paired = self._during[Walk.TEST] | self._during[Walk.RESIDUAL]
         s = Stage.after(m, scored)
-        old = Signal(signed(SCORE_BITS))
-        # Between entries, the one read port shows the node that is being finished.
-        m.d.comb += old.eq(references[Mux(s[valid], s[node], self.node)])
+        old, write = self._per_node(m, "references", signed(SCORE_BITS), s[node])
         rise = s[scored].shift_right(_STEP_BITS) - old.shift_right(_STEP_BITS)
-        renew = Signal()
-        m.d.comb += renew.eq(s[first] | during[Walk.SPILL] & (rise > 0))
-        ceiling = narrow(m, s[scored] | Mux(during[Walk.SPILL], STEP_MASK, 0), old.shape())
-        with m.If(s[valid] & renew & ~paired):
-            m.d.sync += references[s[node]].eq(ceiling)
+        risen = s.register("risen", rise)
+        higher = s[scored].shift_right(_STEP_BITS) > old.shift_right(_STEP_BITS)
+        renew = s[valid] & (s[first] | spilling & higher)
+        ceiling = narrow(m, s[scored] | Mux(spilling, STEP_MASK, 0), old.shape(), "ceiling")
+        m.d.comb += [write.en.eq(renew), write.data.eq(ceiling)]
+        best = s.register("best", Mux(renew, ceiling, old))
         draft = Signal(_REFERENCE, reset_less=True)
         shifted = Mux(s[excluded], _IMPOSSIBLE, s[scored] + self.offset)
         with m.If(s[valid] & s[first]):
             m.d.sync += draft.eq(shifted)
-        reference = s.register("reference", Mux(paired, draft, Mux(renew, ceiling, old)))
-        risen = s.register("risen", rise)
-        shown = s.register("shown", old)
 
         s = s.next()
-        far = s[risen] > MAX_TOTAL_STEPS
-        steps = s.register("steps", Mux(s[risen] < 0, 0, Mux(far, MAX_TOTAL_STEPS, s[risen][:3])))
-        lead = s.register("lead", narrow(m, s[scored] - s[reference], signed(32)))
+        empties = s[first] | ~s[risen][-1] & s[risen][3:].any()
+        steps = s.register(
+            "steps", Mux(empties, EMPTYING_STEPS, Mux(s[risen][-1], 0, s[risen][:3]))
+        )
+        lead = s.register("lead", s[scored] - Mux(paired, draft, s[best]))
 
         s = s.next()
-        difference = s.register("difference", negate_if(m, during[Walk.RESIDUAL], s[lead], 32))
-        return difference, steps, shown.value
+        negated = negate_if(m, self._during[Walk.RESIDUAL], s[lead], len(s[lead]))
+        return s.register("difference", negated), steps, best.value
 
     def _add_up(
         self, m: Module, valid: Timed, node: Timed, first: Timed, steps: Timed, weighted: Timed
     ) -> tuple[Timed, Signal]:
-        """Whether each entry survives the filters, and `self.node`'s total."""
+        """Whether each entry survives the filters, and its node's total of survivors."""
         during, sampler = self._during, self.sampler
-        totals = Array(
-            Signal(TOTAL_BITS, name=f"total{n}", reset_less=True)
-            for n in range(self._config.tokens)
-        )
-        total = Signal(TOTAL_BITS, reset_less=True)
-        # A list's total and its running sum, in the format of top_p.
-        bits = PROBABILITY_FRACTION + len(self.kept)
-        whole, running = Signal(bits, reset_less=True), Signal(_DROPPED + bits, reset_less=True)
+        # The weight of a list so far, and then of all of it in the format of top_p.
+        running = Signal(WEIGHT_FRACTION + len(self.kept), reset_less=True)
+        whole = Signal(len(running) - _DROPPED, reset_less=True)
         with m.If(during[Walk.TOTAL]):
             m.d.sync += whole.eq(running[_DROPPED:])
         limit = Stage(m, 0).register("limit", whole * sampler.top_p).value
 
-        s = Stage.after(m, weighted)
-        grown = Mux(s[first], 0, running) + s[weighted]
-        with m.If(s[valid]):
-            m.d.sync += running.eq(grown)
+        s, early = Stage.after(m, weighted), Stage(m, weighted.time - 1)
+        begins, adds = early[valid] & early[first], s[valid]
+        with m.If(begins):
+            m.d.sync += running.eq(0)
+        with m.Elif(adds):
+            m.d.sync += running.eq(running + s[weighted])
         before = Cat(Const(0, PROBABILITY_FRACTION), running[_DROPPED:])
         likely = s.register("likely", s[weighted][_DROPPED:] >= sampler.min_p)
         needed = s.register("needed", (before < limit) | (sampler.top_p == 0))
 
         s = s.next()
-        passes = s[first] | s[likely] & s[needed]
-        survives = s.register(
-            "survives", s[valid] & (during[Walk.SPILL] | during[Walk.CUT] & passes)
-        )
+        passes = during[Walk.CUT] & (s[first] | s[likely] & s[needed])
+        survives = s.register("survives", s[valid] & (during[Walk.SPILL] | passes))
 
         s = s.next()
-        old = Signal(TOTAL_BITS)
-        m.d.comb += old.eq(totals[Mux(s[survives], s[node], self.node)])
-        m.d.sync += total.eq(old)
-        shifted = Mux(s[first], 0, old >> s[steps].shift_left(exact_log2(TOTAL_STEP)))
-        grown = narrow(m, shifted + s[weighted], old.shape(), "grown")
+        old, write = self._per_node(m, "totals", unsigned(TOTAL_BITS), s[node])
+        shifted = Array([*(old[n * TOTAL_STEP :] for n in range(EMPTYING_STEPS)), 0])[s[steps]]
+        m.d.comb += [write.en.eq(s[survives]), write.data.eq(shifted + s[weighted])]
+        counted = Mux(s[first], 1, self.kept + 1)
         with m.If(s[survives]):
-            m.d.sync += [
-                totals[s[node]].eq(grown),
-                self.kept.eq(Mux(s[first], 0, self.kept) + 1),
-            ]
-        return survives, total
+            m.d.sync += self.kept.eq(counted)
+        return survives, s.register("total", old).value
+
+    def _per_node(self, m: Module, name: str, shape: Shape, node: Value) -> tuple[Value, Any]:
+        """A word for each node: what it holds in this cycle, and the port that replaces it."""
+        memory = Memory(shape=shape, depth=max(self._nodes, 2), init=[])
+        m.submodules[name] = memory
+        write, read = memory.write_port(), memory.read_port(domain="comb")
+        m.d.comb += [write.addr.eq(node), read.addr.eq(node)]
+        return read.data, write

@@ -150,6 +150,8 @@ class MemoryResponder:
         self.write_latency = config.memory_latency
         self.beats_read = self.words_written = 0
         self._config, self._edge, self._cycle = config, FallingEdge(dut.clk), 0
+        port: Any = read_port(config).members["request"].signature
+        self._request = port.members["payload"].shape
         self._bursts: deque[tuple[int, list[int]]] = deque()
         self._landing: deque[tuple[int, int, int]] = deque()
         self._next_address: int | None = None
@@ -182,8 +184,7 @@ class MemoryResponder:
         size = self._config.port_bytes
         assert not responses.refusals, "the reader had no room for a beat that it asked for"
         while requests.received:
-            layout = read_port(self._config).members["request"].signature.members["payload"].shape
-            request = layout.from_bits(requests.received.popleft())
+            request = self._request.from_bits(requests.received.popleft())
             start, stop = request.address, request.address + request.beats * size
             assert 0 < request.beats <= self._config.burst_beats, f"{request.beats} beats"
             assert start % size == 0, f"the burst at {start:#x} is not aligned"

@@ -201,7 +201,7 @@ def spilling(sampler: Sampler) -> Sampler:
 
 
 @cocotb.test()
-@cocotb.parametrize((("gaps", "stalls"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.7), (0.3, 0.5)]))
+@cocotb.parametrize(gaps=[0.0, 0.4], stalls=[0.0, 0.6])
 async def samples_and_accepts_trees(dut: Any, gaps: float, stalls: float) -> None:
     bench = Bench(dut, gaps, stalls)
     for settings in [{}, *SETTINGS]:
@@ -218,7 +218,7 @@ async def judges_sampled_drafts(dut: Any) -> None:
     tokens, verdicts = bench.config.tokens, set()
     for settings, error in itertools.product(SETTINGS, (0.0, 0.7, 9.0)):
         logits = bench.normal(random.randint(min(2, tokens), tokens), random.randint(9, 40))
-        draft = round_float(logits + bench.normal(*logits.shape, error))
+        draft = round_float(logits + bench.normal(*logits.shape, spread=error))
         forced = random.randrange(len(logits))
         result = await bench.check(logits, bench.drafted(draft, bench.sampler(**settings), forced))
         assert error or all(result.accepted), "a draft from the target itself was rejected"
@@ -337,5 +337,5 @@ async def keeps_up_with_the_stream(dut: Any) -> None:
     await bench.check(logits, request(bench.forest(logits, sampler), sampler))
     turns, waits = bench.config.token_groups, bench.logits.refusals
     dut._log.info(f"{1500 * turns} beats, {waits} refused, {bench.cycles} cycles")
-    assert waits < 250 * turns
+    assert waits < 400 * turns
     assert bench.cycles - waits - 1500 * turns < 100 + 30 * bench.config.tokens
