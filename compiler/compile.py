@@ -8,6 +8,7 @@ from ..spec.errors import InputError
 from ..spec.model import Model
 from ..spec.progress import notice
 from .assembler import Assembler
+from .checkpoint import check_weights
 from .image import Image, StoredMatrix
 from .limits import check_limits
 from .planes import MatrixKey, Rounder, round_to_nearest
@@ -33,12 +34,8 @@ def compile_model(
 ) -> Image:
     check_limits(model.name, model.architecture, config)
     plan, assembler, body = _assemble(model, config, planes, rounder)
-    if plan.size > config.memory_bytes:
-        raise InputError(
-            f"{model.name} needs {plan.size / 2**20:,.1f} MiB, but the configuration has "
-            f"{config.memory_bytes / 2**20:,.1f} MiB of memory. Use fewer --planes, a larger "
-            "preset, or --set memory_bytes=N"
-        )
+    check_size(model, config, plan)
+    check_weights(model)
     for text in plan.notices:
         notice(text)
     return Image(
@@ -51,6 +48,15 @@ def compile_model(
         body_instructions=body,
         matrices=plan.matrices,
     )
+
+
+def check_size(model: Model, config: Config, plan: StoragePlan) -> None:
+    if plan.size > config.memory_bytes:
+        raise InputError(
+            f"{model.name} needs {plan.size / 2**20:,.1f} MiB, but the configuration has "
+            f"{config.memory_bytes / 2**20:,.1f} MiB of memory. Use fewer --planes, a larger "
+            "preset, or --set memory_bytes=N"
+        )
 
 
 def _assemble(

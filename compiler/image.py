@@ -44,9 +44,18 @@ class Image:
         return len(self.labels)
 
     @property
+    def weights(self) -> int:
+        """Weights of all the matrices, the head included."""
+        return sum(x.rows * x.columns for x in self.matrices)
+
+    @property
+    def mean_planes(self) -> float:
+        return sum(x.rows * x.columns * x.planes for x in self.matrices) / self.weights
+
+    @property
     def bits_per_weight(self) -> float:
-        """Bytes of trits and row scales over all the matrices, the head included."""
-        return 8 * self.weight_bytes() / sum(x.rows * x.columns for x in self.matrices)
+        """Trits and row scales, without padding."""
+        return 8 * self.weight_bytes() / self.weights
 
     def weight_bytes(self, head: bool = True) -> float:
         """Useful bytes of one pass over the weights: 1.6 bits a trit, and the scales."""
