@@ -23,8 +23,8 @@ def run(args: argparse.Namespace) -> dict:
     if not args.json:
         for name, tool in tools.items():
             where = tool["location"] if tool["found"] else tool["remedy"]
-            print(f"{name:<16}{tool.get('version', 'missing'):<22}{where}")
-        print(f"{'cache':<38}{cache_root()}")
+            print(f"{name:<20}{tool.get('version', 'missing'):<22}{where}")
+        print(f"{'cache':<42}{cache_root()}")
     return {"tools": tools, "cache": str(cache_root())}
 
 

@@ -15,6 +15,7 @@ from typing import TypeVar
 from .families import Family
 from .origins import origin_of
 
+_MEMORY = re.compile(r"([^$].*)\.[^.]+\.\d+\.\d+")  # a submodule, a name, and a tile of it
 _T = TypeVar("_T")
 
 
@@ -78,14 +79,15 @@ class Netlist:
         return list(paths.values())
 
     def describe(self, cell: str) -> str:
-        """A cell as its designer knows it: a register or memory by name, logic by what it drives."""
-        if cell not in self.cells or not cell.startswith("$"):
+        """A cell as its designer knows it: storage by its name, logic by what it drives."""
+        if cell not in self.cells or _MEMORY.fullmatch(cell):
             return re.sub(r"(\.\d+)+$", "", cell)
         owner = self._owners.get(cell, "")
         if (origin := origin_of(self.cells[cell])) and origin.register:
             return f"{owner}.{origin.register}".lstrip(".")
         names = (self._names[bit] for _, bit in self._pins(cell, "output") if bit in self._names)
-        return next(names, f"{owner}.({self.cells[cell]['type']})".lstrip("."))
+        name = next(names, f"{owner}.({self.cells[cell]['type']})".lstrip("."))
+        return re.sub(r"_(DFF|LUT|ALU|MUX).*", "", name)  # Gowin's script names nets after cells
 
     def _describe_bit(self, bit: int) -> str:
         if bit in self._driver:
@@ -114,7 +116,7 @@ class Netlist:
         for name, cell in self.cells.items():
             if origin := origin_of(cell):
                 owners[name] = origin.submodule
-            elif memory := re.fullmatch(r"([^$].*)\.[^.]+\.\d+\.\d+", name):
+            elif memory := _MEMORY.fullmatch(name):
                 owners[name] = memory[1]
         queue = deque(owners)
         while queue:

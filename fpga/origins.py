@@ -41,4 +41,4 @@ def origin_of(cell: dict) -> Origin | None:
 
 def _path(module: str, top: str) -> str:
     # Amaranth names each module after its place in the hierarchy.
-    return "" if module == top else module.removeprefix(f"{top}.")
+    return "" if module == top else re.sub(r"\$\d+", "", module.removeprefix(f"{top}."))

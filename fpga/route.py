@@ -15,7 +15,7 @@ from .timing import Timing, read_timing
 from .tools import require_tool
 
 _DEVICE = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
-_SETTINGS = ("--placer", "heap", "--router", "router1")
+ECP5_SETTINGS = ["--placer", "heap", "--router", "router1"]
 _REPORT = "timing.json"
 _LOG = "nextpnr.log"
 
@@ -23,7 +23,7 @@ _LOG = "nextpnr.log"
 def route(component: wiring.Component, target_mhz: float = 75, seed: int = 1) -> Timing:
     """Route a component alone on an LFE5UM5G-85F of speed grade 8, with its ports registered."""
     synthesis = map_design(_ThroughTwoPins(component), "ecp5")
-    arguments = [*_DEVICE, "--freq", str(target_mhz), "--seed", str(seed), *_SETTINGS]
+    arguments = [*_DEVICE, "--freq", str(target_mhz), "--seed", str(seed), *ECP5_SETTINGS]
     return timing_of(run_nextpnr("nextpnr-ecp5", synthesis, arguments, {}), synthesis, "ecp5")
 
 

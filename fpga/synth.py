@@ -56,6 +56,8 @@ def report_on(folder: Path, family: str, depth: int) -> SynthesisReport:
     netlist = read_netlist(folder, family)
     submodules: dict[str, Area] = defaultdict(Area)
     for owner, area in netlist.area_by_submodule().items():
+        if area == Area():
+            continue
         parts = owner.split(".") if owner else ["(top)"]
         for length in range(1, min(depth, len(parts)) + 1):
             submodules[".".join(parts[:length])] += area

@@ -89,7 +89,7 @@ def read_timing(report_file: Path, netlist: Netlist, log: Path) -> Timing:
     failing = [Endpoint(name, round(min(late), 2), len(late)) for name, late in slacks.items()]
     return Timing(
         fmax_mhz=round(speed["achieved"], 2),
-        target_mhz=round(speed["constraint"], 2),
+        target_mhz=round(speed["constraint"], 1),
         logic_ns=round(elapsed - routing, 2),
         routing_ns=round(routing, 2),
         critical_path=steps,

@@ -1,0 +1,169 @@
+# amaranth: UnusedElaboratable=no
+"""From a board and a configuration to a bitstream and its reports. Every step is cached."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..sim.cache import cached_build
+from ..sim.process import announce, run_tool
+from ..spec.config import Config
+from ..spec.errors import TercetError
+from ..spec.files import replace_atomically
+from .board import Board
+from .fit import check_fit
+from .netlist import Netlist
+from .protocol import BAUD_RATES
+from .route import ECP5_SETTINGS, run_nextpnr, timing_of
+from .synth import SynthesisReport, map_sources, read_netlist, report_on
+from .system.system import default_core
+from .system.top import Top
+from .timing import Timing
+from .tools import require_tool
+
+_TOP = "top"
+
+
+@dataclass(frozen=True)
+class Build:
+    board: Board
+    config: Config
+    baud: int
+    synthesis: SynthesisReport
+    timing: Timing
+    bitstream: Path  # in the cache
+
+    def to_json(self) -> dict:
+        return {
+            "board": self.board.name,
+            "baud": self.baud,
+            "config": asdict(self.config),
+            "synthesis": self.synthesis.to_json(),
+            "timing": self.timing.to_json(),
+        }
+
+    def __str__(self) -> str:
+        return f"{self.board.name} at {self.baud:,} baud\n\n{self.synthesis}\n\n{self.timing}"
+
+    def save(self, folder: Path) -> Path | None:
+        """Write the reports and logs, and the bitstream if it met timing. Returns its path."""
+        name = self.board.name
+        files = {
+            f"{name}.txt": f"{self}\n".encode(),
+            f"{name}.json": json.dumps(self.to_json(), indent=2).encode(),
+            f"{name}-yosys.log": self.synthesis.log.read_bytes(),
+            f"{name}-nextpnr.log": self.timing.log.read_bytes(),
+        }
+        bitstream = folder / f"{name}{self.bitstream.suffix}"
+        if self.timing.met:
+            files[bitstream.name] = self.bitstream.read_bytes()
+        for file, contents in files.items():
+            with replace_atomically(folder / file) as output:
+                output.write(contents)
+        if not self.timing.met:
+            bitstream.unlink(missing_ok=True)  # an older one would not match these reports
+            return None
+        return bitstream
+
+
+def build_bitstream(
+    board: Board,
+    config: Config | None = None,
+    baud: int = BAUD_RATES[0],
+    seed: int = 1,
+    core: Callable[[Config], Any] = default_core,
+) -> Build:
+    """Synthesise, check the fit, place, route and pack. Missed timing shows in `timing.met`."""
+    config = config or board.config
+    board.check(config)
+    board.check_baud(baud, config)
+    announce(f"Elaborating {board.name}")
+    platform = board.platform()
+    top = Top(board, platform, lambda: core(config), config.clock_mhz, baud)
+    files = platform.prepare(top, _TOP).files
+    # Without source locations, moving a line of Python does not repeat the build.
+    rtlil = re.sub(r"^ *attribute \\src .*\n", "", files[f"{_TOP}.il"], flags=re.M)
+    synthesis = map_sources({"top.il": rtlil, "dram.v": top.verilog}, _TOP, board.family)
+
+    report = report_on(synthesis, board.family, depth=2)
+    units = {path: area for path, area in report.submodules.items() if _is_unit(path)}
+    report = replace(report, submodules=units)
+    check_dram_pins(read_netlist(synthesis, board.family), top.pins.dram)
+    check_fit(board, report)
+    finish = _finish_ecp5 if board.family == "ecp5" else _finish_gowin
+    options = ["--freq", str(config.clock_mhz), "--seed", str(seed)]
+    routing, bitstream = finish(platform, files, synthesis, options)
+    return Build(
+        board, config, baud, report, timing_of(routing, synthesis, board.family), bitstream
+    )
+
+
+def check_dram_pins(netlist: Netlist, pads: Any) -> None:
+    """Data and strobe pins must end in two-way buffers, and the others must be outputs."""
+    two_way = {
+        bit
+        for cell in netlist.cells.values()
+        for pin in ("B", "IO")
+        if cell["type"] in ("BB", "IOBUF") or cell["parameters"].get("DIR") == "BIDIR"
+        for bit in cell["connections"].get(pin, ())
+    }
+    for name, pad in pads.items():
+        port = netlist.ports[pad.name]
+        wanted = "inout" if name in ("dq", "dqs_p") else "output"
+        if port["direction"] != wanted or (wanted == "inout") != two_way.issuperset(port["bits"]):
+            raise TercetError(
+                f"the DRAM pin {pad.name} is not an {wanted} in the netlist: reinstall the "
+                "versions of LiteX and LiteDRAM that Tercet pins"
+            )
+
+
+def program(board: Board, bitstream: Path) -> None:
+    """Load the bitstream into the FPGA, until its power goes off."""
+    loader = require_tool("openFPGALoader")
+    announce(f"Programming {board.name}")
+    # Absolute, so that no file name can be taken for an option.
+    command = [*loader.command, "--board", board.loader_name, bitstream.absolute()]
+    run_tool(loader.name, command, bitstream.with_name(f"{board.name}-program.log"))
+
+
+def _is_unit(path: str) -> bool:
+    return "." not in path or path.startswith("core.")
+
+
+def _finish_ecp5(platform: Any, files: dict, synthesis: Path, options: list) -> tuple[Path, Path]:
+    arguments = [
+        platform._nextpnr_device_options[platform.device],
+        *("--package", platform._nextpnr_package_options[platform.package].upper()),
+        *("--speed", platform.speed, "--lpf", "top.lpf", "--textcfg", "routed.config"),
+    ]
+    constraints = {"top.lpf": files["top.lpf"]}
+    routing = run_nextpnr(
+        "nextpnr-ecp5", synthesis, arguments + options + ECP5_SETTINGS, constraints
+    )
+    options = ["--compress", "--bit", "top.bit", "--input"]
+    return routing, _pack("ecppack", options, routing / "routed.config") / "top.bit"
+
+
+def _finish_gowin(platform: Any, files: dict, synthesis: Path, options: list) -> tuple[Path, Path]:
+    arguments = ["--device", platform.part, "--write", "routed.json", *options]
+    arguments += ["--vopt", f"family={platform.family}", "--vopt", "cst=top.cst"]
+    constraints = {"top.cst": files["top.cst"]}
+    routing = run_nextpnr("nextpnr-himbaechel", synthesis, arguments, constraints)
+    options = ["-d", platform.family, "-o", "top.fs"]
+    return routing, _pack("gowin_pack", options, routing / "routed.json") / "top.fs"
+
+
+def _pack(name: str, options: list[str], routed: Path) -> Path:
+    packer = require_tool(name)
+
+    def build(folder: Path) -> None:
+        announce("Packing the bitstream")
+        shutil.copy(routed, folder)
+        packer.run([*options, routed.name], folder / "pack.log")
+        (folder / routed.name).unlink()
+
+    return cached_build("bitstreams", [packer.identity, routed.parent.name, *options], build)

@@ -1,0 +1,1 @@
+"""One file a board, named after it, each defining `BOARD`."""

@@ -1,0 +1,32 @@
+"""Refusing a design that cannot fit, before place-and-route spends an hour finding out."""
+
+from ..spec.errors import InputError
+from .board import Board
+from .synth import SynthesisReport
+
+# Each resource's name, the share of it that can be routed, and the keys that use most of it.
+_RESOURCES = {
+    "luts": ("LUTs", 0.95, "tokens, attention_lanes or port_bytes"),
+    "ffs": ("flip-flops", 0.95, "tokens, attention_lanes or port_bytes"),
+    "bram18": ("block RAMs", 1, "tokens, max_hidden, max_ffn or tile_rows"),
+    "dsps": ("multipliers", 1, "attention_lanes, vector_lanes or tokens"),
+}
+
+
+def check_fit(board: Board, report: SynthesisReport) -> None:
+    problems = []
+    for resource, (name, share, keys) in _RESOURCES.items():
+        needed, usable = (
+            getattr(report.area, resource),
+            int(share * getattr(board.capacity, resource)),
+        )
+        if needed > usable:
+            units = {path: getattr(area, resource) for path, area in report.submodules.items()}
+            units.pop("core", None)
+            largest = max(units, key=units.__getitem__)
+            problems.append(
+                f"it needs {needed:,} {name} ({units[largest]:,} in {largest}) where {usable:,} "
+                f"can be used, so lower {keys}"
+            )
+    if problems:
+        raise InputError(f"the design does not fit {board.name}: " + "; ".join(problems))

@@ -1,0 +1,1 @@
+"""The host's end of the serial line to a board."""

@@ -1,0 +1,144 @@
+"""A board's memory and registers over its serial line: the bus that the core's driver needs."""
+
+import contextlib
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...spec.errors import InputError, TercetError
+from ...spec.progress import progress_bar
+from ..protocol import MAGIC, MAX_PAYLOAD, NAME_BYTES, VERSION, Operation, Register
+from .memory_setup import prepare_memory
+from .transport import Request, Transport
+
+Bytes = bytes | memoryview
+
+_CHECKED_BYTES = 32 << 10  # longer writes are compared and verified in blocks of this size
+_SHORT_WRITE = 2 * MAX_PAYLOAD
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    memory_bytes: int
+    clock_mhz: float
+    lanes: int
+
+
+class SerialBus:
+    """Connecting checks the bitstream, and after a reset levels and tests the memory.
+
+    Short writes are sent without waiting; any later read or `wait` comes after them.
+    """
+
+    def __init__(self, port: str) -> None:
+        self.transport = Transport(port)
+        self.uploaded_bytes = 0  # of long writes, not counting what was already there
+        try:
+            self.identity = self._identify()
+            if not self.read_registers(Register.MEMORY_READY, 1)[0]:
+                prepare_memory(self)
+                self.write_registers(Register.MEMORY_READY, [1])
+        except BaseException:
+            self.transport.close()
+            raise
+
+    def read_registers(self, offset: int, count: int) -> list[int]:
+        data = self._read(Operation.READ_REGISTERS, offset, 4 * count, unit=4)
+        return list(struct.unpack(f"<{count}I", data))
+
+    def write_registers(self, offset: int, values: Sequence[int]) -> None:
+        data = struct.pack(f"<{len(values)}I", *values)
+        self._write(Operation.WRITE_REGISTERS, offset, data, unit=4)
+
+    def read_memory(self, address: int, size: int) -> bytes:
+        self._check_range(address, size)
+        return self._read(Operation.READ_MEMORY, address, size, unit=1)
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        """A long write skips the blocks that are already right, and verifies the others."""
+        view = memoryview(data).cast("B")
+        self._check_range(address, len(view))
+        if len(view) <= _SHORT_WRITE:
+            self._write(Operation.WRITE_MEMORY, address, view, unit=1)
+            return
+        blocks = {address + at: part for at, part in _split(view, _CHECKED_BYTES)}
+        if stale := self._differing(blocks):
+            self._upload(stale)
+            if wrong := self._differing(stale):
+                self.write_registers(Register.MEMORY_READY, [0])
+                self.transport.flush()
+                raise TercetError(
+                    f"the board's memory did not keep what was written near {min(wrong):#x}: "
+                    "run again to retest it, and see docs/bring-up.md if this repeats"
+                )
+
+    def wait(self) -> None:
+        """Return once the core's interrupt is high."""
+        while not self.read_registers(Register.INTERRUPT, 1)[0]:
+            pass
+
+    def close(self) -> None:
+        with contextlib.closing(self.transport):
+            self.transport.flush()
+
+    def _identify(self) -> Identity:
+        layout = struct.Struct(f"<5I{NAME_BYTES}s")
+        words = self._read(Operation.READ_REGISTERS, Register.MAGIC, layout.size, unit=4)
+        magic, version, memory_bytes, clock_khz, lanes, name = layout.unpack(words)
+        if (magic, version) != (MAGIC, VERSION):
+            raise TercetError(
+                f"the bitstream on {self.transport.port} is not from this version of Tercet: "
+                "load a new one with `tercet build BOARD --program`"
+            )
+        return Identity(name.rstrip(b"\0").decode(), memory_bytes, clock_khz / 1000, lanes)
+
+    def _check_range(self, address: int, size: int) -> None:
+        if address < 0 or address + size > self.identity.memory_bytes:
+            raise InputError(
+                f"this needs {(address + size) / 2**20:.1f} MiB of memory, and "
+                f"{self.identity.name} has {self.identity.memory_bytes >> 20} MiB: "
+                "use a smaller model or fewer --planes"
+            )
+
+    def _read(self, operation: Operation, address: int, size: int, unit: int) -> bytes:
+        requests = [
+            self.transport.submit(operation, address + at, min(MAX_PAYLOAD, size - at) // unit)
+            for at in range(0, size, MAX_PAYLOAD)
+        ]
+        return b"".join(map(self.transport.complete, requests))
+
+    def _write(self, operation: Operation, address: int, data: Bytes, unit: int) -> list[Request]:
+        return [
+            self.transport.submit(operation, address + at, len(part) // unit, bytes(part))
+            for at, part in _split(data, MAX_PAYLOAD)
+        ]
+
+    def _differing(self, blocks: dict[int, Bytes]) -> dict[int, Bytes]:
+        requests = {
+            at: self.transport.submit(Operation.CHECKSUM, at, len(part))
+            for at, part in blocks.items()
+        }
+        return {
+            at: part
+            for at, part in blocks.items()
+            if int.from_bytes(self.transport.complete(requests[at]), "little") != zlib.crc32(part)
+        }
+
+    def _upload(self, blocks: dict[int, Bytes]) -> None:
+        total = sum(map(len, blocks.values()))
+        with progress_bar("Uploading", total, "bytes") as progress:
+            previous: list[Request] = []
+            for at, part in [*blocks.items(), (0, b"")]:
+                # One block ahead, so that the line never drains.
+                current = self._write(Operation.WRITE_MEMORY, at, part, unit=1)
+                for request in previous:
+                    self.transport.complete(request)
+                    progress.update(request.count)
+                previous = current
+        self.uploaded_bytes += total
+
+
+def _split(data: Bytes, size: int) -> list[tuple[int, Bytes]]:
+    return [(at, data[at : at + size]) for at in range(0, len(data), size)]

@@ -1,0 +1,1 @@
+"""The gateware around the core: serial bridge, DRAM and status."""

@@ -1,0 +1,98 @@
+"""LiteDRAM as an Amaranth component: with a real PHY and the clocks, or with its DRAM model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from amaranth import ClockSignal, Instance, Module, ResetSignal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In
+
+from ...sim.cache import cached_build
+from .ports import levelling_port, native_port
+
+MODULE_NAME = "dram"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DramChip:
+    part: str  # a class of `litedram.modules`
+    ddr3: bool  # or else SDR
+    data_bits: int
+    bytes: int
+    refresh_ns: float | None = None  # tRFC, where LiteDRAM gives it in cycles of a faster clock
+
+    @property
+    def word_bytes(self) -> int:
+        """What one command moves: a burst of eight for DDR3."""
+        return self.data_bits if self.ddr3 else self.data_bits // 8
+
+    @property
+    def lanes(self) -> int:
+        """Byte lanes that need read levelling."""
+        return self.data_bits // 8 if self.ddr3 else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DramWiring:
+    """What a real PHY is attached to."""
+
+    family: str
+    device: str
+    crystal_mhz: float
+    crystal: Any
+    reset: Any
+    pads: Mapping[str, Any]  # by LiteDRAM's names
+
+
+class Dram(wiring.Component):
+    """Initialises the chip after a reset, then accepts commands. It needs `dram_verilog`.
+
+    Given `attached`, it also drives the clock and reset of the `sync` domain.
+    """
+
+    def __init__(self, chip: DramChip, clock_mhz: float, attached: DramWiring | None) -> None:
+        self.chip, self.clock_mhz, self._attached = chip, clock_mhz, attached
+        super().__init__(
+            {
+                "native": In(native_port(chip.word_bytes, chip.bytes // chip.word_bytes)),
+                "levelling": In(levelling_port(chip.lanes)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ports = [
+            ("i" if member.flow == In else "o", "_".join(map(str, path)), signal)
+            for path, member, signal in self.signature.flatten(self)
+        ]
+        clocks = "o" if self._attached else "i"
+        ports += [(clocks, "clk", ClockSignal()), (clocks, "rst", ResetSignal())]
+        if attached := self._attached:
+            ports += [("i", "crystal", attached.crystal), ("i", "button", attached.reset)]
+            for name, pad in attached.pads.items():
+                ports.append(("io" if name in ("dq", "dqs_p") else "o", f"pad_{name}", pad))
+        m.submodules.litedram = Instance(MODULE_NAME, *ports)
+        return m
+
+
+def dram_verilog(chip: DramChip, clock_mhz: float, attached: DramWiring | None) -> str:
+    """The module that a `Dram` with the same arguments instantiates."""
+    target = attached and (attached.family, attached.device, attached.crystal_mhz)
+    pads = {name: len(pad) for name, pad in attached.pads.items()} if attached else {}
+
+    def generate(folder: Path) -> None:
+        from . import litedram_core  # slow to import, and seldom needed
+
+        if target:
+            text = litedram_core.for_board(chip, clock_mhz, *target, pads)
+        else:
+            text = litedram_core.for_simulation(chip, clock_mhz)
+        (folder / "dram.v").write_text(text)
+
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("litedram_*.py"))]
+    versions = [version(package) for package in ("litedram", "litex", "migen")]
+    inputs = [repr((chip, clock_mhz, target, pads)), *sources, *versions]
+    return (cached_build("litedram", inputs, generate) / "dram.v").read_text()

@@ -1,0 +1,159 @@
+"""Bursts from several masters, as commands on LiteDRAM's native port."""
+
+from typing import Any
+
+from amaranth import Array, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ...rtl.buffers import Queue, fired
+from .ports import memory_port, native_port
+
+_WORDS_IN_FLIGHT = 16  # covers the controller's latency, and fills one distributed RAM
+
+
+class DramPort(wiring.Component):
+    """Reads run at the DRAM's full rate, with no gap between bursts. Writes take a command a beat.
+
+    A word of the DRAM is one or more beats wide. Earlier masters go first, and writes before
+    reads. A read that is asked for after a write's response sees that write. A burst beyond the
+    memory gets an error and changes nothing.
+    """
+
+    def __init__(self, masters: int, beat_bytes: int, word_bytes: int, memory_bytes: int) -> None:
+        self._beat_bytes = beat_bytes
+        self._lanes = word_bytes // beat_bytes
+        self._beat_bits, self._word_bits = exact_log2(beat_bytes), exact_log2(word_bytes)
+        self._address_bits = exact_log2(memory_bytes)
+        super().__init__(
+            {
+                "masters": In(memory_port(beat_bytes)).array(masters),
+                "native": Out(native_port(word_bytes, memory_bytes // word_bytes)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        # A queue, so that the controller's slow `ready` reaches nothing else.
+        command = data.StructLayout({"write": 1, "address": len(self.native.address)})
+        m.submodules.commands = commands = Queue(command, 2)
+        m.d.comb += [
+            self.native.valid.eq(commands.o.valid),
+            self.native.write.eq(commands.o.payload.write),
+            self.native.address.eq(commands.o.payload.address),
+            commands.o.ready.eq(self.native.ready),
+        ]
+        writing, write_address = self._write(m, commands.i.ready)
+        reading, read_address = self._read(m, commands.i.ready & ~writing)
+        m.d.comb += [
+            commands.i.valid.eq(writing | reading),
+            commands.i.payload.write.eq(writing),
+            commands.i.payload.address.eq(Mux(writing, write_address, read_address)),
+        ]
+        return m
+
+    def _take_burst(self, m: Module, channel: str, finishing: Any) -> Any:
+        """The burst in progress, replaced by the next one when it is `finishing`."""
+        fields = {"valid": 1, "master": range(len(self.masters)), "error": 1, "more_beats": 8}
+        fields["beat"] = self._address_bits - self._beat_bits
+        burst = Signal(data.StructLayout(fields), name=f"{channel}_burst")
+        with m.If(~burst.valid | finishing):
+            m.d.sync += burst.valid.eq(0)
+            for index, master in enumerate(self.masters):
+                request = getattr(master, channel)
+                with (m.Elif if index else m.If)(request.valid):
+                    m.d.comb += request.ready.eq(1)
+                    m.d.sync += [
+                        burst.valid.eq(1),
+                        burst.master.eq(index),
+                        burst.error.eq(request.payload.address[self._address_bits :].any()),
+                        burst.more_beats.eq(request.payload.more_beats),
+                        burst.beat.eq(request.payload.address[self._beat_bits :]),
+                    ]
+        return burst
+
+    def _write(self, m: Module, allowed: Any) -> tuple[Signal, Any]:
+        burst = self._take_burst(m, "write", finishing=0)
+        lane_bits = exact_log2(self._lanes)
+        layout = data.StructLayout({"data": 8 * self._beat_bytes, "strobe": 1 << self._word_bits})
+        m.submodules.write_data = queue = Queue(layout, 8)
+        writing = Signal()
+
+        for index, master in enumerate(self.masters):
+            beat, response = master.write_data, master.write_error
+            with m.If(response.ready):
+                m.d.sync += response.valid.eq(0)
+            with m.If(burst.master == index):
+                strobe = beat.payload.strobe << burst.beat[:lane_bits] * self._beat_bytes
+                m.d.comb += [
+                    beat.ready.eq(burst.valid & allowed & queue.i.ready & ~response.valid),
+                    writing.eq(fired(beat)),
+                    queue.i.payload.data.eq(beat.payload.data),
+                    queue.i.payload.strobe.eq(Mux(burst.error, 0, strobe)),
+                ]
+                with m.If(writing & (burst.more_beats == 0)):
+                    m.d.sync += [response.valid.eq(1), response.payload.eq(burst.error)]
+        with m.If(writing):
+            m.d.sync += [burst.beat.eq(burst.beat + 1), burst.more_beats.eq(burst.more_beats - 1)]
+            m.d.sync += burst.valid.eq(burst.more_beats != 0)
+
+        m.d.comb += [
+            queue.i.valid.eq(writing),
+            queue.o.ready.eq(self.native.write_taken),
+            self.native.write_data.eq(queue.o.payload.data.replicate(self._lanes)),
+            self.native.write_strobe.eq(queue.o.payload.strobe),
+        ]
+        return writing, burst.beat[lane_bits:]
+
+    def _read(self, m: Module, allowed: Any) -> tuple[Signal, Any]:
+        lane_bits = exact_log2(self._lanes)
+        # What to do with each word on its way. Room here is room for the word.
+        plan = data.StructLayout(
+            {
+                "master": range(len(self.masters)),
+                "error": 1,
+                "last": 1,
+                "first_lane": lane_bits,
+                "last_lane": lane_bits,
+            }
+        )
+        m.submodules.plans = plans = Queue(plan, _WORDS_IN_FLIGHT)
+        m.submodules.read_data = words = Queue(len(self.native.read_data), _WORDS_IN_FLIGHT)
+
+        reading, last_word = Signal(), Signal()
+        burst = self._take_burst(m, "read", finishing=reading & last_word)
+        first_lane = burst.beat[:lane_bits]
+        lanes_after = ~first_lane
+        m.d.comb += [
+            reading.eq(burst.valid & allowed & plans.i.ready),
+            last_word.eq(burst.more_beats <= lanes_after),
+            plans.i.valid.eq(reading),
+            plans.i.payload.master.eq(burst.master),
+            plans.i.payload.error.eq(burst.error),
+            plans.i.payload.last.eq(last_word),
+            plans.i.payload.first_lane.eq(first_lane),
+            plans.i.payload.last_lane.eq(Mux(last_word, first_lane + burst.more_beats, -1)),
+            words.i.valid.eq(self.native.read_valid),
+            words.i.payload.eq(self.native.read_data),
+        ]
+        with m.If(reading & ~last_word):
+            m.d.sync += burst.beat.eq((burst.beat | self._lanes - 1) + 1)
+            m.d.sync += burst.more_beats.eq(burst.more_beats - lanes_after - 1)
+
+        now, sent = plans.o.payload, Signal(lane_bits)
+        lane = (now.first_lane + sent)[:lane_bits]
+        for index, master in enumerate(self.masters):
+            beat = master.read_data
+            m.d.comb += [
+                beat.valid.eq(words.o.valid & (now.master == index)),
+                beat.payload.data.eq(words.o.payload.word_select(lane, 8 * self._beat_bytes)),
+                beat.payload.last.eq(now.last & (lane == now.last_lane)),
+                beat.payload.error.eq(now.error),
+            ]
+        with m.If(words.o.valid & Array(each.read_data.ready for each in self.masters)[now.master]):
+            m.d.sync += sent.eq(sent + 1)
+            with m.If(lane == now.last_lane):
+                m.d.comb += [words.o.ready.eq(1), plans.o.ready.eq(1)]
+                m.d.sync += sent.eq(0)
+        return reading, burst.beat[lane_bits:]

@@ -1,0 +1,112 @@
+"""Between the bytes on the serial line and whole, checked frames."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
+from amaranth.lib.wiring import In, Out
+
+from ...rtl.buffers import Ram, fired
+from ..protocol import END, ESCAPE, ESCAPED, MAX_PAYLOAD
+
+# A frame is its bytes, then one item with `end` set, whose byte means nothing.
+FRAME_ITEM = data.StructLayout({"byte": 8, "end": 1})
+_RING_ITEMS = 2 * MAX_PAYLOAD
+
+
+def crc32() -> Any:
+    """zlib's CRC-32, a byte a cycle."""
+    return CRC32_ISO_HDLC(8).create()
+
+
+class Deframer(wiring.Component):
+    """Holds each frame back until its CRC has matched. A damaged frame vanishes, as does one for
+    which there is no room. Frames come out with their CRC still on them."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "i": In(stream.Signature(8, always_ready=True)),
+                "o": Out(stream.Signature(FRAME_ITEM)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ring = Ram(m, "ring", FRAME_ITEM.size, _RING_ITEMS)
+        tail, checked, head = (
+            Signal(range(_RING_ITEMS), name=n) for n in ("tail", "checked", "head")
+        )
+
+        item, arrived, escaped = Signal(FRAME_ITEM), Signal(), Signal()
+        m.d.sync += arrived.eq(self.i.valid & (self.i.payload != ESCAPE))
+        with m.If(self.i.valid):
+            m.d.sync += escaped.eq(self.i.payload == ESCAPE)
+            m.d.sync += [item.byte.eq(self.i.payload), item.end.eq(self.i.payload == END)]
+            for byte, code in ESCAPED.items():
+                with m.If(escaped & (self.i.payload == code)):
+                    m.d.sync += item.byte.eq(byte)
+
+        m.submodules.crc = crc = crc32()
+        m.d.comb += [crc.data.eq(item.byte), crc.valid.eq(arrived & ~item.end)]
+        m.d.comb += crc.start.eq(arrived & item.end)
+        # Bytes arrive many cycles apart, so these two are never stale.
+        intact, room, overflowed = Signal(), Signal(), Signal()
+        m.d.sync += [intact.eq(crc.match_detected), room.eq((tail + 1)[:-1] != head)]
+        ring.write(arrived & room, tail, item)
+        with m.If(arrived & item.end):
+            m.d.sync += [overflowed.eq(0), tail.eq(checked)]
+            with m.If(intact & room & ~overflowed):
+                m.d.sync += [tail.eq(tail + 1), checked.eq(tail + 1)]
+        with m.Elif(arrived):
+            m.d.sync += [tail.eq(tail + room), overflowed.eq(overflowed | ~room)]
+
+        reading = Signal()
+        m.d.comb += ring.read_port.addr.eq(head)
+        m.d.sync += reading.eq((head != checked) & ~reading & ~self.o.valid)
+        with m.If(reading):
+            m.d.sync += [self.o.payload.eq(ring.read_port.data), self.o.valid.eq(1)]
+            m.d.sync += head.eq(head + 1)
+        with m.Elif(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
+        return m
+
+
+class Framer(wiring.Component):
+    """Appends each frame's CRC, escapes it and delimits it."""
+
+    def __init__(self) -> None:
+        super().__init__({"i": In(stream.Signature(FRAME_ITEM)), "o": Out(stream.Signature(8))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.crc = crc = crc32()
+        item, crc_bytes = Signal(FRAME_ITEM), Signal(range(5))
+        m.d.comb += crc.data.eq(self.i.payload.byte)
+
+        with m.FSM():
+            with m.State("take"), m.If(self.i.valid):
+                m.d.sync += item.eq(self.i.payload)
+                with m.If(~self.i.payload.end):
+                    m.d.comb += [self.i.ready.eq(1), crc.valid.eq(1)]
+                with m.Elif(crc_bytes != 4):
+                    m.d.sync += item.eq(Cat(crc.crc.word_select(crc_bytes[:2], 8), 0))
+                    m.d.sync += crc_bytes.eq(crc_bytes + 1)
+                with m.Else():
+                    m.d.comb += [self.i.ready.eq(1), crc.start.eq(1)]
+                    m.d.sync += crc_bytes.eq(0)
+                m.next = "send"
+            with m.State("send"):
+                m.d.comb += [self.o.valid.eq(1), self.o.payload.eq(item.byte)]
+                with m.If(fired(self.o)):
+                    m.next = "take"
+                with m.If(item.end):
+                    m.d.comb += self.o.payload.eq(END)
+                for byte, code in ESCAPED.items():
+                    with m.Elif(item.byte == byte):
+                        m.d.comb += self.o.payload.eq(ESCAPE)
+                        with m.If(fired(self.o)):
+                            m.d.sync += item.byte.eq(code)
+                            m.next = "send"
+        return m

@@ -1,0 +1,63 @@
+"""The buses inside the system."""
+
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..protocol import Adjust
+
+BURST = data.StructLayout({"address": 32, "more_beats": 8})  # AXI's address and length
+
+
+def memory_port(beat_bytes: int) -> wiring.Signature:
+    """The five channels of AXI4, as a master sees them, cut down to aligned INCR bursts."""
+    beat = 8 * beat_bytes
+    return wiring.Signature(
+        {
+            "read": Out(stream.Signature(BURST)),
+            "read_data": In(
+                stream.Signature(data.StructLayout({"data": beat, "last": 1, "error": 1}))
+            ),
+            "write": Out(stream.Signature(BURST)),
+            "write_data": Out(
+                stream.Signature(data.StructLayout({"data": beat, "strobe": beat_bytes}))
+            ),
+            "write_error": In(stream.Signature(1)),
+        }
+    )
+
+
+def register_port() -> wiring.Signature:
+    """One access at a time: the master holds `valid` and the rest until `done`."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "write": Out(1),
+            "address": Out(13),
+            "write_data": Out(32),
+            "done": In(1),
+            "read_data": In(32),
+        }
+    )
+
+
+def native_port(word_bytes: int, words: int) -> wiring.Signature:
+    """LiteDRAM's port. Some cycles after each command it takes or gives a word, without waiting."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "ready": In(1),
+            "write": Out(1),
+            "address": Out(range(words)),
+            "write_data": Out(8 * word_bytes),
+            "write_strobe": Out(word_bytes),
+            "write_taken": In(1),
+            "read_data": In(8 * word_bytes),
+            "read_valid": In(1),
+        }
+    )
+
+
+def levelling_port(lanes: int) -> wiring.Signature:
+    """The registers LANE_SELECT, LANE_ADJUST and LANE_BURSTS, on their way to the PHY."""
+    width = max(lanes, 1)
+    return wiring.Signature({"select": Out(width), "adjust": Out(len(Adjust)), "bursts": In(width)})

@@ -1,0 +1,246 @@
+"""The system around the core, through the real host code, a pseudo-terminal and the UART pins."""
+
+import contextlib
+import functools
+import os
+import random
+
+import pytest
+from stand_in import At, StandIn
+
+from tercet.fpga.board import board_names, find_board
+from tercet.fpga.link import bus as bus_module
+from tercet.fpga.link import transport
+from tercet.fpga.link.bus import SerialBus
+from tercet.fpga.link.memory_setup import centre_of_eye
+from tercet.fpga.protocol import Adjust, Operation, Register
+from tercet.fpga.virtual_board import VirtualBoard
+from tercet.spec.errors import InputError, TercetError
+
+READ, WRITE, STALLING = 0, 1, 2
+
+
+class BadLine(VirtualBoard):
+    """Drops, flips and inserts bytes in both directions, each at `rate`."""
+
+    rate = 0.0
+    reset_after = None  # bytes from the host
+    dice = random.Random(1)
+
+    def damage(self, data):
+        if not self.rate:
+            return data
+        output = bytearray()
+        for byte in data:
+            fault = int(self.dice.random() / self.rate)
+            flipped, extra = byte ^ 1 << self.dice.randrange(8), self.dice.randrange(256)
+            output += bytes({0: [], 1: [flipped], 2: [extra, byte]}.get(fault, [byte]))
+        return bytes(output)
+
+    def to_board(self, data):
+        if self.reset_after is not None:
+            self.reset_after -= len(data)
+            if self.reset_after <= 0:
+                self.reset_after = None
+                self.reset()
+        return self.damage(data)
+
+    to_host = damage
+
+
+@pytest.fixture(scope="module")
+def started():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(
+            lambda name: stack.enter_context(BadLine(find_board(name), core=StandIn))
+        )
+
+
+@pytest.fixture
+def name():
+    return "ulx3s"
+
+
+@pytest.fixture
+def board(started, name):
+    board = started(name)
+    board.rate = 0
+    return board
+
+
+@pytest.fixture
+def bus(board):
+    bus = SerialBus(board.port)
+    yield bus
+    bus.transport.close()
+
+
+every_board = pytest.mark.parametrize("name", board_names())
+
+
+def run(bus, mode, address, bursts, beats):
+    bus.write_registers(At.ADDRESS, [address, bursts, beats, mode])
+    bus.wait()
+    return dict(zip(At, bus.read_registers(0, len(At)), strict=True))
+
+
+def total_of(data, beat_bytes):
+    total = 0
+    for at in range(0, len(data), beat_bytes):
+        beat = int.from_bytes(data[at : at + beat_bytes][-4:], "little")
+        total = (total << 1 | total >> 31) + beat & 0xFFFFFFFF
+    return total
+
+
+@every_board
+def test_memory_keeps_bytes_at_any_alignment(bus, name):
+    assert bus.identity.name == name
+    dice = random.Random(2)
+    expected = bytearray(dice.randbytes(5000) + bytes([0xC0, 0xDB, 0xDC, 0xDD] * 8))
+    base = bus.identity.memory_bytes - len(expected)
+    bus.write_memory(base, expected)
+    for _ in range(20):
+        at, size = dice.randrange(4500), dice.randrange(300)
+        expected[at : at + size] = dice.randbytes(size)
+        bus.write_memory(base + at, expected[at : at + size])
+        at = dice.randrange(4500)
+        assert bus.read_memory(base + at, size) == expected[at : at + size]
+    assert bus.read_memory(base, len(expected)) == expected
+
+
+@every_board
+@pytest.mark.parametrize("stalling", [0, STALLING])
+def test_the_core_reads_and_writes_bursts(bus, name, stalling):
+    size = find_board(name).config.port_bytes
+    for first_beat, bursts, beats in [(0, 9, 1), (1, 7, 3), (3, 5, 16), (0, 1, 256)]:
+        address, length = 0x4000 + first_beat * size, bursts * beats * size
+        data = random.Random(beats).randbytes(length + size)
+        bus.write_memory(address, data)
+        result = run(bus, READ | stalling, address, bursts, beats)
+        assert (result[At.TOTAL], result[At.ERRORS]) == (total_of(data[:length], size), 0)
+        run(bus, WRITE | stalling, address, bursts, beats)
+        numbers = b"".join(n.to_bytes(size, "little") for n in range(bursts * beats))
+        assert bus.read_memory(address, len(data)) == numbers + data[length:]
+
+
+@every_board
+def test_sustained_rate_reaches_the_presets(bus, name):
+    config = find_board(name).config
+    bursts = (1 << 18) // (config.burst_beats * config.port_bytes)
+    rate = (1 << 18) / run(bus, READ, 0, bursts, config.burst_beats)[At.CYCLES]
+    latency = min(run(bus, READ, 0, 1, 1)[At.CYCLES] for _ in range(5))
+    print(f"\n{name}: {rate:.3f} bytes a cycle; {latency} cycles to read from an open row")
+    assert config.memory_rate <= rate <= config.port_bytes
+
+
+def test_the_host_shares_the_memory_with_a_running_core(bus):
+    data = random.Random(3).randbytes(1024)
+    bus.write_memory(0x8000, data)
+    bus.write_registers(At.ADDRESS, [0x10000, 4000, 16, WRITE])
+    assert bus.read_memory(0x8000, len(data)) == data
+    bus.wait()
+    assert bus.read_memory(0x10000 + 2 * 63999, 2) == (63999).to_bytes(2, "little")
+
+
+def test_bursts_beyond_the_memory_fail_and_do_not_wrap(bus):
+    bus.write_memory(0, b"safe")
+    for mode in (READ, WRITE):
+        assert run(bus, mode, bus.identity.memory_bytes, 2, 4)[At.ERRORS] == 2
+    assert bus.read_memory(0, 4) == b"safe"
+    with pytest.raises(InputError, match="ulx3s has 32 MiB"):
+        bus.write_memory(bus.identity.memory_bytes - 1, b"ab")
+
+
+def test_only_changed_blocks_are_uploaded_again(bus, board):
+    image = bytearray(random.Random(4).randbytes(36_000))
+    bus.write_memory(0, image)
+    bus.close()
+    again = SerialBus(board.port)
+    again.write_memory(0, image)
+    assert again.uploaded_bytes == 0
+    image[-1] ^= 1
+    again.write_memory(0, image)
+    assert again.uploaded_bytes == 36_000 - 32_768
+    again.close()
+
+
+def test_a_bad_line_changes_no_data_and_starts_nothing_twice(bus, board):
+    board.rate = 0.0002
+    data = random.Random(5).randbytes(8000)
+    bus.write_memory(0, data)
+    assert bus.read_memory(0, len(data)) == data
+    board.rate = 0.004
+    starts = bus.read_registers(At.STARTS, 1)[0]
+    for count in range(1, 31):
+        result = run(bus, READ, 0, count, 4)
+        assert result[At.STARTS] == starts + count
+        assert result[At.TOTAL] == total_of(data[: 8 * count], 2)
+    assert bus.transport.repeats > 10
+
+
+def test_a_hopeless_line_is_an_error(bus, board, monkeypatch):
+    monkeypatch.setattr(transport, "_MOST_SENDS", 5)
+    board.rate = 0.01
+    with pytest.raises(TercetError, match="loses too many bytes"):
+        bus.write_memory(0, random.Random(6).randbytes(3000))
+
+
+@pytest.mark.parametrize("name", ["ecpix5"])
+def test_a_reset_during_upload_is_an_error_and_the_next_run_recovers(bus, board, capsys):
+    data = random.Random(7).randbytes(18_000)
+    board.reset_after = 5000
+    with pytest.raises(TercetError, match="was reset"):
+        bus.write_memory(0, data)
+    bus.transport.close()
+    capsys.readouterr()
+    again = SerialBus(board.port)
+    levelling = capsys.readouterr().err
+    assert "lane 0: bitslip 1, delay 3" in levelling
+    assert "lane 1: bitslip 2, delay 4" in levelling
+    again.write_memory(0, data)
+    assert again.read_memory(17_000, 1000) == data[17_000:]
+    again.close()
+
+
+@pytest.mark.parametrize("name", ["ecpix5"])
+def test_memory_that_goes_bad_fails_verification_and_is_levelled_again(bus, board):
+    bus.write_registers(Register.LANE_SELECT, [1, Adjust.NEXT_BITSLIP])
+    bus.write_registers(Register.LANE_SELECT, [0])
+    with pytest.raises(TercetError, match="did not keep"):
+        bus.write_memory(0, bytes(3000))
+    bus.close()
+    with contextlib.closing(SerialBus(board.port)) as again:
+        again.write_memory(0, bytes(3000))
+
+
+def test_levelling_takes_the_middle_of_the_widest_eye():
+    assert centre_of_eye({(0, 1), (0, 2), (2, 0), (2, 3), (2, 4), (2, 5), (3, 6)}) == (2, 4)
+    assert centre_of_eye(set()) is None
+
+
+def test_a_request_cut_short_is_refused(bus):
+    with pytest.raises(TercetError, match="refused"):
+        bus.transport.complete(bus.transport.submit(Operation.WRITE_MEMORY, 0, 100, b"short"))
+
+
+def test_a_wrong_bitstream_is_named(board, monkeypatch):
+    monkeypatch.setattr(bus_module, "VERSION", 99)
+    with pytest.raises(TercetError, match="not from this version"):
+        SerialBus(board.port)
+
+
+def test_a_port_in_use_is_named(bus, board):
+    with pytest.raises(InputError, match="close the other program"):
+        SerialBus(board.port)
+
+
+def test_a_missing_or_silent_port_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    for port in ("nothing", "file"):
+        with pytest.raises(InputError, match="--port"):
+            SerialBus(str(tmp_path / port))
+    ends = os.openpty()
+    with pytest.raises(TercetError, match="no Tercet board answers"):
+        SerialBus(os.ttyname(ends[1]))
+    for end in ends:
+        os.close(end)
