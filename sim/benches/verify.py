@@ -11,10 +11,19 @@ import numpy as np
 from cocotb.triggers import ClockCycles, FallingEdge
 
 from ...golden.verify import verify
+from ...golden.verify_arithmetic import gumbel, uniform
 from ...rtl import records
 from ...rtl.verify.path import STOPS
 from ...rtl.verify.unit import Verifier
-from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float, to_words
+from ...spec.numbers import (
+    FLOAT_MAX,
+    FLOAT_MIN,
+    SCORE_FRACTION,
+    Reals,
+    float_bits,
+    round_float,
+    to_words,
+)
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
 from ...spec.sampling import (
     REPORT_WORDS,
@@ -24,6 +33,7 @@ from ...spec.sampling import (
     draft_seed,
     make_sampler,
 )
+from ...spec.verify import Purpose
 from .streams import MemoryResponder, Source, bench_config, pack, reset, start_clock
 
 MEMORY_BYTES = 1 << 19
@@ -274,6 +284,17 @@ async def takes_ties_extremes_and_sorted_logits(dut: Any) -> None:
         logits = round_float(logits)
         draft = bench.rng.permutation(logits, axis=1)
         await bench.check(logits, bench.drafted(draft, bench.sampler(**settings)))
+
+
+@cocotb.test()
+async def gives_a_dead_heat_to_the_first_token_and_the_first_child(dut: Any) -> None:
+    bench = Bench(dut)
+    root = Node(root=True, seed=1)
+    nodes = [root] + [Node(token=0, parent=0)] * (bench.config.tokens - 1)
+    noise = gumbel(uniform(root.seed, 0, [0, 1], Purpose.SAMPLE))
+    logits = np.tile((noise[0] - noise) / 2**SCORE_FRACTION, (len(nodes), 1))
+    result = await bench.check(logits, request(nodes, Sampler(sharpness=float_bits(1.0))))
+    assert result.accepted == tuple(n < 2 for n in range(len(nodes)))
 
 
 @cocotb.test()
