@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BOARDS := $(filter-out __init__,$(basename $(notdir $(wildcard fpga/boards/*.py))))
 
-.PHONY: demo test lint
+.PHONY: demo test lint bitstreams
 
 demo: $(VENV)/.installed
 	$(BIN)/tercet run --prompt "ROMEO:"
@@ -15,6 +16,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m pyright --pythonpath $(BIN)/python
+
+bitstreams: $(VENV)/.installed
+	for board in $(BOARDS); do $(BIN)/tercet build $$board -o build || exit; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tercet needs Python 3.11 or later: try make PYTHON=python3.11")'
