@@ -25,7 +25,7 @@ class Step(NamedTuple):
     """What one instruction did."""
 
     instruction: isa.Instruction
-    # [nodes, elements], as the core's trace port shows them: a float in the top 24 bits, and
+    # [nodes, elements], as the core's probe port shows them: a float in the top 24 bits, and
     # for QUANTISE the int8 below its scale.
     results: NDArray[np.uint32]
     # The addresses and words that STORE or COMMIT wrote.
@@ -45,15 +45,12 @@ class Machine:
         self._weights = matmul.WeightCache(config)
 
     def upload(self, address: int, image: NDArray[np.uint8]) -> None:
-        if address + len(image) > len(self._memory):
-            raise InputError(
-                f"{len(image):,} bytes at address {address:,} do not fit {len(self._memory):,} "
-                "bytes of memory; raise memory_bytes"
-            )
+        self.config.check_memory(address, len(image))
         self._memory[address : address + len(image)] = image
         self._weights.forget(range(address, address + len(image)))
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
+        self.config.check_memory(address, size)
         return self._memory[address : address + size].copy()
 
     def run(self, request: Pass) -> Result:

@@ -57,6 +57,7 @@ class Stage:
 
     def register(self, name: str, value: Any) -> Timed:
         """A value computed in this cycle and ready in the next."""
+        assert self.m.d._depth == 0, f"{name} would load only under the enclosing condition"  # pyright: ignore
         # Only single bits, which include every valid flag, need a reset.
         data = len(Value.cast(value)) > 1
         held = Signal(value.shape(), name=f"{name}_{self.time + 1}", reset_less=data)

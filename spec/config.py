@@ -138,6 +138,20 @@ class Config:
         beats = next_power_of_two(math.ceil(wait * self.memory_rate / self.port_bytes))
         return max(beats // (1 if self.uram else 2), 2 * self.outstanding_bursts * self.burst_beats)
 
+    @property
+    def constant_beats(self) -> int:
+        """Row scales and gains go at a word a cycle, and may queue behind every other burst."""
+        queued = self.outstanding_bursts * self.burst_beats * self.port_bytes / self.memory_rate
+        beats = math.ceil(4 * (queued + self.memory_latency) / self.port_bytes)
+        return min(next_power_of_two(beats + self.burst_beats), 512)
+
+    def check_memory(self, address: int, size: int) -> None:
+        if address < 0 or size < 0 or address + size > self.memory_bytes:
+            raise InputError(
+                f"{size:,} bytes at address {address:,} do not fit {self.memory_bytes:,} bytes of "
+                "memory; use a smaller model, or raise memory_bytes"
+            )
+
     def _check_types(self) -> None:
         for key in fields(self):
             value = getattr(self, key.name)

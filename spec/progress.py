@@ -9,14 +9,14 @@ def notice(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
-def progress_bar(title: str, total: int, unit: str) -> tqdm:
+def progress_bar(title: str, total: int, unit: str, delay: float = 1) -> tqdm:
     """It appears only when the work proves long, and leaves nothing behind."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         desc=title,
         total=total,
         unit=f" {unit}",
-        delay=max(interval, 1),
+        delay=max(interval, delay),
         mininterval=interval,
         leave=False,
     )

@@ -1,0 +1,79 @@
+"""Drives a core through its registers, wherever the core is."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..spec import registers as at
+from ..spec.config import Config
+from ..spec.errors import InputError, TercetError
+from ..spec.passes import MAX_STOP_IDS, DeviceFaultError, Pass, Result, Status
+from ..spec.sampling import REPORT_WORDS, NodeReport
+from .device import Bytes
+
+
+class Bus(Protocol):
+    """A way to reach a core's registers and its memory."""
+
+    def read_memory(self, address: int, size: int) -> bytes: ...
+
+    def write_memory(self, address: int, data: bytes | memoryview) -> None: ...
+
+    def read_registers(self, offset: int, count: int) -> list[int]: ...
+
+    def write_registers(self, offset: int, values: list[int]) -> None: ...
+
+    def wait(self) -> None:
+        """Return once the interrupt is high."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class CoreDriver:
+    """A `Device` for any core on a `Bus`. The core says what configuration it was built from."""
+
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        identity = bus.read_registers(at.IDENTITY, at.IDENTITY_LENGTH)
+        if identity[0] != at.MAGIC:
+            raise TercetError("the device is not a Tercet core; load one with `tercet build`")
+        if identity[1] != at.INTERFACE_VERSION:
+            raise TercetError(
+                f"the core has interface version {identity[1]}, and this Tercet speaks version "
+                f"{at.INTERFACE_VERSION}; build the core again"
+            )
+        self.config: Config = at.config_from_identity(identity)
+        self.max_nodes = self.config.tokens
+
+    def upload(self, address: int, image: Bytes) -> None:
+        self.config.check_memory(address, len(image))
+        self.bus.write_memory(address, image.data)
+
+    def read(self, address: int, size: int) -> Bytes:
+        self.config.check_memory(address, size)
+        return np.frombuffer(self.bus.read_memory(address, size), np.uint8)
+
+    def run(self, request: Pass) -> Result:
+        if len(request.stop_ids) > MAX_STOP_IDS:
+            raise InputError(f"the core takes {MAX_STOP_IDS} stop ids; check the rest on the host")
+        self.bus.write_registers(at.REQUEST, at.request_words(request, self.config))
+        self.bus.write_registers(at.CONTROL, [at.Control.START])
+        self.bus.wait()
+        length = at.Outcome.word_count()
+        words = self.bus.read_registers(at.OUTCOME, length + len(at.COUNTER_NAMES))
+        outcome = at.Outcome.from_words(words[:length])
+        if outcome.status != Status.OK:
+            raise DeviceFaultError(outcome.status, outcome.instruction)
+        nodes = range(len(request.nodes) if outcome.verified else 0)
+        reports = (at.REPORTS + node * at.REPORT_STRIDE for node in nodes)
+        return Result(
+            accepted=tuple(bool(outcome.accepted >> node & 1) for node in nodes),
+            reports=tuple(
+                NodeReport.from_words(self.bus.read_registers(x, REPORT_WORDS)) for x in reports
+            ),
+            counters=dict(zip(at.COUNTER_NAMES, words[length:], strict=True)),
+        )
+
+    def close(self) -> None:
+        self.bus.close()

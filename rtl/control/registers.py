@@ -1,0 +1,111 @@
+"""The AXI4-Lite slave. spec/registers.py gives the map."""
+
+from typing import Any
+
+from amaranth import Array, Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec import registers as at
+from ...spec.config import Config
+from ...spec.passes import MAX_STOP_IDS, Node
+from ...spec.sampling import REPORT_WORDS, Distribution, Sampler
+from ..axi import axi4_lite
+from ..pipeline import Stage
+from ..records import layout_of
+
+
+def request_layout(config: Config) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "launch": layout_of(at.Launch),
+            "sampler": layout_of(Sampler),
+            "stops": data.ArrayLayout(32, MAX_STOP_IDS),
+            "nodes": data.ArrayLayout(layout_of(Node), config.tokens),
+            "drafts": data.ArrayLayout(layout_of(Distribution), config.tokens),
+        }
+    )
+
+
+class Registers(wiring.Component):
+    """`control` pulses with what is written there. Each of `events` has a counter."""
+
+    def __init__(self, config: Config, report_latency: int) -> None:
+        self._config, self._report_latency = config, report_latency
+        super().__init__(
+            {
+                "bus": In(axi4_lite(at.ADDRESS_BITS)),
+                "request": Out(request_layout(config)),
+                "control": Out(len(at.Control)),
+                "outcome": In(layout_of(at.Outcome)),
+                "events": In(data.StructLayout(dict.fromkeys(at.COUNTER_NAMES, 1))),
+                "report_node": Out(range(config.tokens)),
+                "report_word": Out(range(REPORT_WORDS)),
+                "report_data": In(32),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        self._write(m)
+        self._read(m, self._count(m))
+        return m
+
+    def _write(self, m: Module) -> None:
+        bus, s = self.bus, Stage(m, 0)
+        writing = bus.awready
+        m.d.sync += writing.eq(bus.awvalid & bus.wvalid & ~bus.bvalid & ~writing)
+        m.d.comb += bus.wready.eq(writing)
+        m.d.sync += bus.bvalid.eq(writing | bus.bvalid & ~bus.bready)
+
+        address, word = (
+            s.register("address", bus.awaddr[2:]).value,
+            s.register("word", bus.wdata).value,
+        )
+        m.d.sync += self.control.eq(Mux(writing & (address == at.CONTROL // 4), word, 0))
+        held = [
+            Signal(32, name=f"request_{k}", reset_less=True)
+            for k in range(at.request_length(self._config))
+        ]
+        m.d.comb += self.request.eq(Cat(held))
+        with m.If(writing & ~self.outcome.busy), m.Switch(address):
+            for index, register in enumerate(held):
+                with m.Case(at.REQUEST // 4 + index):
+                    m.d.sync += register.eq(word)
+
+    def _count(self, m: Module) -> list[Signal]:
+        s = Stage(m, 0)
+        starting = s.register("starting", self.control[0] & ~self.outcome.busy).value
+        counters = [Signal(32, name=name) for name in at.COUNTER_NAMES]
+        for counter, name in zip(counters, at.COUNTER_NAMES, strict=True):
+            event = s.register(f"{name}_event", self.events[name]).value
+            with m.If(starting):
+                m.d.sync += counter.eq(0)
+            with m.Elif(event):
+                m.d.sync += counter.eq(counter + 1)
+        return counters
+
+    def _read(self, m: Module, counters: list[Signal]) -> None:
+        bus, address = self.bus, Signal(at.ADDRESS_BITS - 2)
+        wait = Signal(range(self._report_latency + 3))
+        m.d.comb += [
+            bus.arready.eq(~bus.rvalid & (wait == 0)),
+            self.report_word.eq(address[:5]),
+            self.report_node.eq(address[5:9]),
+        ]
+        with m.If(bus.arvalid & bus.arready):
+            m.d.sync += [address.eq(bus.araddr[2:]), wait.eq(self._report_latency + 2)]
+        with m.Elif(bus.rvalid):
+            m.d.sync += bus.rvalid.eq(~bus.rready)
+        with m.Elif(wait.any()):
+            m.d.sync += [wait.eq(wait - 1), bus.rvalid.eq(wait == 1)]
+            outcome = self.outcome.as_value()
+            blocks = {
+                at.IDENTITY: [Const(word, 32) for word in at.identity_words(self._config)],
+                at.OUTCOME: [outcome[:32], outcome[32:], *counters],
+            }
+            m.d.sync += bus.rdata.eq(Mux(address >= at.REPORTS // 4, self.report_data, 0))
+            for start, words in blocks.items():
+                padded = Array([*words, *[0] * (32 - len(words))])
+                with m.If(address[5:] == start // 128):
+                    m.d.sync += bus.rdata.eq(padded[address[:5]])

@@ -1,0 +1,103 @@
+"""The whole accelerator: token ids in through the registers, token ids out."""
+
+from typing import Any
+
+from amaranth import Module, ResetInserter, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ..spec.config import Config
+from ..spec.passes import Status
+from ..spec.registers import ADDRESS_BITS, Control
+from . import records
+from .axi import axi4, axi4_lite
+from .control.registers import Registers
+from .datapath import Datapath
+from .memory.master import AxiMaster
+from .verify.unit import Verifier
+
+
+class Core(wiring.Component):
+    """Twin of golden/machine.py.
+
+    Between passes everything but the registers is held in reset, so however a pass ends, the
+    next starts clean. `probe` and `retired` let a bench follow each instruction's results; left
+    unconnected, they cost nothing.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "m_axi": Out(axi4(config.port_bytes)),
+                "s_axil": In(axi4_lite(ADDRESS_BITS)),
+                "irq": Out(1),
+                "probe": Out(records.trace(config)),
+                "retired": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        idle = Signal(init=1)
+        datapath, master = Datapath(self.config), AxiMaster(self.config)
+        m.submodules.registers = registers = Registers(self.config, Verifier.REPORT_LATENCY)
+        m.submodules.datapath = ResetInserter(idle)(datapath)
+        m.submodules.master = ResetInserter(idle)(master)
+        wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
+        wiring.connect(m, master.m_axi, wiring.flipped(self.m_axi))
+        wiring.connect(m, datapath.read, master.read)
+        wiring.connect(m, datapath.write, master.write)
+
+        launch, outcome, verifier = registers.request.launch, registers.outcome, datapath.verifier
+        m.d.comb += [
+            datapath.request.eq(registers.request),
+            datapath.writing.eq(master.writing),
+            master.writable.eq(launch.writable),
+            master.limit.eq(launch.limit),
+            verifier.report_node.eq(registers.report_node),
+            verifier.report_word.eq(registers.report_word),
+            registers.report_data.eq(verifier.report_data),
+            registers.events.eq(datapath.events),
+            registers.events.cycles.eq(outcome.busy),
+            registers.events.written_beats.eq(self.m_axi.wvalid & self.m_axi.wready),
+            self.irq.eq(outcome.done),
+            self.probe.eq(datapath.trace),
+        ]
+        m.d.sync += self.retired.eq(datapath.retired)
+
+        def ordered(action: Control) -> Any:
+            return (registers.control & action.value).any()
+
+        faults = {
+            Status.ABORTED: ordered(Control.ABORT),
+            Status.MALFORMED_TREE: datapath.malformed,
+            Status.ILLEGAL_INSTRUCTION: datapath.illegal,
+            Status.ADDRESS_OUT_OF_RANGE: master.out_of_range,
+            Status.BUS_ERROR: master.bus_error,
+        }
+        with m.FSM():
+            with m.State("idle"):
+                with m.If(ordered(Control.START)):
+                    m.d.sync += [outcome.eq(0), outcome.busy.eq(1), idle.eq(0)]
+                    m.next = "run"
+                with m.Elif(ordered(Control.ACKNOWLEDGE)):
+                    m.d.sync += outcome.done.eq(0)
+            with m.State("run"):
+                m.d.sync += outcome.instruction.eq(outcome.instruction + datapath.retired)
+                with m.If(datapath.placed & (outcome.instruction == launch.instructions)):
+                    m.d.sync += [
+                        outcome.verified.eq(datapath.verified),
+                        outcome.accepted.eq(datapath.accepted),
+                    ]
+                    m.next = "drain"
+                for status, fault in faults.items():
+                    with m.If(fault):
+                        m.d.sync += outcome.status.eq(status)
+                        m.next = "drain"
+            with m.State("drain"):
+                m.d.comb += master.halt.eq(1)
+                with m.If(master.quiet):
+                    m.d.sync += [outcome.busy.eq(0), outcome.done.eq(1), idle.eq(1)]
+                    m.next = "idle"
+        return m

@@ -1,0 +1,179 @@
+"""The lookup tables, and the fillers that compute them from the stored activations.
+
+A table holds every signed sum of one group of activations, for all tokens side by side. A
+filler visits the entries in Gray-code order, so each entry is the last one plus or minus one
+activation: one RAM read and one add.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import Shape
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import CODE_BITS, Config, ceil_div
+from .. import records
+from ..arithmetic import narrow, negate_if
+from ..buffers import Ram, fired
+from ..pipeline import Stage, Timed
+
+
+def gray_walk(group: int) -> Iterator[dict[str, int]]:
+    """Steps from the all-zero entry that reach every entry: the trit, its change, the new code."""
+
+    def reflected(trits: int, directions: list[int]) -> Iterator[tuple[int, int]]:
+        if trits:
+            yield from reflected(trits - 1, directions)
+            for _ in range(2):
+                yield trits - 1, directions[trits - 1]
+                yield from reflected(trits - 1, directions)
+            directions[trits - 1] *= -1
+
+    code = 3**group // 2
+    for trit, change in [*((k, -1) for k in range(group)), *reflected(group, [1] * group)]:
+        code += change * 3**trit
+        yield {"trit": trit, "subtract": change < 0, "code": code}
+
+
+def entry(config: Config) -> data.ArrayLayout:
+    largest = 128 * config.table_group
+    return data.ArrayLayout(Shape.cast(range(-largest, largest + 1)), config.tokens)
+
+
+class Tables(wiring.Component):
+    """Two banks of tables: one is filled while the other answers lookups.
+
+    `fill` names a block of columns and is taken when the fillers finish reading it. `filled`
+    pulses once that bank can be used. Banks alternate. `entries` answers `codes` and `bank`
+    LATENCY cycles later.
+    """
+
+    LATENCY = 2
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._fillers = config.tables // config.tables_per_filler
+        self._blocks = ceil_div(config.max_columns, config.block_columns)
+        self._block_words = config.tables_per_filler * config.table_group
+        super().__init__(
+            {
+                "activations": In(stream.Signature(records.activations(config))),
+                "fill": In(stream.Signature(range(self._blocks))),
+                "filled": Out(1),
+                "bank": In(1),
+                "codes": In(data.ArrayLayout(CODE_BITS[config.table_group], config.tables)),
+                "entries": Out(data.ArrayLayout(entry(config), config.tables)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        self._fill(m, self._store_activations(m))
+        return m
+
+    def _store_activations(self, m: Module) -> list[Ram]:
+        """One RAM per filler. Table t takes its columns from RAM t % fillers."""
+        config, group = self._config, self._config.table_group
+        depth = self._blocks * self._block_words
+        trit, filler, row = Signal(range(group)), Signal(range(self._fillers)), Signal(range(depth))
+        item, valid = Signal(self.activations.payload.shape(), reset_less=True), Signal()
+        m.d.comb += self.activations.ready.eq(1)
+        m.d.sync += [item.eq(self.activations.payload), valid.eq(self.activations.valid)]
+        with m.If(fired(self.activations) & self.activations.payload.first):
+            m.d.sync += [trit.eq(0), filler.eq(0), row.eq(0)]
+        with m.Elif(valid & (trit != group - 1)):
+            m.d.sync += trit.eq(trit + 1)
+        with m.Elif(valid & (filler != self._fillers - 1)):
+            m.d.sync += [trit.eq(0), filler.eq(filler + 1)]
+        with m.Elif(valid):
+            m.d.sync += [trit.eq(0), filler.eq(0), row.eq(row + group)]
+
+        s, rams = Stage(m, 0), []
+        address = s.register("address", row + trit).value
+        values = s.register("values", item.values.as_value()).value
+        for index in range(self._fillers):
+            ram = Ram(m, f"inputs_{index}", 8 * config.tokens, depth, granularity=len(values))
+            turns = range(config.token_groups)
+            mine = Cat(valid & (filler == index) & (item.turn == turn) for turn in turns)
+            ram.write(s.register("write", mine).value, address, values.replicate(len(turns)))
+            rams.append(ram)
+        return rams
+
+    def _fill(self, m: Module, inputs: list[Ram]) -> None:
+        config, group = self._config, self._config.table_group
+        walk = list(gray_walk(group))
+        move = data.StructLayout({"trit": range(group), "subtract": 1, "code": CODE_BITS[group]})
+        m.submodules.walk = rom = Memory(shape=move, depth=len(walk), init=walk)
+        moves = rom.read_port()
+
+        step, table, bank = (
+            Signal(range(len(walk))),
+            Signal(range(config.tables_per_filler)),
+            Signal(),
+        )
+        table_done = step == len(walk) - 1
+        m.d.comb += [
+            moves.addr.eq(step),
+            self.fill.ready.eq(table_done & (table == config.tables_per_filler - 1)),
+        ]
+        with m.If(self.fill.valid):
+            m.d.sync += step.eq(Mux(table_done, 0, step + 1))
+            with m.If(self.fill.ready):
+                m.d.sync += [table.eq(0), bank.eq(~bank)]
+            with m.Elif(table_done):
+                m.d.sync += table.eq(table + 1)
+
+        s = Stage(m, 0)
+        valid, first = s.wire("valid", self.fill.valid), s.wire("first", step == 0)
+        target, last = s.wire("target", Cat(bank, table)), s.wire("last", fired(self.fill))
+        block_start = s.register("block_start", self.fill.payload * self._block_words)
+        table_start = s.register("table_start", table * group)
+
+        s = s.next()
+        start = s.register("start", s[block_start] + s[table_start])
+        trit, subtract, code = (s.register(name, moves.data[name]) for name in move.members)
+
+        s = s.next()
+        address = s.register("address", s[start] + s[trit])
+        for filler, ram in enumerate(inputs):
+            operands = ram.read(address)
+            s = Stage.after(m, operands)
+            sums = Signal(entry(config), name=f"sums_{filler}", reset_less=True)
+            for token in range(config.tokens):
+                operand = s[operands].word_select(token, 8).as_signed()
+                term = narrow(m, operand ^ s[subtract].as_signed(), signed(len(sums[token])))
+                total = Cat(s[subtract], Mux(s[first], 0, sums[token])) + Cat(1, term)
+                m.d.sync += sums[token].eq(total[1:])
+
+            s = s.next()
+            for index in range(config.tables_per_filler):
+                write = s[valid] & (s[target][1:] == index)
+                number = index * self._fillers + filler
+                build = self._add_or_subtract if group == 1 else self._look_up
+                build(m, number, write, s[code], s[target][0], sums)
+        m.d.comb += self.filled.eq(s[last])
+
+    def _look_up(self, m: Module, number: int, write: Any, code: Any, bank: Any, sums: Any) -> None:
+        ram = Ram(m, f"table_{number}", entry(self._config), 2 << len(code))
+        ram.write(write, Cat(code, bank), sums)
+        found = ram.read(Timed(Cat(self.codes[number], self.bank)))
+        m.d.comb += self.entries[number].eq(found.value)
+
+    def _add_or_subtract(
+        self, m: Module, number: int, write: Any, code: Any, bank: Any, sums: Any
+    ) -> None:
+        """With one trit a group, a register of the activations replaces the table."""
+        held = [Signal.like(sums, name=f"held_{number}_{index}") for index in range(2)]
+        for index, register in enumerate(held):
+            with m.If(write & (code == 2) & (bank == index)):
+                m.d.sync += register.eq(sums)
+        s, lookup = Stage(m, 0), self.codes[number]
+        negative = s.register("negative", lookup == 0).value
+        for token in range(self._config.tokens):
+            chosen = Mux(lookup[0], 0, Mux(self.bank, held[1][token], held[0][token]))
+            value = s.register("chosen", chosen).value
+            result = s.next().register("entry", negate_if(m, negative, value, len(value)))
+            m.d.comb += self.entries[number][token].eq(result.value)

@@ -1,0 +1,207 @@
+"""Ternary matrices times int8 vectors, one beat of weights a cycle for all tokens at once."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Shape
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import MAX_PLANES, Config
+from ...spec.isa import Matmul
+from .. import records
+from ..arithmetic import narrow
+from ..buffers import Ram, count, fired, outlet
+from ..pipeline import Stage, Timed, add_tree
+from .tables import Tables
+
+# Idle cycles between blocks, so that a row's sum is back in the RAM before it is read again.
+_BLOCK_GAP = 3
+
+
+class Blocks(wiring.Component):
+    """The blocks of a command in the order of its weights: every block of a tile, tile by tile."""
+
+    def __init__(self, config: Config) -> None:
+        block = data.StructLayout(
+            {"index": 16, "rows": range(config.tile_rows + 1), "first": 1, "last": 1, "final": 1}
+        )
+        super().__init__(
+            {"command": In(records.command(Matmul)), "o": Out(stream.Signature(block))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        op, block = self.command.payload, self.o.payload
+        rows_left, blocks_left, last_tile = Signal.like(op.rows), Signal.like(op.blocks), Signal()
+        m.d.comb += block.final.eq(block.last & last_tile)
+        with m.FSM():
+            with m.State("idle"):
+                m.d.sync += rows_left.eq(op.rows)
+                with m.If(self.command.valid):
+                    m.next = "tile"
+            with m.State("tile"):
+                m.d.sync += [
+                    last_tile.eq(rows_left <= op.tile_rows),
+                    block.rows.eq(Mux(rows_left <= op.tile_rows, rows_left, op.tile_rows)),
+                    rows_left.eq(rows_left - op.tile_rows),
+                    blocks_left.eq(op.blocks),
+                    block.index.eq(op.first_block),
+                    block.first.eq(1),
+                    block.last.eq(op.blocks == 1),
+                ]
+                m.next = "blocks"
+            with m.State("blocks"):
+                m.d.comb += self.o.valid.eq(1)
+                with m.If(self.o.ready):
+                    m.d.sync += [
+                        blocks_left.eq(blocks_left - 1),
+                        block.index.eq(block.index + 1),
+                        block.first.eq(0),
+                        block.last.eq(blocks_left == 2),
+                    ]
+                    with m.If(block.final):
+                        m.next = "done"
+                    with m.Elif(block.last):
+                        m.next = "tile"
+            with m.State("done"):
+                m.d.comb += self.command.ready.eq(1)
+                m.next = "idle"
+        return m
+
+
+class MatmulEngine(wiring.Component):
+    """Twin of golden/matmul.py.
+
+    `activations` loads the input vectors, between commands. A `command` then consumes
+    rows x blocks x planes beats of `weights`, laid out by spec/layout.py, and gives one item of
+    `products` a row. It uses the fields rows, tile_rows, first_block, blocks and planes.
+
+    The first tables take `config.fill_cycles`. After that the engine takes a beat every cycle,
+    provided that a tile's rows times its planes cover the filling of the next tables. A tile's
+    products leave during its last block.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "command": In(records.command(Matmul)),
+                "activations": In(stream.Signature(records.activations(config))),
+                "weights": In(stream.Signature(8 * config.port_bytes)),
+                "products": Out(stream.Signature(records.products(config))),
+                "waits": Out(data.StructLayout({"tables": 1, "weights": 1, "output": 1})),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, op = self._config, self.command.payload
+        m.submodules.tables = tables = Tables(config)
+        m.submodules.blocks = blocks = Blocks(config)
+        wiring.connect(m, wiring.flipped(self.activations), tables.activations)
+
+        started, finished = Signal(), Signal()
+        m.d.comb += [
+            blocks.command.payload.eq(op),
+            blocks.command.valid.eq(self.command.valid & ~started),
+        ]
+        with m.If(blocks.command.ready):
+            m.d.sync += started.eq(1)
+
+        # A block waits here, with its bank, from the start of its filling to its last lookup.
+        banks = [
+            Signal(blocks.o.payload.shape(), name=f"block_{n}", reset_less=True) for n in (0, 1)
+        ]
+        filling, bank, free, filled = Signal(), Signal(), Signal(2, init=2), Signal(2)
+        block_done, block_start = Signal(), Signal()
+        m.d.comb += blocks.o.ready.eq(free.any() & ~tables.fill.valid)
+        count(m, free, block_done, fired(blocks.o))
+        count(m, filled, tables.filled, block_start)
+        with m.If(fired(blocks.o)):
+            m.d.sync += [tables.fill.valid.eq(1), tables.fill.payload.eq(blocks.o.payload.index)]
+            m.d.sync += filling.eq(~filling)
+            for index, waiting in enumerate(banks):
+                with m.If(filling == index):
+                    m.d.sync += waiting.eq(blocks.o.payload)
+        with m.Elif(tables.fill.ready):
+            m.d.sync += tables.fill.valid.eq(0)
+
+        block = Signal(blocks.o.payload.shape(), reset_less=True)
+        row, plane = Signal(range(config.tile_rows + 1)), Signal(range(MAX_PLANES + 1))
+        active, gap, room = Signal(), Signal(_BLOCK_GAP), Signal()
+        step, row_done = fired(self.weights), plane == op.planes
+        m.d.comb += [
+            self.weights.ready.eq(active & room),
+            block_start.eq(~active & filled.any() & ~gap.any()),
+            block_done.eq(gap[0]),
+            self.waits.tables.eq(self.command.valid & ~active & ~finished),
+            self.waits.weights.eq(active & room & ~self.weights.valid),
+            self.waits.output.eq(active & ~room),
+        ]
+        last = step & row_done & (row == block.rows)
+        m.d.sync += gap.eq(Cat(last, gap))
+        with m.If(block_start):
+            m.d.sync += [
+                active.eq(1),
+                block.eq(Mux(bank, banks[1], banks[0])),
+                row.eq(1),
+                plane.eq(1),
+            ]
+        with m.Elif(step):
+            m.d.sync += [plane.eq(Mux(row_done, 1, plane + 1)), row.eq(row + row_done)]
+            with m.If(last):
+                m.d.sync += [active.eq(0), bank.eq(~bank), finished.eq(block.final)]
+
+        m.d.comb += [tables.bank.eq(bank), tables.codes.eq(self.weights.payload)]
+        s = Stage(m, 0)
+        sums = self._sum_planes(m, tables, s.wire("step", step), s.wire("first_plane", plane == 1))
+        complete = s.wire("complete", step & row_done)
+        totals = self._sum_blocks(
+            m, sums, complete, s.wire("row", (row - 1)[: len(row)]), s.wire("first", block.first)
+        )
+
+        leaving, final = (
+            s.wire("leaving", step & row_done & block.last),
+            s.wire("final", last & block.final),
+        )
+        s = Stage.after(m, totals)
+        out, has_room, empty = outlet(m, "outlet", self.products, s.time + 1)
+        drained = Signal()
+        m.d.comb += [out.valid.eq(s[leaving]), out.payload.eq(s[totals]), room.eq(has_room)]
+        m.d.sync += self.command.ready.eq(drained & empty & ~self.command.ready)
+        m.d.sync += drained.eq(drained | s[final])
+        with m.If(self.command.ready):
+            m.d.sync += [started.eq(0), finished.eq(0), drained.eq(0)]
+        return m
+
+    def _sum_planes(self, m: Module, tables: Tables, step: Timed, first: Timed) -> list[Timed]:
+        """Each token's product with one row of one block: sum = 3 * sum + the next plane."""
+        config, sums = self._config, []
+        largest = 128 * config.block_columns * (3**MAX_PLANES // 2)
+        for token in range(config.tokens):
+            entries = [Timed(table[token], Tables.LATENCY) for table in tables.entries]
+            plane = add_tree(m, entries, f"tree_{token}")
+            s = Stage.after(m, plane)
+            total = Signal(range(-largest, largest + 1), name=f"planes_{token}", reset_less=True)
+            tripled = narrow(m, total + total.shift_left(1), Shape.cast(total.shape()))
+            m.d.sync += total.eq(Mux(s[step], Mux(s[first], 0, tripled) + s[plane], total))
+            sums.append(Timed(total, s.time + 1))
+        return sums
+
+    def _sum_blocks(
+        self, m: Module, sums: list[Timed], complete: Timed, row: Timed, first: Timed
+    ) -> Timed:
+        config, layout = self._config, records.products(self._config)
+        ram = Ram(m, "accumulators", layout, config.tile_rows, uram=config.uram)
+        s = Stage(m, sums[0].time - 2)
+        earlier = ram.read(s.wire("row", s[row]))
+
+        s = Stage.after(m, earlier)
+        totals = Signal(layout, reset_less=True)
+        for total, before, term in zip(totals, s[earlier], sums, strict=True):
+            m.d.sync += Value.cast(total).eq(Mux(s[first], 0, before) + s[term])
+
+        s = s.next()
+        ram.write(s[complete], s[row], totals)
+        return s.wire("totals", totals)

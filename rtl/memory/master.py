@@ -1,0 +1,123 @@
+"""The AXI4 master: the one place where addresses are checked and leave the core."""
+
+from typing import Any
+
+from amaranth import Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ...spec.config import MAX_OUTSTANDING, Config
+from ..axi import INCREMENTING, axi4
+from ..buffers import count, fired
+from .ports import WRITE, read_port
+from .writer import BurstGatherer
+
+
+class AxiMaster(wiring.Component):
+    """Nothing is read at or above `limit`, and nothing is written outside `writable`..`limit`.
+
+    A burst that would be is dropped, with a pulse on `out_of_range`. Under `halt` no new burst
+    starts, but those under way finish: the core may be reset once `quiet` is high.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "read": In(read_port(config)),
+                "write": In(stream.Signature(WRITE)),
+                "m_axi": Out(axi4(config.port_bytes)),
+                "writable": In(32),
+                "limit": In(32),
+                "halt": In(1),
+                "out_of_range": Out(1),
+                "bus_error": Out(1),
+                "writing": Out(1),  # some accepted word has not been acknowledged
+                "quiet": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        bus, shift = self.m_axi, exact_log2(self._config.port_bytes)
+        m.d.comb += [bus.arsize.eq(shift), bus.arburst.eq(INCREMENTING), bus.rready.eq(1)]
+        m.d.comb += [bus.awsize.eq(shift), bus.awburst.eq(INCREMENTING), bus.bready.eq(1)]
+        m.d.sync += self.bus_error.eq(bus.rvalid & bus.rresp[1] | bus.bvalid & bus.bresp[1])
+        m.d.sync += self.out_of_range.eq(0)
+        m.d.sync += self.quiet.eq(self.halt & self._read(m, shift) & self._write(m, shift))
+        return m
+
+    def _read(self, m: Module, shift: int) -> Any:
+        bus, request, response = self.m_axi, self.read.request, self.read.response
+        outstanding, end = Signal(range(MAX_OUTSTANDING + 1)), Signal(33 - shift, reset_less=True)
+        count(m, outstanding, bus.arvalid & bus.arready, bus.rvalid & bus.rlast)
+        m.d.sync += [response.valid.eq(bus.rvalid), response.payload.beat.eq(bus.rdata)]
+        m.d.sync += response.payload.last.eq(bus.rlast)
+        with m.FSM(name="read") as fsm:
+            with m.State("idle"):
+                m.d.comb += request.ready.eq(~self.halt)
+                m.d.sync += [
+                    bus.araddr[shift:].eq(request.payload.address[shift:]),
+                    bus.arlen.eq(request.payload.beats - 1),
+                    end.eq(request.payload.address[shift:] + request.payload.beats),
+                ]
+                with m.If(fired(request)):
+                    m.next = "check"
+            with m.State("check"):
+                with m.If(end > self.limit[shift:]):
+                    m.d.sync += self.out_of_range.eq(1)
+                    m.next = "refused"
+                with m.Else():
+                    m.d.sync += bus.arvalid.eq(1)
+                    m.next = "offer"
+            with m.State("offer"), m.If(bus.arready):
+                m.d.sync += bus.arvalid.eq(0)
+                m.next = "idle"
+            with m.State("refused"):
+                pass
+        return (fsm.ongoing("idle") | fsm.ongoing("refused")) & (outstanding == 0)
+
+    def _write(self, m: Module, shift: int) -> Any:
+        m.submodules.gatherer = gatherer = BurstGatherer(self._config)
+        wiring.connect(m, wiring.flipped(self.write), gatherer.i)
+        bus, bursts, beats = self.m_axi, gatherer.bursts, gatherer.beats
+        outstanding, last = Signal(range(MAX_OUTSTANDING + 1)), Signal(33 - shift, reset_less=True)
+        count(m, outstanding, bus.awvalid & bus.awready, bus.bvalid)
+        sending = Signal()
+        m.d.comb += [
+            bus.wdata.eq(beats.payload.data),
+            bus.wstrb.eq(beats.payload.strobe),
+            bus.wlast.eq(beats.payload.last),
+            bus.wvalid.eq(sending & beats.valid),
+            beats.ready.eq(sending & bus.wready),
+        ]
+        with m.FSM(name="write") as fsm:
+            with m.State("idle"):
+                m.d.comb += bursts.ready.eq(~self.halt & (outstanding != MAX_OUTSTANDING))
+                m.d.sync += [
+                    bus.awaddr.eq(bursts.payload.address),
+                    bus.awlen.eq(bursts.payload.extra_beats),
+                    last.eq(bursts.payload.address[shift:] + bursts.payload.extra_beats),
+                ]
+                with m.If(fired(bursts)):
+                    m.next = "check"
+            with m.State("check"):
+                with m.If((bus.awaddr < self.writable) | (last >= self.limit[shift:])):
+                    m.d.sync += self.out_of_range.eq(1)
+                    m.next = "refused"
+                with m.Else():
+                    m.d.sync += [bus.awvalid.eq(1), sending.eq(1)]
+                    m.next = "offer"
+            with m.State("offer"):
+                with m.If(bus.awready):
+                    m.d.sync += bus.awvalid.eq(0)
+                with m.If(fired(beats) & beats.payload.last):
+                    m.d.sync += sending.eq(0)
+                with m.If(~bus.awvalid & ~sending):
+                    m.next = "idle"
+            with m.State("refused"):
+                pass
+        settled = gatherer.empty & fsm.ongoing("idle") & (outstanding == 0)
+        m.d.comb += self.writing.eq(~settled)
+        return (fsm.ongoing("idle") | fsm.ongoing("refused")) & (outstanding == 0)

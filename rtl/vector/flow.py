@@ -1,0 +1,70 @@
+"""What passes between the vector unit's stages."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from amaranth import Array, Module, Mux, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import Config
+from ..arithmetic import FLOAT
+from ..pipeline import Stage, Timed
+
+# Cycles from a scratchpad address to its floats.
+SCRATCH_LATENCY = 3
+
+
+class Flow(NamedTuple):
+    """One element for each lane, in the cycles that `valid` marks. It cannot stall."""
+
+    valid: Timed
+    lanes: Sequence[Timed]
+
+
+def lane_floats(config: Config) -> data.ArrayLayout:
+    return data.ArrayLayout(FLOAT, config.vector_lanes)
+
+
+def scratch_read(config: Config) -> wiring.Signature:
+    return wiring.Signature(
+        {
+            "address": Out(range(config.scratch_words)),
+            "turn": Out(range(config.token_groups)),
+            "values": In(lane_floats(config)),
+        }
+    )
+
+
+def scratch_write(config: Config) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "values": lane_floats(config),
+            "lanes": config.vector_lanes,
+            "turn": range(config.token_groups),
+            "address": range(config.scratch_words),
+        }
+    )
+
+
+def for_turn(config: Config, per_token: Sequence[Any], turn: Value) -> list[Any]:
+    """Each lane's share of a value that every token has."""
+    lanes = config.vector_lanes
+    return [Value.cast(Array(per_token[lane::lanes])[turn]) for lane in range(lanes)]
+
+
+def lane_and_turn(config: Config, node: Value) -> tuple[Value, Value]:
+    """The one-hot lane and the turn that serve a node."""
+    split = config.vector_lanes.bit_length() - 1
+    return (1 << node[:split])[: config.vector_lanes], node[split:]
+
+
+def choose(m: Module, use_first: Value, first: Flow, second: Flow) -> Flow:
+    """One of two flows, whatever their latencies. Time starts again from the result."""
+    a, b = (Stage.after(m, *flow.lanes) for flow in (first, second))
+    s = Stage(m, -1)
+    lanes = [
+        s.register("chosen", Mux(use_first, a[x], b[y]))
+        for x, y in zip(first.lanes, second.lanes, strict=True)
+    ]
+    return Flow(s.register("valid", Mux(use_first, a[first.valid], b[second.valid])), lanes)

@@ -1,0 +1,115 @@
+"""A streaming Hadamard transform of up to 64 points. Twin of `rotate` in golden/vector.py."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import Config
+from ...spec.isa import MAX_ROTATION
+from ...spec.numbers import EXPONENT_BIAS, ROTATION_BITS
+from ..arithmetic import exponent, from_integer, negate_if, sign, significand
+from ..pipeline import Stage
+from .flow import Flow
+from .peak import BlockPeak
+
+
+def _points(lanes: int, width: int) -> data.StructLayout:
+    """Integers with their block's exponent."""
+    return data.StructLayout(
+        {
+            "valid": 1,
+            "values": data.ArrayLayout(signed(width), lanes),
+            "exponents": data.ArrayLayout(8, lanes),
+        }
+    )
+
+
+class Butterfly(wiring.Component):
+    """Turns the halves (a, b) of every 2^(order + 1) elements into (a + b, a - b).
+
+    One delay line holds the a's, and then the differences. Those leave on their own, one a
+    cycle, so they are gone before the next b can arrive and the last block needs no flush.
+    """
+
+    def __init__(self, lanes: int, width: int, order: int) -> None:
+        self._order = order
+        super().__init__(
+            {"enable": In(1), "i": In(_points(lanes, width)), "o": Out(_points(lanes, width + 1))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        layout = self.o.values.shape()
+        m.submodules.line = line = Memory(shape=layout, depth=1 << self._order, init=[])
+        write, read = line.write_port(), line.read_port(domain="comb")
+
+        number, drained, draining = Signal(self._order + 1), Signal(self._order), Signal()
+        second = number[-1]
+        with m.If(draining):
+            m.d.sync += [drained.eq(drained + 1), draining.eq(~drained.all())]
+        with m.If(self.i.valid & self.enable):
+            m.d.sync += number.eq(number + 1)
+            with m.If(number.all()):
+                m.d.sync += draining.eq(1)
+
+        m.d.comb += [
+            read.addr.eq(Mux(draining, drained, number)),
+            write.addr.eq(number),
+            write.en.eq(self.i.valid),
+        ]
+        values, exponents = (
+            Signal(layout, reset_less=True),
+            Signal.like(self.i.exponents, reset_less=True),
+        )
+        for a, b, kept, result in zip(read.data, self.i.values, write.data, values, strict=True):
+            m.d.comb += kept.eq(Mux(second, a - b, b))
+            m.d.sync += result.eq(Mux(second, a + b, Mux(draining, a, b)))
+
+        passing, valid = self.i.valid & (second | ~self.enable), Signal()
+        m.d.sync += valid.eq(passing | draining)
+        with m.If(passing):
+            m.d.sync += exponents.eq(self.i.exponents)
+        m.d.comb += self.o.eq(Cat(valid, values, exponents))
+        return m
+
+
+def rotate(m: Module, config: Config, flow: Flow, rotation: Value) -> Flow:
+    m.submodules.align = blocks = BlockPeak(config, (1 << MAX_ROTATION) + 8, 4)
+    blocks.take(m, flow, Stage(m, 0).register("points", (1 << rotation)[: MAX_ROTATION + 1]).value)
+    m.d.comb += blocks.o.ready.eq(1)
+
+    points = Signal(_points(config.vector_lanes, ROTATION_BITS + 1))
+    start = Stage(m, 0)
+    for lane in range(config.vector_lanes):
+        x, peak = blocks.o.payload.values[lane], exponent(blocks.o.payload.peaks[lane])
+        gap = (peak - exponent(x))[:8]
+        distance = start.register("distance", Mux(gap[5:].any(), 31, gap[:5]))
+        size = start.register("size", Cat(Const(0, ROTATION_BITS - 16), significand(x)))
+        s = start.next()
+        aligned = s.register("aligned", s[size] >> s[distance])
+        s = s.next()
+        negative = s[start.wire("negative", sign(x))]
+        value = s.register("point", negate_if(m, negative, s[aligned], ROTATION_BITS + 1))
+        m.d.comb += [
+            points.values[lane].eq(value.value),
+            points.exponents[lane].eq(s.next()[start.wire("peak", peak)]),
+        ]
+    m.d.comb += points.valid.eq(Stage(m, 3)[start.wire("valid", blocks.o.valid)])
+
+    # The longest delay line comes first, where the numbers are narrowest.
+    for order in reversed(range(MAX_ROTATION)):
+        stage = Butterfly(config.vector_lanes, len(points.values[0]), order)
+        m.submodules[f"butterfly_{1 << order}"] = stage
+        m.d.sync += stage.enable.eq(rotation > order)
+        m.d.comb += stage.i.eq(points)
+        points = stage.o
+
+    offset = EXPONENT_BIAS + ROTATION_BITS - 1
+    results = [
+        from_integer(m, start.wire("sum", value), start.register("power", peak - offset))
+        for value, peak in zip(points.values, points.exponents, strict=True)
+    ]
+    return Flow(start.wire("valid", points.valid), results)

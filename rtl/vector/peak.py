@@ -1,0 +1,65 @@
+"""Holds each block of a stream back until its largest magnitude is known."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...spec.config import Config
+from ..arithmetic import magnitude
+from ..buffers import Queue, fired
+from ..pipeline import Stage
+from .flow import Flow, lane_floats
+
+
+class BlockPeak(wiring.Component):
+    """Blocks of `size` elements leave in order, each element beside its block's peak.
+
+    The source must keep at most `depth` elements and `blocks` blocks inside.
+    """
+
+    def __init__(self, config: Config, depth: int, blocks: int, uram: bool = False) -> None:
+        floats = lane_floats(config)
+        self._elements = Queue(data.StructLayout({"values": floats, "last": 1}), depth, uram=uram)
+        self._peaks = Queue(floats, blocks)
+        item = data.StructLayout({"values": floats, "peaks": floats, "last": 1})
+        super().__init__(
+            {
+                "size": In(range(depth + 1)),
+                "valid": In(1),
+                "values": In(floats),
+                "o": Out(stream.Signature(item)),
+            }
+        )
+
+    def take(self, m: Module, flow: Flow, size: Any) -> None:
+        s = Stage.after(m, *flow.lanes)
+        values = Cat(s[x] for x in flow.lanes)
+        m.d.comb += [self.size.eq(size), self.valid.eq(s[flow.valid]), self.values.eq(values)]
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.elements = elements = self._elements
+        m.submodules.peaks = peaks = self._peaks
+
+        number, first = Signal.like(self.size, init=1), Signal(init=1)
+        last = number == self.size
+        with m.If(self.valid):
+            m.d.sync += [number.eq(Mux(last, 1, number + 1)), first.eq(last)]
+            for peak, value in zip(peaks.i.payload, self.values, strict=True):
+                with m.If(first | (magnitude(value) > magnitude(peak))):
+                    m.d.sync += peak.eq(magnitude(value))
+        m.d.sync += peaks.i.valid.eq(self.valid & last)
+        m.d.comb += [
+            elements.i.valid.eq(self.valid),
+            elements.i.payload.values.eq(self.values),
+            elements.i.payload.last.eq(last),
+            self.o.valid.eq(elements.o.valid & peaks.o.valid),
+            self.o.payload.values.eq(elements.o.payload.values),
+            self.o.payload.last.eq(elements.o.payload.last),
+            self.o.payload.peaks.eq(peaks.o.payload),
+            elements.o.ready.eq(fired(self.o)),
+            peaks.o.ready.eq(fired(self.o) & self.o.payload.last),
+        ]
+        return m

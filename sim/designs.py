@@ -1,0 +1,32 @@
+"""The units that can be exported, simulated and synthesised alone."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ..spec.config import Config
+from .verilog import cached_verilog
+
+if TYPE_CHECKING:
+    from amaranth.lib.wiring import Component
+
+# By module and class, so that a cached design costs no import of Amaranth.
+UNITS = {
+    "matmul": ("matmul.unit", "MatmulEngine"),
+    "attention": ("attention.unit", "AttentionUnit"),
+    "vector": ("vector.unit", "VectorUnit"),
+    "verify": ("verify.unit", "Verifier"),
+    "core": ("core", "Core"),
+}
+
+
+def top_name(unit: str) -> str:
+    return f"tercet_{unit}"
+
+
+def build_unit(unit: str, config: Config) -> "Component":
+    module, name = UNITS[unit]
+    return getattr(import_module(f"..rtl.{module}", __package__), name)(config)
+
+
+def unit_verilog(unit: str, config: Config) -> str:
+    return cached_verilog(lambda: build_unit(unit, config), top_name(unit), repr(config))

@@ -1,0 +1,138 @@
+// The Verilated core with its memory, for sim/harness.py to drive through ctypes.
+
+#include <vector>
+
+#include "Vtop.h"
+#include "memory_model.h"
+#include "verilated.h"
+
+namespace {
+
+// What happened, in order. Mirrored by EVENT in harness.py.
+enum Kind : uint32_t { kResult, kWrite, kRetire };
+struct Event {
+    uint32_t kind, where, value;
+};
+
+// A core that answers no register access in this many cycles is broken.
+constexpr int kPatience = 1000;
+
+struct Harness {
+    VerilatedContext context;
+    Vtop top{&context};
+    MemoryModel<PORT_BYTES> memory;
+    std::vector<Event> events;
+    bool recording = false;
+    uint64_t cycle = 0, last_activity = 0;
+    uint32_t retired = 0;
+
+    Harness(uint8_t* bytes, uint64_t size, double rate, unsigned latency)
+        : memory(bytes, size, rate, latency) {
+        top.s_axil_bready = top.s_axil_rready = 1;
+        top.s_axil_wstrb = 15;
+        reset();
+    }
+
+    void reset() {
+        top.rst = 1;
+        for (int k = 0; k < 4; ++k) {
+            memory.reset();
+            tick();
+        }
+        top.rst = 0;
+    }
+
+    void tick() {
+        memory.step(top, [&](uint64_t address, uint8_t byte) {
+            if (recording) events.push_back({kWrite, uint32_t(address), byte});
+        });
+        top.clk = 0;
+        top.eval();
+        top.clk = 1;
+        top.eval();
+        ++cycle;
+        if (top.m_axi_rvalid || top.m_axi_wready || top.retired) last_activity = cycle;
+        if (recording) record_results();
+        if (top.retired) {
+            ++retired;
+            events.push_back({kRetire, 0, uint32_t(cycle)});
+        }
+    }
+
+    // The probe port is LANES words, then a valid bit for each, then the turn.
+    void record_results() {
+        uint32_t words[LANES + 1] = {};
+        std::memcpy(words, &top.probe, std::min(sizeof words, sizeof top.probe));
+        const uint32_t flags = words[LANES];
+        for (uint32_t lane = 0; lane < LANES; ++lane) {
+            if (flags >> lane & 1) events.push_back({kResult, (flags >> LANES) * LANES + lane, words[lane]});
+        }
+    }
+
+    // Clock until the signal is high, and once more to complete its handshake.
+    bool complete(const CData& signal) {
+        for (int k = 0; k < kPatience; ++k) {
+            const bool high = signal;
+            tick();
+            if (high) return true;
+        }
+        return false;
+    }
+};
+
+}  // namespace
+
+extern "C" {
+
+Harness* harness_open(uint8_t* bytes, uint64_t size, double rate, unsigned latency) {
+    return new Harness(bytes, size, rate, latency);
+}
+
+void harness_close(Harness* h) { delete h; }
+
+void harness_reset(Harness* h) { h->reset(); }
+
+void harness_stall(Harness* h, double share, uint32_t seed) { h->memory.stall_randomly(share, seed); }
+
+// Forget the events so far. Retirements are always kept; results and writes only if `everything`.
+void harness_record(Harness* h, int everything) {
+    h->events.clear();
+    h->recording = everything;
+    h->retired = 0;
+    h->cycle = h->last_activity = 0;
+}
+
+uint64_t harness_events(Harness* h, const Event** events) {
+    *events = h->events.data();
+    return h->events.size();
+}
+
+int harness_write(Harness* h, uint32_t address, uint32_t value) {
+    h->top.s_axil_awaddr = address;
+    h->top.s_axil_wdata = value;
+    h->top.s_axil_awvalid = h->top.s_axil_wvalid = 1;
+    const bool taken = h->complete(h->top.s_axil_awready);
+    h->top.s_axil_awvalid = h->top.s_axil_wvalid = 0;
+    return taken && h->complete(h->top.s_axil_bvalid);
+}
+
+// The register's value, or -1.
+int64_t harness_read(Harness* h, uint32_t address) {
+    h->top.s_axil_araddr = address;
+    h->top.s_axil_arvalid = 1;
+    const bool taken = h->complete(h->top.s_axil_arready);
+    h->top.s_axil_arvalid = 0;
+    return taken && h->complete(h->top.s_axil_rvalid) ? int64_t(h->top.s_axil_rdata) : -1;
+}
+
+// Clock until the interrupt, or for so many cycles. Returns the interrupt.
+int harness_run(Harness* h, uint64_t cycles) {
+    while (cycles-- && !h->top.irq) h->tick();
+    return h->top.irq;
+}
+
+uint32_t harness_retired(Harness* h) { return h->retired; }
+
+// Cycles since the core last moved a beat or finished an instruction.
+uint64_t harness_idle(Harness* h) { return h->cycle - h->last_activity; }
+}

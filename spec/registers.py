@@ -1,0 +1,124 @@
+"""The core's AXI4-Lite registers: one definition for the RTL, the driver and the docs.
+
+Registers are whole 32-bit words. The request is write-only, and ignores writes during a pass.
+"""
+
+from dataclasses import asdict, dataclass, fields
+from enum import IntFlag
+from typing import Any
+
+from .config import Config
+from .passes import MAX_STOP_IDS, Node, Pass, Status
+from .record import Record, bits
+from .sampling import Distribution, Sampler
+
+ADDRESS_BITS = 12
+IDENTITY = 0x000
+CONTROL = 0x0F0
+REQUEST = 0x100
+OUTCOME = 0x400
+COUNTERS = 0x408
+REPORTS = 0x800
+REPORT_STRIDE = 0x80
+
+MAGIC = int.from_bytes(b"TRCT", "little")
+# Changes whenever the registers or the instruction set do.
+INTERFACE_VERSION = 1
+STOP_VALID = 1 << 18
+
+
+class Control(IntFlag):
+    START = 1
+    ABORT = 2
+    ACKNOWLEDGE = 4  # lowers the interrupt, as START also does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch(Record):
+    """The first words of a request."""
+
+    base: int = bits(32, "address of the image")
+    program: int = bits(32, "address of the first instruction")
+    instructions: int = bits(16, "how many to run")
+    nodes: int = bits(8, "tokens in the pass")
+    writable: int = bits(32, "first address that may be written")
+    limit: int = bits(32, "first address that may be neither read nor written")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Record):
+    busy: bool = bits(1, "a pass is running", False)
+    done: bool = bits(1, "a pass has ended; this is the interrupt", False)
+    status: Status = bits(3, "how it ended", Status.OK)
+    verified: bool = bits(1, "it ran a HEAD, so `accepted` and the reports are valid", False)
+    accepted: int = bits(16, "bit n: node n was accepted")
+    instruction: int = bits(16, "instructions completed")
+
+
+# 32-bit counts over the last pass, in register order.
+COUNTER_NAMES = {
+    "cycles": "from the start to the interrupt",
+    "matmul_cycles": "the engine runs a MATMUL or HEAD",
+    "vector_cycles": "the vector unit runs alone",
+    "attention_cycles": "ATTEND runs",
+    "cache_cycles": "STORE or COMMIT runs, or its writes land",
+    "verify_cycles": "the verifier runs after the last logit",
+    "weight_stalls": "the engine waits for weights",
+    "table_stalls": "the engine waits for tables",
+    "output_stalls": "the engine waits for the vector unit or the verifier",
+    "attention_stalls": "attention lanes wait for keys or values",
+    "weight_beats": "beats of weights read",
+    "constant_beats": "beats of scales, gains and embeddings read",
+    "cache_beats": "beats of the KV cache read",
+    "program_beats": "beats of instructions read",
+    "verify_beats": "beats of spilled logits read",
+    "written_beats": "beats written",
+}
+
+# A request is a Launch, a Sampler, the stop ids, then a Node and a Distribution for each token.
+SAMPLER_WORD = Launch.word_count()
+STOPS_WORD = SAMPLER_WORD + Sampler.word_count()
+NODES_WORD = STOPS_WORD + MAX_STOP_IDS
+
+
+def drafts_word(config: Config) -> int:
+    return NODES_WORD + config.tokens * Node.word_count()
+
+
+def request_length(config: Config) -> int:
+    return drafts_word(config) + config.tokens * Distribution.word_count()
+
+
+def request_words(request: Pass, config: Config) -> list[int]:
+    """The words to write from REQUEST on. Those that the pass does not use are left off the end."""
+    launch = Launch(
+        base=request.base,
+        program=request.program,
+        instructions=request.instructions,
+        nodes=len(request.nodes),
+        writable=request.writable.start,
+        limit=request.writable.stop,
+    )
+    stops = [token | STOP_VALID for token in request.stop_ids]
+    words = [*launch.words(), *request.sampler.words(), *stops, *[0] * (MAX_STOP_IDS - len(stops))]
+    words += [word for node in request.nodes[: config.tokens] for word in node.words()]
+    if request.drafts:
+        words += [0] * (drafts_word(config) - len(words))
+        words += [word for draft in request.drafts[: config.tokens] for word in draft.words()]
+    return words
+
+
+def identity_words(config: Config) -> list[int]:
+    """The magic number, the version, then every key of the configuration; reals in thousandths."""
+    values = asdict(config)
+    keys = [round(values[key.name] * (1000 if key.type is float else 1)) for key in fields(Config)]
+    return [MAGIC, INTERFACE_VERSION, *keys]
+
+
+def config_from_identity(words: list[int]) -> Config:
+    readers: dict[Any, Any] = {float: lambda word: word / 1000, int: int, bool: bool}
+    pairs = zip(fields(Config), words[2:], strict=True)
+    return Config(**{key.name: readers[key.type](word) for key, word in pairs})
+
+
+IDENTITY_LENGTH = 2 + len(fields(Config))
