@@ -1,20 +1,15 @@
 """`.tercet` files. docs/images.md gives the format."""
 
 import hashlib
-import json
 import struct
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..spec.config import Config
 from ..spec.errors import InputError
 from ..spec.files import replace_atomically
-from ..spec.isa import INSTRUCTION_BYTES
-from ..spec.model import Architecture, TextFormat
-from .image import Image, StoredMatrix
+from .description import describe, image_from_description
+from .image import Image
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89TERCET\n"
@@ -23,16 +18,7 @@ _HEADER = struct.Struct("<8sIIQ32s")
 
 
 def save_image(image: Image, path: str | Path) -> None:
-    description = {
-        "name": image.name,
-        "architecture": asdict(image.architecture),
-        "text": asdict(image.text),
-        "config": asdict(image.config),
-        "labels": image.labels,
-        "body_instructions": image.body_instructions,
-        "matrices": image.matrices,
-    }
-    encoded = json.dumps(description).encode()
+    encoded = describe(image)
     checksum = _checksum(encoded, image.memory.data)
     with replace_atomically(Path(path)) as file:
         file.write(_HEADER.pack(_MAGIC, FORMAT_VERSION, len(encoded), len(image.memory), checksum))
@@ -47,8 +33,8 @@ def load_image(path: str | Path) -> Image:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     try:
-        return _describe(json.loads(encoded), memory)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        return image_from_description(encoded, memory)
+    except (ValueError, RecursionError) as error:
         raise _damaged(path, f"its description is invalid ({error})") from None
 
 
@@ -76,28 +62,6 @@ def _read_parts(path: Path) -> tuple[bytes, np.ndarray]:
     if _checksum(encoded, memory.data) != checksum:
         raise _damaged(path, "its checksum does not match")
     return encoded, memory
-
-
-def _describe(description: dict[str, Any], memory: np.ndarray) -> Image:
-    image = Image(
-        name=description["name"],
-        architecture=Architecture(**_with_tuples(description["architecture"])),
-        text=TextFormat(**_with_tuples(description["text"])),
-        config=Config(**description["config"]),
-        memory=memory,
-        labels=tuple(description["labels"]),
-        body_instructions=description["body_instructions"],
-        matrices=tuple(StoredMatrix(*matrix) for matrix in description["matrices"]),
-    )
-    if not 0 < image.body_instructions < image.instructions <= len(memory) // INSTRUCTION_BYTES:
-        raise ValueError("the program does not fit the memory")
-    return image
-
-
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _checksum(encoded: bytes, memory: memoryview) -> bytes:
