@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.errors import InputError
 from ..spec.isa import MAX_ROTATION
 from ..spec.model import Floats, Matrix
 from ..spec.numbers import hadamard, round_float
@@ -28,11 +27,16 @@ def rotation_for(size: int) -> int:
     return min((size & -size).bit_length() - 1, MAX_ROTATION)
 
 
-def rotate(weights: Floats) -> Floats:
-    """Fold in the inverse of the transform that the vector unit applies to the input."""
-    order = rotation_for(weights.shape[1])
-    inverse = (hadamard(order) / (1 << order)).astype(np.float32)
-    return (weights.reshape(-1, 1 << order) @ inverse).reshape(weights.shape)
+def rotate(rows: Floats, inverse: bool = True) -> Floats:
+    """The vector unit transforms a matrix's input, so its weights take the inverse."""
+    order = rotation_for(rows.shape[1])
+    transform = (hadamard(order) / (1 << order if inverse else 1)).astype(np.float32)
+    return (rows.reshape(-1, 1 << order) @ transform).reshape(rows.shape)
+
+
+def storable(scales: NDArray) -> Floats:
+    """Row scales as the engine will read them, and never zero."""
+    return round_float(np.maximum(scales, 1e-37)).astype(np.float32)
 
 
 def round_rows(weights: Floats, planes: int) -> Rounded:
@@ -48,17 +52,22 @@ def round_rows(weights: Floats, planes: int) -> Rounded:
         trial -= rounded
         fit = 1 / (np.einsum("ij,ij->i", trial, trial) * clip**2 + 1e-30)
         best, best_fit = np.where(fit > best_fit, clip, best), np.maximum(fit, best_fit)
-    scales = np.maximum(round_float(peak[:, 0] * best / limit), 1e-37).astype(np.float32)
+    scales = storable(peak[:, 0] * best / limit)
     return np.clip(np.rint(weights / scales[:, None]), -limit, limit).astype(np.int8), scales
 
 
-def round_to_nearest(key: MatrixKey, matrix: Matrix, planes: int) -> Rounded:
-    rows, columns = matrix.shape
-    integers, scales = np.empty(matrix.shape, np.int8), np.empty(rows, np.float32)
-    step = max(_CHUNK_WEIGHTS // columns, 1)
-    for start in range(0, rows, step):
-        weights = rotate(matrix.rows(start, min(start + step, rows)))
-        if not np.isfinite(weights).all():
-            raise InputError(f"matrix {key[1]} holds weights too large for float32; repair it")
-        integers[start : start + step], scales[start : start + step] = round_rows(weights, planes)
+def round_rotated(
+    matrix: Matrix, round_chunk: Callable[[Floats], Rounded], chunk_weights: int
+) -> Rounded:
+    """Rotate and round a matrix a few rows at a time."""
+    integers, scales = np.empty(matrix.shape, np.int8), np.empty(matrix.shape[0], np.float32)
+    start = 0
+    for weights in matrix.row_blocks(chunk_weights):
+        rows = slice(start, start + len(weights))
+        integers[rows], scales[rows] = round_chunk(rotate(weights))
+        start = rows.stop
     return integers, scales
+
+
+def round_to_nearest(key: MatrixKey, matrix: Matrix, planes: int) -> Rounded:
+    return round_rotated(matrix, lambda weights: round_rows(weights, planes), _CHUNK_WEIGHTS)

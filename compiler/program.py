@@ -66,8 +66,9 @@ class Program:
         values = keys + shape.kv_heads * size
 
         if biased := shape.qkv_bias:
-            assert layer.q_bias is not None and layer.k_bias is not None
-            bias = np.hstack([pair_up(np.hstack([layer.q_bias, layer.k_bias]), size), layer.v_bias])  # pyright: ignore
+            q_bias, k_bias, v_bias = layer.q_bias, layer.k_bias, layer.v_bias
+            assert q_bias is not None and k_bias is not None and v_bias is not None
+            bias = np.hstack([pair_up(q_bias, size), pair_up(k_bias, size), v_bias])
             out.emit(
                 name + "biases",
                 isa.Load(destination=queries, address=out.floats(bias), count=len(bias)),

@@ -8,7 +8,7 @@ from ..spec.isa import Matmul
 from ..spec.layout import unpack_tile
 from ..spec.numbers import Reals
 
-Weights = NDArray[np.int8] | NDArray[np.float32]
+Weights = NDArray[np.int8 | np.float32]
 
 _CONVERT_ROWS = 128  # few enough that their float32 copy stays in the processor's cache
 

@@ -1,0 +1,161 @@
+"""A transformer layer in floats, with the backward pass that calibration needs.
+
+Every step returns its result and a function that takes the result's gradient to the input's.
+The rounding of activations to int8, which some models were trained with, is left out.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...spec.model import Architecture, Floats, Layer
+
+Backward = Callable[[NDArray], NDArray]
+Step = tuple[NDArray, Backward]
+# Sees a matrix's role, and its inputs [token, column] or its outputs' gradients [token, row].
+Observer = Callable[[str, NDArray], None]
+
+
+def _ignore(role: str, values: NDArray) -> None:
+    pass
+
+
+class FloatLayer:
+    """Holds one layer's matrices in memory, to run many windows through them."""
+
+    def __init__(
+        self,
+        layer: Layer,
+        shape: Architecture,
+        see_inputs: Observer = _ignore,
+        see_gradients: Observer = _ignore,
+    ) -> None:
+        self._layer, self._shape = layer, shape
+        self._see_inputs, self._see_gradients = see_inputs, see_gradients
+        self._weights = {role: x.rows(0, x.shape[0]) for role, x in layer.projections.items()}
+
+    def __call__(self, x: NDArray) -> Step:
+        """One window's residual stream [token, hidden], after this layer."""
+        attended, attention_back = self._attention(x)
+        middle = x + attended
+        fed, ffn_back = self._ffn(middle)
+
+        def backward(gradient: NDArray) -> NDArray:
+            gradient = gradient + ffn_back(gradient)
+            return gradient + attention_back(gradient)
+
+        return middle + fed, backward
+
+    def _attention(self, x: NDArray) -> Step:
+        layer, shape = self._layer, self._shape
+        x, norm_back = self._norm(x, layer.attention_norm)
+        q, q_back = self._heads("q", x, layer.q_bias, layer.q_norm)
+        k, k_back = self._heads("k", x, layer.k_bias, layer.k_norm)
+        v, v_back = self._heads("v", x, layer.v_bias, None)
+        angles = np.outer(np.arange(len(x)), shape.rope_frequencies)
+        mixed, mix_back = _attend(_turn(q, angles), _turn(k, angles), v)
+        mixed, sub_norm_back = self._norm(_join_heads(mixed), layer.attention_sub_norm)
+        y, o_back = self._project("o", mixed)
+
+        def backward(gradient: NDArray) -> NDArray:
+            dq, dk, dv = mix_back(self._split_heads(sub_norm_back(o_back(gradient))))
+            return norm_back(q_back(_turn(dq, -angles)) + k_back(_turn(dk, -angles)) + v_back(dv))
+
+        return y, backward
+
+    def _ffn(self, x: NDArray) -> Step:
+        x, norm_back = self._norm(x, self._layer.ffn_norm)
+        gate, gate_back = self._project("gate", x)
+        up, up_back = self._project("up", x)
+        active, activation_back = (_relu2 if self._shape.activation == "relu2" else _silu)(gate)
+        gated, sub_norm_back = self._norm(active * up, self._layer.ffn_sub_norm)
+        y, down_back = self._project("down", gated)
+
+        def backward(gradient: NDArray) -> NDArray:
+            gradient = sub_norm_back(down_back(gradient))
+            return norm_back(gate_back(activation_back(gradient * up)) + up_back(gradient * active))
+
+        return y, backward
+
+    def _heads(self, role: str, x: NDArray, bias: Floats | None, gain: Floats | None) -> Step:
+        y, project_back = self._project(role, x)
+        y, norm_back = self._norm(self._split_heads(y if bias is None else y + bias), gain)
+        return y, lambda gradient: project_back(_join_heads(norm_back(gradient)))
+
+    def _project(self, role: str, x: NDArray) -> Step:
+        self._see_inputs(role, x)
+
+        def backward(gradient: NDArray) -> NDArray:
+            self._see_gradients(role, gradient)
+            return gradient @ self._weights[role]
+
+        return x @ self._weights[role].T, backward
+
+    def _norm(self, x: NDArray, gain: Floats | None) -> Step:
+        if gain is None:
+            return x, lambda gradient: gradient
+        return rms_norm(x, gain, self._shape.norm_eps)
+
+    def _split_heads(self, x: NDArray) -> NDArray:
+        """[token, width] as [KV head, head of its group, token, element]."""
+        shape = self._shape
+        return x.reshape(len(x), shape.kv_heads, -1, shape.head_size).transpose(1, 2, 0, 3)
+
+
+def rms_norm(x: NDArray, gain: Floats, epsilon: float) -> Step:
+    mean_square = np.square(x, dtype=np.float64).mean(axis=-1, keepdims=True)
+    length = np.sqrt(mean_square + epsilon).astype(x.dtype)
+    unit = x / length
+
+    def backward(gradient: NDArray) -> NDArray:
+        gradient = gradient * gain
+        return (gradient - unit * (gradient * unit).mean(axis=-1, keepdims=True)) / length
+
+    return unit * gain, backward
+
+
+def softmax_in_place(scores: NDArray) -> NDArray:
+    scores -= scores.max(axis=-1, keepdims=True)
+    np.exp(scores, out=scores)
+    scores /= scores.sum(axis=-1, keepdims=True)
+    return scores
+
+
+def _join_heads(x: NDArray) -> NDArray:
+    return x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
+
+
+def _turn(x: NDArray, angles: NDArray) -> NDArray:
+    cos, sin = np.cos(angles).astype(x.dtype), np.sin(angles).astype(x.dtype)
+    low, high = np.split(x, 2, axis=-1)
+    return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+
+
+def _attend(
+    q: NDArray, k: NDArray, v: NDArray
+) -> tuple[NDArray, Callable[[NDArray], tuple[NDArray, NDArray, NDArray]]]:
+    tokens, sharpness = q.shape[-2], q.shape[-1] ** -0.5
+    scores = (q * sharpness) @ k.mT
+    scores += np.triu(np.full((tokens, tokens), -np.inf, q.dtype), 1)
+    weights = softmax_in_place(scores)
+    mixed = weights @ v
+
+    def backward(gradient: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        of_scores = weights * (gradient @ v.mT - (gradient * mixed).sum(axis=-1, keepdims=True))
+        dk = (of_scores.mT @ q).sum(axis=1, keepdims=True)
+        dv = (weights.mT @ gradient).sum(axis=1, keepdims=True)
+        return of_scores @ k * sharpness, dk * sharpness, dv
+
+    return mixed, backward
+
+
+def _silu(x: NDArray) -> Step:
+    with np.errstate(over="ignore"):
+        sigmoid = 1 / (1 + np.exp(-x))
+    return x * sigmoid, lambda gradient: gradient * sigmoid * (1 + x * (1 - sigmoid))
+
+
+def _relu2(x: NDArray) -> Step:
+    positive = np.maximum(x, 0)
+    return positive * positive, lambda gradient: 2 * gradient * positive

@@ -1,0 +1,134 @@
+"""What a text shows about each matrix: where its inputs lie, and how much its outputs matter.
+
+The model runs a layer at a time, and whatever grows with its depth waits in a folder.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...spec.errors import InputError
+from ...spec.model import Floats, Model
+from ...spec.progress import progress_bar
+from ..planes import MatrixKey, rotate
+from .gradients import FloatLayer, rms_norm, softmax_in_place
+
+# The role whose Hessian serves a matrix with the same input.
+_SAME_INPUT = {"k": "q", "v": "q", "up": "gate"}
+# A window's first token can have a million times the energy of the others, and would drown them.
+_MAX_TOKEN_ENERGY = 64  # times the median
+# Sensitivities are sums over whole matrices, so they need far less text than Hessians.
+_GRADIENT_WINDOWS = 4
+
+
+class Measurements:
+    def __init__(self, model: Model, wanted: Collection[MatrixKey], folder: Path) -> None:
+        self._model, self._folder = model, folder
+        self._inputs = {_input_of(key) for key in wanted}
+        self._lowest_layer = min((x for x, _ in wanted if x is not None), default=len(model.layers))
+
+    def run_forward(self, windows: Sequence[Sequence[int]]) -> None:
+        model, shape = self._model, self._model.architecture
+        streams = [np.vstack([model.embedding.rows(x, x + 1) for x in part]) for part in windows]
+        sums = _HessianSums(self._inputs)
+        with progress_bar("Measuring inputs", shape.layers, "layers") as progress:
+            for index, layer in enumerate(model.layers):
+                self._save_streams(index, streams)
+                run = FloatLayer(layer, shape, see_inputs=partial(sums.add, index))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    for window, x in enumerate(streams):
+                        streams[window] = run(x)[0]
+                if not all(np.isfinite(x).all() for x in streams):
+                    raise InputError(
+                        f"layer {index} of {model.name} overflows float32 on this text; repair "
+                        "the checkpoint, or leave out --calibrate"
+                    )
+                self._save_hessians(sums)
+                progress.update()
+        self._save_streams(shape.layers, streams)
+        for x in streams:
+            sums.add(None, "head", rms_norm(x, model.final_norm, shape.norm_eps)[0])
+        self._save_hessians(sums)
+
+    def hessian(self, key: MatrixKey) -> Floats:
+        """The mean of x xᵀ over the inputs x that the matrix's rotated weights meet."""
+        return np.load(self._path(*_input_of(key)))
+
+    def run_backward(self) -> dict[MatrixKey, NDArray]:
+        """For each row: noise of variance s in its output adds s/2 times this to the KL."""
+        model, shape = self._model, self._model.architecture
+        final = np.load(self._path(shape.layers, "stream"))
+        tokens = final.shape[0] * final.shape[1]
+        fisher: dict[MatrixKey, NDArray] = {}
+
+        def add(layer: int | None, role: str, gradient: NDArray) -> None:
+            squares = np.einsum("tr,tr->r", gradient, gradient, dtype=np.float64)
+            fisher[layer, role] = fisher.get((layer, role), 0) + squares / tokens
+
+        random = np.random.default_rng(0)
+        gradients = []
+        for x in final:
+            x, norm_back = rms_norm(x, model.final_norm, shape.norm_eps)
+            probe = _probe(np.hstack([x @ block.T for block in model.head.row_blocks()]), random)
+            add(None, "head", probe)
+            gradient, row = np.zeros_like(x), 0
+            for block in model.head.row_blocks():
+                gradient += probe[:, row : row + len(block)] @ block
+                row += len(block)
+            gradients.append(norm_back(gradient))
+
+        layers = range(self._lowest_layer, shape.layers)
+        with progress_bar("Measuring sensitivity", len(layers), "layers") as progress:
+            for index in reversed(layers):
+                run = FloatLayer(model.layers[index], shape, see_gradients=partial(add, index))
+                streams = np.load(self._path(index, "stream"))
+                gradients = [run(x)[1](dy) for x, dy in zip(streams, gradients, strict=True)]
+                progress.update()
+        return fisher
+
+    def _save_streams(self, layer: int, streams: Sequence[NDArray]) -> None:
+        if layer >= self._lowest_layer:
+            step = max(len(streams) // _GRADIENT_WINDOWS, 1)
+            np.save(self._path(layer, "stream"), streams[::step][:_GRADIENT_WINDOWS])
+
+    def _save_hessians(self, sums: "_HessianSums") -> None:
+        for key, hessian in sums.take().items():
+            np.save(self._path(*key), hessian)
+
+    def _path(self, layer: int | None, name: str) -> Path:
+        return self._folder / f"{layer}-{name}.npy"
+
+
+class _HessianSums:
+    def __init__(self, wanted: Collection[MatrixKey]) -> None:
+        self._wanted = wanted
+        self._sums: dict[MatrixKey, tuple[NDArray, int]] = {}
+
+    def add(self, layer: int | None, role: str, inputs: NDArray) -> None:
+        if (layer, role) not in self._wanted:
+            return
+        energy = np.einsum("tc,tc->t", inputs, inputs, dtype=np.float64) + 1e-30
+        limiter = np.sqrt(np.minimum(_MAX_TOKEN_ENERGY * np.median(energy) / energy, 1))
+        x = rotate(inputs * limiter[:, None].astype(np.float32), inverse=False)
+        total, tokens = self._sums.get((layer, role), (0, 0))
+        self._sums[layer, role] = total + x.T @ x, tokens + len(x)
+
+    def take(self) -> dict[MatrixKey, NDArray]:
+        sums, self._sums = self._sums, {}
+        return {key: total / tokens for key, (total, tokens) in sums.items()}
+
+
+def _input_of(key: MatrixKey) -> MatrixKey:
+    return key[0], _SAME_INPUT.get(key[1], key[1])
+
+
+def _probe(logits: NDArray, random: np.random.Generator) -> NDArray:
+    """A random gradient whose covariance, diag(p) - p pᵀ, is the KL's curvature in the logits."""
+    for row in logits:
+        p = softmax_in_place(row)
+        noise = np.sqrt(p) * (2 * random.integers(2, size=len(p), dtype=np.int8) - 1)
+        row[:] = noise - p * noise.sum()
+    return logits
