@@ -1,19 +1,35 @@
 """`tercet bench`: measure speed."""
 
 import argparse
+from pathlib import Path
 
 from ..spec.errors import InputError
-from . import bench_prompts, options
+from . import bench_cycles, bench_prompts, options
 
-HELP = "measure what speculation gains on a set of prompts"
+HELP = "count the cycles of whole passes on the RTL, or what speculation gains on a set of prompts"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE.png", help="draw the cycles, or the prompts' categories"
+    )
+    bench_cycles.add_arguments(parser)
     bench_prompts.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict:
+    passes = args.context is not None or args.prompt_tokens
+    if args.prompts is None and not passes:
+        raise InputError(
+            "There is nothing to measure. Give --context N, --prompt-tokens N or "
+            "--prompts FILE.jsonl."
+        )
     if args.prompts is None:
-        raise InputError("There is nothing to measure. Give --prompts FILE.jsonl.")
+        return bench_cycles.run(args)
+    if passes or args.shape or args.passes or args.timeline or args.sequences > 1:
+        raise InputError(
+            "--prompts chooses its own passes, and needs a real model. Leave out --shape, "
+            "--context, --prompt-tokens, --sequences, --passes and --timeline."
+        )
     return bench_prompts.run(args)

@@ -38,7 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="simulated",
         help="take the cycles of a pass from the RTL, or from a formula (default: simulated)",
     )
-    group.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the categories")
     options.add_generation_arguments(parser, max_new=96)
 
 
@@ -95,7 +94,7 @@ def _generate(
     args: argparse.Namespace, image: "Image", runner: "Runner", prompts: Sequence["BenchPrompt"]
 ) -> list["Generation"]:
     """One prompt at a time, so that every pass has all its nodes for drafts."""
-    from ..host.progress import notice, progress_bar
+    from ..spec.progress import notice, progress_bar
 
     tokenizer = runner.tokenizer
     chat = image.text.chat_template is not None if args.chat is None else args.chat

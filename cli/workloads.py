@@ -1,0 +1,56 @@
+"""The arguments that `bench`, `estimate` and `explore` share: a shape, and the passes to price."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from ..spec.config import MAX_TOKENS, Config
+from ..spec.errors import InputError
+from ..spec.settings import preset_name
+from ..spec.shapes import SHAPES
+from .options import whole_number
+
+if TYPE_CHECKING:
+    from ..spec.model import Architecture
+
+_LONGEST = 65536
+
+
+def add_arguments(
+    group: argparse._ActionsContainer, context: int | None = None, prompt_tokens: int = 0
+) -> None:
+    group.add_argument(
+        "--shape", choices=SHAPES, help="a published shape with random weights, in place of MODEL"
+    )
+    group.add_argument(
+        "--context",
+        type=whole_number(0, _LONGEST),
+        default=context,
+        metavar="N",
+        help="decode after N cached positions" + (f" (default: {context})" if context else ""),
+    )
+    group.add_argument(
+        "--prompt-tokens",
+        type=whole_number(0, _LONGEST),
+        default=prompt_tokens,
+        metavar="N",
+        help="a prompt of N tokens, to its first new token"
+        + (f" (default: {prompt_tokens})" if prompt_tokens else ""),
+    )
+    group.add_argument(
+        "--sequences",
+        type=whole_number(1, MAX_TOKENS),
+        default=1,
+        metavar="N",
+        help="also decode N independent sequences in one pass",
+    )
+
+
+def shape_from(args: argparse.Namespace) -> "Architecture | None":
+    if args.shape and args.model:
+        raise InputError(f"Both {args.model} and --shape {args.shape} name a model. Give one.")
+    return SHAPES.get(args.shape)
+
+
+def title(name: str, config: Config, context: int | None) -> str:
+    core = f"{name} on {preset_name(config) or 'a custom core'} at {config.clock_mhz:g} MHz"
+    return core if context is None else f"{core}, context {context:,}"

@@ -1,0 +1,88 @@
+"""A model of any shape with random weights, for measuring speed without a checkpoint.
+
+A matrix is a set of overlapping windows on one short run of random numbers, so that a model of
+billions of weights takes no time to draw and no memory to hold.
+"""
+
+import zlib
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from ..spec.config import Config
+from ..spec.model import Architecture, Floats, Layer, Matrix, Model, Ternary, TextFormat
+from .compile import compile_model
+from .image import Image
+from .planes import MatrixKey, Rounded, storable
+
+_RUN = 1 << 19  # longer than any matrix's rows and columns together, with its offset
+_OFFSETS = 1 << 17
+
+
+def random_image(name: str, shape: Architecture, config: Config, planes: int = 4) -> Image:
+    return compile_model(random_model(name, shape), config, planes, _draw_planes)
+
+
+def random_model(name: str, shape: Architecture) -> Model:
+    def gains(size: int, present: bool = True) -> Floats | None:
+        return np.ones(size, np.float32) if present else None
+
+    def layer(index: int) -> Layer:
+        sizes = shape.projection_shapes
+        parts: dict = {role: _matrix((index, role), sizes[role], shape.ternary) for role in sizes}
+        for role in "qkv" if shape.qkv_bias else "":
+            parts[f"{role}_bias"] = _integers((index, role), (1, sizes[role][0]), 1)[0] / 8
+        return Layer(
+            attention_norm=ones,
+            ffn_norm=ones,
+            q_norm=gains(shape.head_size, shape.qk_norms),
+            k_norm=gains(shape.head_size, shape.qk_norms),
+            attention_sub_norm=gains(sizes["q"][0], shape.sub_norms),
+            ffn_sub_norm=gains(shape.ffn, shape.sub_norms),
+            **parts,
+        )
+
+    ones = np.ones(shape.hidden, np.float32)
+    table = _matrix((None, "head"), (shape.vocab, shape.hidden), ternary=False)
+    return Model(
+        name=name,
+        architecture=shape,
+        embedding=table,
+        layers=tuple(layer(index) for index in range(shape.layers)),
+        final_norm=ones,
+        head=table,
+        text=TextFormat(),
+    )
+
+
+def _matrix(key: MatrixKey, shape: tuple[int, int], ternary: bool) -> Matrix:
+    def exact() -> Ternary:
+        return Ternary(_integers(key, shape, 1), _scales(shape, 1)[:, None])
+
+    def rows(start: int, stop: int) -> Floats:
+        return _integers(key, shape, 1)[start:stop] * np.float32(shape[1] ** -0.5)
+
+    return Matrix(shape=shape, rows=rows, ternary=exact if ternary else None)
+
+
+def _draw_planes(key: MatrixKey, matrix: Matrix, planes: int) -> Rounded:
+    """Rounding random floats would only give random integers, slowly."""
+    return _integers(key, matrix.shape, planes), _scales(matrix.shape, planes)
+
+
+def _integers(key: MatrixKey, shape: tuple[int, int], planes: int) -> NDArray[np.int8]:
+    offset = zlib.crc32(repr(key).encode()) % _OFFSETS
+    return sliding_window_view(_run(planes), shape[1])[offset : offset + shape[0]]
+
+
+def _scales(shape: tuple[int, int], planes: int) -> Floats:
+    """They keep a product about as large as its input."""
+    return storable(np.linspace(0.5, 1.5, shape[0]) / (3**planes // 2 * shape[1] ** 0.5))
+
+
+@cache
+def _run(planes: int) -> NDArray[np.int8]:
+    limit = 3**planes // 2
+    return np.random.default_rng(planes).integers(-limit, limit, _RUN, np.int8, endpoint=True)

@@ -1,0 +1,82 @@
+"""Where the cycles of measured passes went: by unit, by cause of stall, and on a timeline."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..compiler.image import Image
+from ..spec.config import Config
+from ..spec.files import replace_atomically
+from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
+from .bench import Measurement
+
+
+def total_counters(passes: Sequence[Measurement]) -> dict[str, int]:
+    return {name: sum(x.counters[name] for x in passes) for name in passes[0].counters}
+
+
+def breakdown(counters: Mapping[str, int]) -> dict[str, int]:
+    """Every cycle under exactly one heading."""
+    stalls = {
+        "matmul: waiting for weights": counters["weight_stalls"],
+        "matmul: waiting for tables": counters["table_stalls"],
+        "matmul: waiting for output": counters["output_stalls"],
+    }
+    parts = {
+        "matmul: working": counters["matmul_cycles"] - sum(stalls.values()),
+        **stalls,
+        "vector": counters["vector_cycles"],
+        "attention: working": counters["attention_cycles"] - counters["attention_stalls"],
+        "attention: waiting for rows": counters["attention_stalls"],
+        "cache writes": counters["cache_cycles"],
+        "verifier": counters["verify_cycles"],
+    }
+    return parts | {"between instructions": counters["cycles"] - sum(parts.values())}
+
+
+def cycles_by_step(image: Image, passes: Sequence[Measurement]) -> dict[str, int]:
+    """Cycles by instruction, added over the layers."""
+    totals: Counter[str] = Counter()
+    for measured in passes:
+        for label, start, end in _spans(image, measured):
+            totals[label.rpartition(": ")[2]] += end - start
+    return dict(totals)
+
+
+def rows_loaded(image: Image, config: Config, counters: Mapping[str, int]) -> int:
+    """Positions whose key and value crossed the port, for each layer and KV head."""
+    shape = image.architecture
+    row = 2 * HeadLayout.of(shape.head_size, config).pitch + SCALE_PAIR_BYTES
+    return counters["cache_beats"] * config.port_bytes // (shape.layers * shape.kv_heads * row)
+
+
+def write_timeline(
+    path: Path, image: Image, config: Config, phases: Mapping[str, Sequence[Measurement]]
+) -> None:
+    """Chrome's trace format, which Perfetto opens: a track a phase, timed by the core's clock."""
+    events: list[dict] = []
+
+    def add(name: str, track: int, start: int, end: int, **details: int) -> None:
+        times = {"ts": start / config.clock_mhz, "dur": (end - start) / config.clock_mhz}
+        details["cycles"] = end - start
+        events.append({"name": name, "ph": "X", "pid": 1, "tid": track, "args": details} | times)
+
+    for track, (phase, passes) in enumerate(phases.items(), 1):
+        events.append(
+            {"name": "thread_name", "ph": "M", "pid": 1, "tid": track, "args": {"name": phase}}
+        )
+        clock = 0
+        for measured in passes:
+            # A cycle's margin keeps rounding from making slices overlap, which Perfetto drops.
+            add("pass", track, clock, clock + measured.cycles, **measured.counters)
+            for label, start, end in _spans(image, measured):
+                add(label, track, clock + start, clock + end - 1)
+            clock += measured.cycles + 1
+    with replace_atomically(path) as file:
+        file.write(json.dumps({"traceEvents": events}).encode())
+
+
+def _spans(image: Image, measured: Measurement) -> Iterator[tuple[str, int, int]]:
+    ends = measured.retirements
+    return zip(image.labels, [0, *ends], ends, strict=False)
