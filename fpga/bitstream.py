@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..rtl.core import Core
 from ..sim.cache import cached_build
 from ..sim.process import announce, run_tool
 from ..spec.config import Config
@@ -20,7 +21,6 @@ from .netlist import Netlist
 from .protocol import BAUD_RATES
 from .route import ECP5_SETTINGS, run_nextpnr, timing_of
 from .synth import SynthesisReport, map_sources, read_netlist, report_on
-from .system.system import default_core
 from .system.top import Top
 from .timing import Timing
 from .tools import require_tool
@@ -75,7 +75,7 @@ def build_bitstream(
     config: Config | None = None,
     baud: int = BAUD_RATES[0],
     seed: int = 1,
-    core: Callable[[Config], Any] = default_core,
+    core: Callable[[Config], Any] = Core,
 ) -> Build:
     """Synthesise, check the fit, place, route and pack. Missed timing shows in `timing.met`."""
     config = config or board.config

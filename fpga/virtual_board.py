@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from ..rtl.core import Core
 from ..rtl.export import to_verilog
 from ..sim.verilator import build_library
 from ..sim.verilog import cached_verilog
@@ -18,7 +19,7 @@ from ..spec.config import Config
 from ..spec.errors import InputError
 from .board import Board
 from .system.dram import Dram, dram_verilog
-from .system.system import System, default_core
+from .system.system import System
 
 FASTEST_CYCLES_PER_BIT = 2
 _MOST_MEMORY = 32 << 20  # more would take days to upload
@@ -98,7 +99,7 @@ def _build(board: Board, config: Config, cycles_per_bit: int, core: Callable | N
 
     def system() -> System:
         dram = Dram(chip, config.clock_mhz, attached=None)
-        return System(board.name, (core or default_core)(config), dram, cycles_per_bit)
+        return System(board.name, (core or Core)(config), dram, cycles_per_bit)
 
     if core:
         verilog = to_verilog(system(), "board")

@@ -56,7 +56,7 @@ class SerialBus:
         self._check_range(address, size)
         return self._read(Operation.READ_MEMORY, address, size, unit=1)
 
-    def write_memory(self, address: int, data: bytes) -> None:
+    def write_memory(self, address: int, data: Bytes) -> None:
         """A long write skips the blocks that are already right, and verifies the others."""
         view = memoryview(data).cast("B")
         self._check_range(address, len(view))

@@ -49,6 +49,7 @@ class Transport:
         self._in_flight: dict[int, Request] = {}  # by tag, oldest first
         self._received = b""
         self._after_read = False
+        self._failure: TercetError | None = None
         try:
             self._open_connection()
         except BaseException:
@@ -68,7 +69,25 @@ class Transport:
         return request
 
     def complete(self, request: Request) -> bytes:
-        """Wait for the answer to `request` and all before it."""
+        """Wait for the answer to `request` and all before it. A failure ends the connection."""
+        if self._failure:
+            raise self._failure
+        try:
+            self._exchange_until(request)
+        except TercetError as error:
+            self._failure = error
+            raise
+        assert request.answer is not None
+        return request.answer
+
+    def flush(self) -> None:
+        if self._unanswered and not self._failure:
+            self.complete(self._unanswered[-1])
+
+    def close(self) -> None:
+        self._serial.close()
+
+    def _exchange_until(self, request: Request) -> None:
         last_heard = time.monotonic()
         while self._unanswered and self._unanswered[0].sequence <= request.sequence:
             self._fill_window()
@@ -83,15 +102,6 @@ class Transport:
                 )
             else:
                 self._send(Request(0, Operation.PING))
-        assert request.answer is not None
-        return request.answer
-
-    def flush(self) -> None:
-        if self._unanswered:
-            self.complete(self._unanswered[-1])
-
-    def close(self) -> None:
-        self._serial.close()
 
     def _open_connection(self) -> None:
         """Try each rate that a bitstream can be built for."""

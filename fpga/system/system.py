@@ -6,7 +6,6 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import Config
 from .bridge import Bridge
 from .dram import Dram
 from .dram_port import DramPort
@@ -15,12 +14,6 @@ from .registers import BoardRegisters
 from .uart import Uart
 
 _DECERR = 0b11
-
-
-def default_core(config: Config) -> Any:
-    from ...rtl.core import Core  # a cached design is never elaborated
-
-    return Core(config)
 
 
 class System(wiring.Component):

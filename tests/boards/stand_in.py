@@ -6,6 +6,8 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from tercet.rtl.axi import axi4, axi4_lite
+
 
 class At(enum.IntEnum):
     ADDRESS = 0
@@ -18,21 +20,11 @@ class At(enum.IntEnum):
     ERRORS = 28
 
 
-def _axi(data_bits, address_bits):
-    outputs = {"araddr": address_bits, "awaddr": address_bits, "arlen": 8, "awlen": 8}
-    outputs |= {"wdata": data_bits, "wstrb": data_bits // 8}
-    outputs |= dict.fromkeys(["arvalid", "awvalid", "wvalid", "rready", "bready"], 1)
-    inputs = {"rdata": data_bits, "rresp": 2, "bresp": 2}
-    inputs |= dict.fromkeys(["arready", "awready", "wready", "rvalid", "rlast", "bvalid"], 1)
-    members = {name: Out(width) for name, width in outputs.items()}
-    return wiring.Signature(members | {name: In(width) for name, width in inputs.items()})
-
-
 class StandIn(wiring.Component):
     def __init__(self, config):
         self.port_bytes = config.port_bytes
         super().__init__(
-            {"m_axi": Out(_axi(8 * self.port_bytes, 32)), "s_axil": In(_axi(32, 12)), "irq": Out(1)}
+            {"m_axi": Out(axi4(self.port_bytes)), "s_axil": In(axi4_lite(12)), "irq": Out(1)}
         )
 
     def elaborate(self, platform):

@@ -6,6 +6,7 @@ import os
 import random
 
 import pytest
+from bad_line import BadLine
 from stand_in import At, StandIn
 
 from tercet.fpga.board import board_names, find_board
@@ -14,38 +15,9 @@ from tercet.fpga.link import transport
 from tercet.fpga.link.bus import SerialBus
 from tercet.fpga.link.memory_setup import centre_of_eye
 from tercet.fpga.protocol import Adjust, Operation, Register
-from tercet.fpga.virtual_board import VirtualBoard
 from tercet.spec.errors import InputError, TercetError
 
 READ, WRITE, STALLING = 0, 1, 2
-
-
-class BadLine(VirtualBoard):
-    """Drops, flips and inserts bytes in both directions, each at `rate`."""
-
-    rate = 0.0
-    reset_after = None  # bytes from the host
-    dice = random.Random(1)
-
-    def damage(self, data):
-        if not self.rate:
-            return data
-        output = bytearray()
-        for byte in data:
-            fault = int(self.dice.random() / self.rate)
-            flipped, extra = byte ^ 1 << self.dice.randrange(8), self.dice.randrange(256)
-            output += bytes({0: [], 1: [flipped], 2: [extra, byte]}.get(fault, [byte]))
-        return bytes(output)
-
-    def to_board(self, data):
-        if self.reset_after is not None:
-            self.reset_after -= len(data)
-            if self.reset_after <= 0:
-                self.reset_after = None
-                self.reset()
-        return self.damage(data)
-
-    to_host = damage
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +44,7 @@ def board(started, name):
 def bus(board):
     bus = SerialBus(board.port)
     yield bus
-    bus.transport.close()
+    bus.close()
 
 
 every_board = pytest.mark.parametrize("name", board_names())
@@ -191,7 +163,7 @@ def test_a_reset_during_upload_is_an_error_and_the_next_run_recovers(bus, board,
     board.reset_after = 5000
     with pytest.raises(TercetError, match="was reset"):
         bus.write_memory(0, data)
-    bus.transport.close()
+    bus.close()
     capsys.readouterr()
     again = SerialBus(board.port)
     levelling = capsys.readouterr().err
