@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..sim.designs import UNITS
 from ..spec.config import DEFAULT_PRESET, MAX_PLANES, PRESETS, Config
 from ..spec.settings import load_config, parse_overrides
 
@@ -28,6 +29,14 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override one key of the configuration; may be repeated",
     )
+
+
+def add_unit_arguments(parser: argparse.ArgumentParser, default: str | None = "core") -> None:
+    """UNIT, --config and --set."""
+    parser.add_argument(
+        "unit", nargs="?", choices=UNITS, default=default, help=f"(default: {default or 'all'})"
+    )
+    add_config_arguments(parser)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, required: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..sim.designs import UNITS, build_unit
+from ..sim.designs import build_unit
 from ..spec.errors import InputError
 from . import options
 
@@ -10,7 +10,7 @@ HELP = "synthesise a unit and report its area"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("unit", nargs="?", choices=UNITS, default="core", help="(default: core)")
+    options.add_unit_arguments(parser)
     parser.add_argument(
         "--family",
         choices=("ecp5", "ice40", "gowin", "xcup"),
@@ -29,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="levels of submodules to list (default: 2)",
     )
-    options.add_config_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict:

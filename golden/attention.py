@@ -35,13 +35,18 @@ class Segment(NamedTuple):
     visible: NDArray[np.bool_]  # [nodes, rows]
 
 
-def attend(queries: NDArray[np.int8], scales: Reals, segments: Iterable[Segment]) -> Reals:
-    """One sequence's queries [kv_heads, nodes, group, head_size], to outputs of the same shape.
+def attend(
+    queries: NDArray[np.int8], scales: Reals, kv_heads: int, segments: Iterable[Segment]
+) -> Reals:
+    """One sequence's queries [nodes, heads, head_size], to outputs [nodes, heads * head_size].
 
-    Their scales [kv_heads, nodes, group] include log2(e) / sqrt(head_size).
+    Their scales [nodes, heads] include log2(e) / sqrt(head_size).
     """
+    count, _, size = queries.shape
+    queries = queries.reshape(count, kv_heads, -1, size).swapaxes(0, 1)
+    scales = scales.reshape(count, kv_heads, -1).swapaxes(0, 1)
     # The last element is the softmax's denominator. All are relative to 2^peak.
-    sums = np.zeros((*scales.shape, queries.shape[-1] + 1))
+    sums = np.zeros((*scales.shape, size + 1))
     peak = np.full((*scales.shape, 1), _UNSEEN)
     for segment in segments:
         nodes = np.s_[:, int(segment.visible.any(axis=-1).argmax()) :]
@@ -50,7 +55,7 @@ def attend(queries: NDArray[np.int8], scales: Reals, segments: Iterable[Segment]
         new_peak = np.maximum(peak[nodes], part_peak)
         sums[nodes] = add(scale(sums[nodes], peak[nodes] - new_peak), scale(part, power - new_peak))
         peak[nodes] = new_peak
-    return multiply(sums[..., :-1], reciprocal(sums[..., -1:]))
+    return multiply(sums[..., :-1], reciprocal(sums[..., -1:])).swapaxes(0, 1).reshape(count, -1)
 
 
 def _attend_segment(

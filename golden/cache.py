@@ -1,6 +1,6 @@
 """A sequence's KV cache, as it lies in the golden model's memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,22 @@ from ..spec.config import SEGMENT, Config, round_up
 from ..spec.isa import CacheAccess
 from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
 from ..spec.numbers import Integers, Reals, from_words, to_words
+from ..spec.passes import Node
 from .attention import Segment
 from .memory import Memory
+
+
+def sequences(nodes: Sequence[Node]) -> Iterator[tuple[slice, int, NDArray[np.bool_]]]:
+    """Each sequence's nodes, its cache, and the slots that each of its nodes sees."""
+    roots = [index for index, node in enumerate(nodes) if node.root]
+    for root, end in zip(roots, [*roots[1:], len(nodes)], strict=True):
+        start = nodes[root].position
+        visible = np.zeros((end - root, start + end - root), bool)
+        visible[0, : start + 1] = True
+        for k in range(1, end - root):
+            visible[k] = visible[nodes[root + k].parent - root]
+            visible[k, start + k] = True
+        yield slice(root, end), nodes[root].cache, visible
 
 
 class Cache:

@@ -1,6 +1,6 @@
 """The golden model: an interpreter of the instruction set that gives the core's exact bits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ..spec.numbers import Integers, Reals, from_words, round_float, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
 from . import matmul, vector
 from .attention import attend
-from .cache import Cache
+from .cache import Cache, sequences
 from .memory import Memory, OutOfRangeError
 from .verify import verify
 
@@ -103,7 +103,7 @@ class _Execution:
         nodes = len(request.nodes)
         self._positions = np.array([place.position for place in self._places])
         self._slots = np.array([place.slot for place in self._places])
-        self._sequences = list(self._find_sequences())
+        self._sequences = list(sequences(request.nodes))
         self._scratch = np.zeros((nodes, config.scratch_words))
         self._turns = vector.rope_turns(self._positions, np.zeros(0, np.int64))
         self._inputs = np.zeros(
@@ -148,19 +148,6 @@ class _Execution:
                         self._cache(address, op).move(place.slot, place.position)
         return nothing, None
 
-    def _find_sequences(self) -> Iterator[tuple[slice, int, NDArray[np.bool_]]]:
-        """Each sequence's nodes, its cache, and the slots that each of its nodes sees."""
-        nodes = self._request.nodes
-        roots = [index for index, node in enumerate(nodes) if node.root]
-        for root, end in zip(roots, [*roots[1:], len(nodes)], strict=True):
-            start = nodes[root].position
-            visible = np.zeros((end - root, start + end - root), bool)
-            visible[0, : start + 1] = True
-            for k in range(1, end - root):
-                visible[k] = visible[nodes[root + k].parent - root]
-                visible[k, start + k] = True
-            yield slice(root, end), nodes[root].cache, visible
-
     def _cache(self, address: int, op: isa.CacheAccess) -> Cache:
         return Cache(self.memory, address, op, self._config)
 
@@ -201,9 +188,8 @@ class _Execution:
     def _attend(self, op: isa.Attend) -> Reals:
         outputs = []
         for nodes, address, visible in self._sequences:
-            shape = (len(visible), op.kv_heads, op.group)
-            queries = self._heads[nodes].reshape(*shape, op.head_size).swapaxes(0, 1)
-            scales = self._head_scales[nodes].reshape(shape).swapaxes(0, 1)
-            attended = attend(queries, scales, self._cache(address, op).segments(visible))
-            outputs.append(attended.swapaxes(0, 1).reshape(len(visible), -1))
+            segments = self._cache(address, op).segments(visible)
+            outputs.append(
+                attend(self._heads[nodes], self._head_scales[nodes], op.kv_heads, segments)
+            )
         return np.concatenate(outputs)

@@ -62,7 +62,7 @@ class Core(wiring.Component):
             registers.events.cycles.eq(outcome.busy),
             registers.events.written_beats.eq(self.m_axi.wvalid & self.m_axi.wready),
             self.irq.eq(outcome.done),
-            self.probe.eq(datapath.trace),
+            self.probe.eq(datapath.probe),
         ]
         m.d.sync += self.retired.eq(datapath.retired)
 

@@ -62,7 +62,7 @@ class Datapath(wiring.Component):
                 "verified": Out(1),
                 "accepted": Out(config.tokens),
                 "events": Out(data.StructLayout(dict.fromkeys(COUNTER_NAMES, 1))),
-                "trace": Out(records.trace(config)),
+                "probe": Out(records.trace(config)),
             }
         )
 
@@ -113,7 +113,7 @@ class Datapath(wiring.Component):
             verify.drafts.eq(request.drafts),
             verify.writing.eq(self.writing),
             attention.accepted.eq(self.accepted),
-            self.trace.eq(vector.trace),
+            self.probe.eq(vector.probe),
         ]
         with m.If(fired(verify.command)):
             m.d.sync += [self.verified.eq(1), self.accepted.eq(verify.accepted)]

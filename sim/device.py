@@ -1,9 +1,14 @@
 """The `rtl` backend: the core under Verilator."""
 
+from dataclasses import fields
+
 from ..host.driver import CoreDriver
 from ..spec.config import Config
+from ..spec.errors import InputError
 from ..spec.passes import DeviceFaultError, Pass, Result
 from .harness import Harness
+
+_OUTSIDE_THE_CORE = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz")
 
 
 class SimulatedCore(CoreDriver):
@@ -12,7 +17,14 @@ class SimulatedCore(CoreDriver):
     def __init__(self, config: Config, verilog: str | None = None, record: bool = False) -> None:
         self.harness, self._record = Harness(config, verilog), record
         super().__init__(self.harness)
-        self.config = config  # the registers round its real numbers
+        for key in fields(Config):
+            built, wanted = getattr(self.config, key.name), getattr(config, key.name)
+            if key.name not in _OUTSIDE_THE_CORE and built != wanted:
+                raise InputError(
+                    f"the Verilog was made with {key.name} = {built}, but the configuration has "
+                    f"{wanted}; give the same --config and --set as for `tercet verilog`"
+                )
+        self.config = config
 
     def run(self, request: Pass) -> Result:
         self.harness.begin(request.instructions, self._record)

@@ -36,7 +36,7 @@ class VectorUnit(wiring.Component):
                 "attended": In(stream.Signature(records.attended(config))),
                 "activations": Out(stream.Signature(records.activations(config))),
                 "logits": Out(stream.Signature(records.logits(config))),
-                "trace": Out(records.trace(config)),
+                "probe": Out(records.trace(config)),
             }
         )
 
@@ -97,8 +97,8 @@ class VectorUnit(wiring.Component):
         made, logits, zero = self.activations.payload, self.logits.payload, Const(0, 8)
 
         def show(lanes: Any, turn: Any, words: Any) -> None:
-            m.d.sync += [self.trace.lanes.eq(lanes), self.trace.turn.eq(turn)]
-            m.d.sync += self.trace.words.eq(Cat(words))
+            m.d.sync += [self.probe.lanes.eq(lanes), self.probe.turn.eq(turn)]
+            m.d.sync += self.probe.words.eq(Cat(words))
 
         with m.If(fired(self.activations)):
             show(-1, made.turn, map(Cat, made.values, made.scales))

@@ -1,0 +1,188 @@
+"""The attention unit against golden/attention.py and golden/cache.py."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cocotb
+import numpy as np
+
+from ...golden.attention import attend
+from ...golden.cache import Cache, sequences
+from ...golden.memory import Memory
+from ...rtl import records
+from ...spec import isa
+from ...spec.config import SEGMENT, ceil_div
+from ...spec.layout import SCALE_PAIR_BYTES, HeadLayout
+from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float, to_words
+from ...spec.passes import Node, place_nodes
+from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
+from .streams import MemoryResponder, Sink, Source, bench_config, reset, start_clock
+
+MEMORY_BYTES = 16 << 20
+DESTINATION = 5
+
+
+class Bench:
+    def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
+        self.dut, self.config, self.rng = dut, bench_config(), generator()
+        start_clock(dut)
+        self.command, self.heads = Source(dut, "command"), Source(dut, "heads", gaps)
+        self.attended = Sink(dut, "attended", stalls)
+        self.memory = self.rng.integers(0, 256, MEMORY_BYTES, np.uint8)
+        self.port = MemoryResponder(dut, self.config, self.memory, stalls=gaps)
+        self.extreme = False
+
+    def tree(self, position: int, nodes: int, first: int = 0, chain: bool = False) -> list[Node]:
+        position = min(position, self.config.max_context - nodes)
+        parents = [k - 1 if chain else random.randrange(k) for k in range(1, nodes)]
+        return [Node(root=True, position=position), *(Node(parent=first + k) for k in parents)]
+
+    def quantised(self, *shape: int) -> tuple[Any, Reals]:
+        if self.extreme:
+            scales = self.rng.choice([0, FLOAT_MIN, 1e-3, 1, 1e9, FLOAT_MAX], shape[:-1])
+            return self.rng.choice(np.array([-128, -128, -128, 127], np.int8), shape), round_float(
+                scales
+            )
+        scales = round_float(
+            np.ldexp(1 + self.rng.random(shape[:-1]), self.rng.integers(-9, -5, shape[:-1]))
+        )
+        return self.rng.integers(-127, 128, shape, np.int8), scales
+
+    async def layer(
+        self, nodes: Sequence[Node], size: int, kv_heads: int = 1, group: int = 1
+    ) -> tuple[int, int]:
+        """Store, attend and commit. Returns ATTEND's cycles and the beats that it read."""
+        config = self.config
+        size, group = min(size, config.max_head_size), min(group, config.max_query_group)
+        if kv_heads * group * size > config.max_hidden:
+            kv_heads = group = 1
+        head = HeadLayout.of(size, config).size
+        fields = {
+            "head_size": size,
+            "kv_heads": kv_heads,
+            "offset": head,
+            "stride": (kv_heads + 1) * head,
+        }
+        nodes = [
+            replace(node, cache=index * (MEMORY_BYTES // 16)) for index, node in enumerate(nodes)
+        ]
+        places = place_nodes(nodes, config.max_context)
+        self.dut.batch.value = pack_batch(config, nodes)
+
+        def caches(memory: Any) -> list[tuple[slice, Cache, Any]]:
+            view, op = Memory(memory, range(MEMORY_BYTES)), isa.CacheAccess(**fields)
+            return [
+                (span, Cache(view, address, op, config), seen)
+                for span, address, seen in sequences(nodes)
+            ]
+
+        for span, cache, _ in caches(self.memory):
+            past = np.arange(nodes[span.start].position)
+            for values in (False, True) if len(past) else ():
+                cache.store(past, *self.quantised(len(past), kv_heads, size), values)
+        expected = self.memory.copy()
+        slots = np.array([place.slot for place in places])
+        for values in (False, True):
+            rows, scales = await self._load(len(nodes), kv_heads, size)
+            for span, cache, _ in caches(expected):
+                cache.store(slots[span], rows[span], scales[span], values)
+            await self._write(isa.Store(**fields, values=values), expected)
+
+        queries, scales = await self._load(len(nodes), kv_heads * group, size)
+        op, before = (
+            isa.Attend(**fields, destination=DESTINATION, group=group),
+            self.port.beats_read,
+        )
+        cycles = await self._run(
+            op, 30 * queries.size * (int(slots.max()) // config.attention_lanes + 9)
+        )
+        beats = self.port.beats_read - before
+        outputs = [
+            attend(queries[span], scales[span], kv_heads, cache.segments(seen))
+            for span, cache, seen in caches(expected)
+        ]
+        await self._compare(op, np.concatenate(outputs))
+
+        last = random.randrange(len(nodes))
+        accepted = places[last].path << places[last].root
+        self.dut.accepted.value = accepted
+        for span, cache, _ in caches(expected):
+            for index in range(span.start, span.stop):
+                if accepted >> index & 1:
+                    cache.move(places[index].slot, places[index].position)
+        await self._write(isa.Commit(**fields), expected)
+        return cycles, beats
+
+    async def _load(self, *shape: int) -> tuple[Any, Reals]:
+        values, scales = self.quantised(*shape)
+        self.heads.send(pack_activations(self.config, values, scales))
+        await self.heads.finish(100 * values.size)
+        return values, scales
+
+    async def _run(self, op: isa.Instruction, limit: int) -> int:
+        self.command.send([op.pack()])
+        return await self.command.finish(limit + 5000)
+
+    async def _write(self, op: isa.CacheAccess, expected: Any) -> None:
+        await self._run(op, 100 * op.kv_heads * op.head_size * self.config.tokens)
+        await self.port.finish()
+        assert_equal(op, self.memory, expected)
+
+    async def _compare(self, op: isa.Attend, expected: Reals) -> None:
+        layout, actual = records.attended(self.config), np.full(expected.shape, -1)
+        items = [layout.from_bits(item) for item in await drain(self.dut, self.attended)]
+        for item in items:
+            actual[item.node, item.address - DESTINATION] = item.value
+        assert len(items) == expected.size
+        assert_equal(op, actual, to_words(expected) >> 8)
+
+
+@cocotb.test()
+@cocotb.parametrize(**TRAFFIC)
+async def trees_and_head_sizes(dut: Any, traffic: tuple[float, float]) -> None:
+    bench = Bench(dut, *traffic)
+    await reset(dut)
+    for size in (2, 10, random.choice([96, 100, 256])):
+        nodes = bench.tree(random.randrange(12), bench.config.tokens)
+        await bench.layer(nodes, size, kv_heads=2, group=3 if size < 96 else 1)
+
+
+@cocotb.test()
+async def independent_sequences(dut: Any) -> None:
+    bench = Bench(dut, 0.2, 0.2)
+    await reset(dut)
+    tokens = bench.config.tokens
+    await bench.layer([bench.tree(3 * k, 1)[0] for k in range(tokens)], 16, kv_heads=2, group=2)
+    if tokens > 1:
+        await bench.layer([*bench.tree(9, 1), *bench.tree(0, tokens - 1, first=1)], 8, group=32)
+
+
+@cocotb.test()
+@cocotb.parametrize(extreme=[False, True])
+async def segments_merge(dut: Any, extreme: bool) -> None:
+    bench = Bench(dut)
+    bench.extreme = extreme
+    await reset(dut)
+    tokens, lanes = bench.config.tokens, bench.config.attention_lanes
+    await bench.layer(bench.tree(SEGMENT - 1, tokens, chain=True), lanes + 2)
+    await bench.layer(bench.tree(SEGMENT, 1), 2, kv_heads=2)
+    await bench.layer(bench.tree(2 * SEGMENT + 3, tokens), 4)
+    await bench.layer(bench.tree(3, 1), 256)
+
+
+@cocotb.test()
+async def each_row_is_read_once_and_a_chunk_takes_a_cycle(dut: Any) -> None:
+    bench = Bench(dut)
+    await reset(dut)
+    config = bench.config
+    nodes, size = bench.tree(99, config.tokens), min(32, config.max_head_size)
+    cycles, beats = await bench.layer(nodes, size)
+    rows, pitch = nodes[0].position + len(nodes), HeadLayout.of(size, config).pitch
+    assert beats == sum(
+        ceil_div(rows * x, config.port_bytes) for x in (pitch, pitch, SCALE_PAIR_BYTES)
+    )
+    chunk_cycles = max(rows, config.attention_lanes) + 10
+    job_cycles = ceil_div(size, config.attention_lanes) * chunk_cycles + 30
+    assert cycles <= beats + 4 * config.memory_latency + (len(nodes) + 1) * job_cycles + 200

@@ -1,0 +1,69 @@
+"""What the benches of the units share."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from cocotb.triggers import ClockCycles, FallingEdge
+from numpy.typing import NDArray
+
+from ...rtl import records
+from ...spec.config import Config
+from ...spec.numbers import Reals, to_words
+from ...spec.passes import Node, place_nodes
+from .streams import Sink, pack
+
+# Chances that a source idles and that a sink stalls.
+TRAFFIC = {"traffic": [(0.0, 0.0), (0.6, 0.0), (0.0, 0.8), (0.4, 0.4)]}
+_QUIET_CYCLES = 60
+
+
+def generator() -> np.random.Generator:
+    """Seeded from Python's `random`, which cocotb seeds."""
+    return np.random.default_rng(random.getrandbits(32))
+
+
+def pack_batch(config: Config, nodes: Sequence[Node]) -> int:
+    placed = [
+        {name: getattr(node, name) for name in ("token", "root", "forced", "parent", "seed")}
+        | {"position": place.position, "slot": place.slot, "path": place.path}
+        | {"start": nodes[place.root].position, "cache": nodes[place.root].cache}
+        for node, place in zip(nodes, place_nodes(nodes, config.max_context), strict=True)
+    ]
+    last_turn = (len(nodes) - 1) // config.vector_lanes
+    return pack(
+        records.batch(config), {"count": len(nodes), "last_turn": last_turn, "nodes": placed}
+    )
+
+
+def pack_activations(config: Config, values: NDArray[np.int8], scales: Reals) -> Iterator[int]:
+    """Values [tokens, blocks, size] and scales [tokens, blocks], as the vector unit sends them."""
+    layout, lanes = records.activations(config), config.vector_lanes
+    words = to_words(scales) >> 8
+    for turn, token in enumerate(range(0, len(values), lanes)):
+        for block, element in np.ndindex(*values.shape[1:]):
+            item = {
+                "values": values[token : token + lanes, block, element].tolist(),
+                "scales": words[token : token + lanes, block].tolist(),
+                "turn": turn,
+                "first": block == element == 0,
+                "block_end": element == values.shape[2] - 1,
+            }
+            yield pack(layout, item)
+
+
+async def drain(dut: Any, sink: Sink) -> list[int]:
+    """All that a finished command sent. Nothing more may follow."""
+    received = list(sink.received)
+    await ClockCycles(dut.clk, _QUIET_CYCLES, FallingEdge)
+    assert len(sink.received) == len(received), "output followed the end of the command"
+    sink.received.clear()
+    return received
+
+
+def assert_equal(what: object, actual: Any, expected: Any) -> None:
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
+    for index in map(tuple, np.argwhere(actual != expected).tolist()):
+        raise AssertionError(f"{what} at {index}: RTL {actual[index]}, golden {expected[index]}")

@@ -1,0 +1,210 @@
+"""The whole core against golden/machine.py, with cocotbext-axi on both of its buses."""
+
+import logging
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.triggers import ClockCycles, RisingEdge, with_timeout
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave, MemoryRegion
+
+from ...compiler.random_model import random_image
+from ...golden.machine import Machine
+from ...spec import registers as at
+from ...spec.isa import INSTRUCTION_BYTES
+from ...spec.model import Architecture, rope_frequencies
+from ...spec.passes import DeviceFaultError, Node, Pass, Status
+from ...spec.sampling import REPORT_WORDS, NodeReport, make_sampler
+from .common import assert_equal
+from .streams import bench_config, reset, start_clock
+
+SHAPE = Architecture(
+    family="llama",
+    layers=1,
+    hidden=16,
+    ffn=16,
+    heads=2,
+    kv_heads=1,
+    head_size=4,
+    vocab=11,
+    context=256,
+    norm_eps=1e-5,
+    activation="silu",
+    rope_frequencies=rope_frequencies(4, 100),
+    qk_norms=True,
+    qkv_bias=True,
+)
+BASE, CACHE, SPILL, MEMORY_BYTES = 0xF80, 0x10000, 0x18FF4, 0x20000
+
+
+def pauses(share: float) -> Iterator[bool]:
+    while True:
+        yield random.random() < share
+
+
+class Bench:
+    def __init__(self, dut: Any, stalls: float = 0.0) -> None:
+        self.dut, self.config = dut, bench_config()
+        start_clock(dut)
+        for bus in ("m_axi", "s_axil"):
+            logging.getLogger(f"cocotb.{dut._name}.{bus}").setLevel(logging.ERROR)
+        self.memory = MemoryRegion(MEMORY_BYTES)
+        slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.clk, dut.rst, target=self.memory)
+        self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
+        for side in (slave, self.host) if stalls else ():
+            for name in ("aw", "w", "b", "ar", "r"):
+                half = side.read_if if name.endswith("r") else side.write_if
+                getattr(half, f"{name}_channel").set_pause_generator(pauses(stalls))
+
+        self.image = random_image("bench", SHAPE, self.config, planes=2)
+        self.golden = Machine(self.config)
+        self.upload(BASE, self.image.memory)
+
+    def upload(self, address: int, contents: Any) -> None:
+        self.memory[address : address + len(contents)] = contents.tobytes()
+        self.golden.upload(address, contents)
+
+    def request(self, *nodes: Node, **fields: Any) -> Pass:
+        whole = Pass(
+            base=BASE,
+            program=BASE,
+            instructions=self.image.instructions,
+            nodes=nodes or (Node(token=3, root=True, cache=CACHE),),
+            writable=range(CACHE, MEMORY_BYTES),
+        )
+        return replace(whole, **fields)
+
+    async def start(self, request: Pass) -> None:
+        await self.host.write_dwords(at.REQUEST, at.request_words(request, self.config))
+        await self.host.write_dword(at.CONTROL, int(at.Control.START))
+        await ClockCycles(self.dut.clk, 2)
+
+    async def finish(self) -> at.Outcome:
+        if not self.dut.irq.value:
+            await with_timeout(RisingEdge(self.dut.irq), 5, "ms")
+        outcome = at.Outcome.from_words(
+            await self.host.read_dwords(at.OUTCOME, at.Outcome.word_count())
+        )
+        assert outcome.done and not outcome.busy
+        return outcome
+
+    async def check(self, request: Pass) -> tuple[NodeReport, ...]:
+        expected = self.golden.run(request)
+        await self.start(request)
+        outcome = await self.finish()
+        assert (outcome.status, outcome.instruction) == (Status.OK, request.instructions)
+        assert outcome.accepted == sum(bit << node for node, bit in enumerate(expected.accepted))
+        for node, report in enumerate(expected.reports):
+            words = await self.host.read_dwords(at.REPORTS + node * at.REPORT_STRIDE, REPORT_WORDS)
+            assert NodeReport.from_words(words) == report, f"node {node}"
+        self.check_memory()
+        return expected.reports
+
+    def check_memory(self) -> None:
+        assert_equal(
+            "memory", np.frombuffer(self.memory[:], np.uint8), self.golden.read(0, MEMORY_BYTES)
+        )
+
+    async def expect_fault(self, request: Pass, status: Status) -> at.Outcome:
+        """Golden refuses the pass for the same reason."""
+        try:
+            self.golden.run(request)
+            raise AssertionError(f"golden accepts {request}")
+        except DeviceFaultError as error:
+            assert error.status == status
+        await self.start(request)
+        outcome = await self.finish()
+        assert outcome.status == status, request
+        return outcome
+
+
+@cocotb.test()
+@cocotb.parametrize(stalls=[0.0, 0.5])
+async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
+    bench = Bench(dut, stalls)
+    await reset(dut)
+    config, root = bench.config, Node(token=10, root=True, cache=CACHE, seed=7)
+    assert await bench.host.read_dwords(at.IDENTITY, at.IDENTITY_LENGTH) == at.identity_words(
+        config
+    )
+    prompt = [root, *(Node(token=k % 11, parent=k, forced=True) for k in range(config.tokens - 1))]
+    await bench.check(bench.request(*prompt, instructions=bench.image.body_instructions))
+
+    # Only the root's last child holds its sample, so that child's keys and values must move.
+    sampler = replace(make_sampler(config, temperature=2.0), spill=True, spill_address=SPILL)
+    root = replace(root, position=len(prompt))
+    [report] = await bench.check(bench.request(root, sampler=sampler))
+    children = [
+        Node(token=(report.sample + bool(k)) % 11) for k in reversed(range(config.tokens - 1))
+    ]
+    await bench.check(bench.request(root, *children, sampler=sampler))
+
+    await bench.host.write_dword(at.CONTROL, int(at.Control.ACKNOWLEDGE))
+    await ClockCycles(dut.clk, 3)
+    assert not dut.irq.value
+
+
+@cocotb.test()
+async def malformed_trees(dut: Any) -> None:
+    bench = Bench(dut)
+    await reset(dut)
+    root, tokens = Node(root=True, cache=CACHE), bench.config.tokens
+    trees = [
+        [Node()],
+        [root, Node(parent=1)],
+        [root, Node(parent=2), Node(parent=1)],
+        [root, Node(parent=256)],
+        [root, root, Node(parent=0)],
+        [replace(root, position=bench.config.max_context - 1), Node()],
+        [replace(root, position=254), Node(), Node()],
+    ]
+    for nodes in trees:
+        await bench.expect_fault(bench.request(*nodes), Status.MALFORMED_TREE)
+    for count in (0, tokens + 1):
+        await bench.start(replace(bench.request(), nodes=(root,) * count))
+        assert (await bench.finish()).status == Status.MALFORMED_TREE
+    await bench.check(bench.request())
+
+
+@cocotb.test()
+async def illegal_instructions_and_addresses(dut: Any) -> None:
+    bench = Bench(dut, 0.2)
+    await reset(dut)
+    program = bench.image.memory[: 4 * INSTRUCTION_BYTES]
+    for index, word in ((0, 0), (2, 0), (3, 2)):  # no opcode, and a size of zero
+        damaged = program.copy()
+        damaged[index * INSTRUCTION_BYTES + 4 * word :][:4] = 0
+        bench.upload(BASE, damaged)
+        outcome = await bench.expect_fault(bench.request(), Status.ILLEGAL_INSTRUCTION)
+        assert outcome.instruction == index
+    bench.upload(BASE, program)
+
+    for writable in (range(CACHE + 0x8000, MEMORY_BYTES), range(0, BASE + 0x400)):
+        await bench.expect_fault(bench.request(writable=writable), Status.ADDRESS_OUT_OF_RANGE)
+        bench.check_memory()
+    await bench.check(bench.request())
+
+
+@cocotb.test()
+async def bus_errors_aborts_and_resets(dut: Any) -> None:
+    bench = Bench(dut, 0.2)
+    await reset(dut)
+    beyond = range(CACHE, 2 * MEMORY_BYTES)
+    unreadable = bench.request(base=MEMORY_BYTES, writable=beyond)
+    unwritable = bench.request(Node(root=True, cache=MEMORY_BYTES), writable=beyond)
+    for request in (unreadable, unwritable):
+        await bench.start(request)
+        assert (await bench.finish()).status == Status.BUS_ERROR
+
+    await bench.start(bench.request())
+    await ClockCycles(dut.clk, random.randrange(20, 600))
+    await bench.host.write_dword(at.CONTROL, int(at.Control.ABORT))
+    assert (await bench.finish()).status == Status.ABORTED
+
+    await bench.start(bench.request())
+    await ClockCycles(dut.clk, random.randrange(20, 600))
+    await reset(dut)
+    await bench.check(bench.request())

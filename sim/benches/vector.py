@@ -1,0 +1,223 @@
+"""The vector unit against golden/vector.py."""
+
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.triggers import FallingEdge
+
+from ...golden import vector as golden
+from ...golden.machine import trace_words
+from ...rtl import records
+from ...spec import isa
+from ...spec.config import ceil_div
+from ...spec.numbers import (
+    FLOAT_MAX,
+    FLOAT_MIN,
+    Reals,
+    float_bits,
+    from_words,
+    round_float,
+    to_words,
+)
+from ...spec.passes import Node
+from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
+from .streams import Sink, Source, bench_config, pack, reset, start_clock
+
+
+class Bench:
+    """Keeps its own copy of the unit's state, and checks every result on the probe port."""
+
+    def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0, tokens: int = 0) -> None:
+        self.dut, self.config, self.rng = dut, bench_config(), generator()
+        self.tokens = tokens or random.randint(1, self.config.tokens)
+        self.turns = ceil_div(self.tokens, self.config.vector_lanes)
+        start_clock(dut)
+        self.command = Source(dut, "command")
+        self.constants, self.products, self.attended = (
+            Source(dut, name, gaps) for name in ("constants", "products", "attended")
+        )
+        self.activations, self.logits = (
+            Sink(dut, name, stalls) for name in ("activations", "logits")
+        )
+        self.positions = self.rng.integers(0, self.config.max_context, self.tokens)
+        self.positions[0] = self.config.max_context - 1
+        nodes = [Node(root=True, position=position) for position in self.positions.tolist()]
+        dut.batch.value = pack_batch(self.config, nodes)
+        self.scratch = np.zeros((self.tokens, self.config.scratch_words))
+        self.token_scales, self.frequencies = np.zeros(self.tokens), np.zeros(0, np.int64)
+        self._traced: list[list[int]] = [[] for _ in range(self.config.tokens)]
+        cocotb.start_soon(self._watch())
+
+    def floats(self, *shape: int, spread: int = 3) -> Reals:
+        powers = self.rng.integers(-spread, spread + 1, shape)
+        return round_float(np.ldexp(self.rng.standard_normal(shape), powers))
+
+    async def put(self, address: int, values: Reals) -> None:
+        layout, words = records.attended(self.config), to_words(values) >> 8
+        self.attended.send(
+            pack(layout, {"value": int(words[node, k]), "node": node, "address": address + k})
+            for node, k in np.ndindex(*words.shape)
+        )
+        await self.attended.finish(100 * values.size)
+        await self._check("attended", trace_words(values))
+        self.scratch[:, address : address + values.shape[1]] = values
+
+    async def embed(self, address: int, count: int) -> None:
+        halves = self.rng.integers(0, 1 << 16, (self.tokens, count), np.uint16)
+        values = round_float(from_words(halves.astype(np.uint32) << 16))
+        op = isa.Embed(destination=address, count=count)
+        await self._run(op, halves.view(np.uint32).ravel().tolist(), trace_words(values))
+        self.scratch[:, address : address + count] = values
+
+    async def load(self, address: int, count: int) -> None:
+        values = self.scratch[:, address : address + count]
+        values[:] = self.floats(count)
+        await self._run(
+            isa.Load(destination=address, count=count),
+            to_words(values[0]).tolist(),
+            trace_words(values),
+        )
+
+    async def set_frequencies(self, count: int) -> None:
+        self.frequencies = self.rng.integers(0, 1 << 32, count)
+        await self._run(
+            isa.Frequencies(count=count), self.frequencies.tolist(), np.zeros((self.tokens, 0))
+        )
+
+    async def quantise(self, **fields: Any) -> int:
+        op = isa.Quantise(epsilon=float_bits(1e-5), factor=float_bits(0.03), **fields)
+        x = self.scratch[:, op.source :][:, : op.blocks * op.size].reshape(-1, op.blocks, op.size)
+        gains = self.floats(op.blocks, op.size, spread=1) if op.norm else None
+        turns = golden.rope_turns(self.positions, self.frequencies[: op.size // 2])
+        values, scales = golden.quantise(op, x, gains, turns if op.rope else None)
+        constants = [] if gains is None else to_words(gains).ravel().tolist() * self.turns
+        cycles = await self._run(op, constants, trace_words(scales, values))
+        # Lanes without a token carry junk, so only a full batch can be compared whole.
+        sent = await drain(self.dut, self.activations)
+        if self.tokens % self.config.vector_lanes == 0:
+            assert sent == list(pack_activations(self.config, values, scales)), op
+        if not op.to_attention:
+            self.token_scales = scales[:, 0]
+        return cycles
+
+    async def project(self, op: isa.Matmul, spread: int = 3) -> int:
+        bits = self.config.accumulator_bits - 1
+        shape = (self.tokens, op.rows)
+        products = self.rng.integers(-(1 << bits), 1 << bits, shape) >> self.rng.integers(
+            0, bits, shape
+        )
+        scales = round_float(self.floats(op.rows, spread=spread) * 2.0**-12)
+        held = self.scratch[:, op.destination : op.destination + op.rows]
+        values = golden.dequantise(op, products.astype(float), scales, self.token_scales, held)
+        self.products.send(pack(records.products(self.config), row) for row in products.T.tolist())
+        cycles = await self._run(op, to_words(scales).tolist(), trace_words(values))
+        layout = records.logits(self.config)
+        sent = [layout.from_bits(item) for item in await drain(self.dut, self.logits)]
+        order = list(np.ndindex(op.rows, self.turns)) if isinstance(op, isa.Head) else []
+        assert [(item.index, item.turn) for item in sent] == order
+        if not order:
+            held[:] = values
+        return cycles
+
+    async def _run(self, op: isa.Instruction, constants: Iterable[int], expected: Any) -> int:
+        self.constants.send(constants)
+        self.command.send([op.pack()])
+        cycles = await self.command.finish(60 * (expected.size + len(self.constants.pending)) + 500)
+        assert not self.constants.pending and not self.products.pending, op
+        await self._check(op, expected)
+        return cycles
+
+    async def _check(self, what: object, expected: Any) -> None:
+        for _ in range(4):
+            await FallingEdge(self.dut.clk)
+        assert_equal(what, self._traced[: self.tokens], expected)
+        self._traced = [[] for _ in self._traced]
+
+    async def _watch(self) -> None:
+        layout, lanes = records.trace(self.config), self.config.vector_lanes
+        while True:
+            await FallingEdge(self.dut.clk)
+            item = layout.from_bits(int(self.dut.probe.value))
+            for lane in range(lanes):
+                if item.lanes >> lane & 1:
+                    self._traced[item.turn * lanes + lane].append(item.words[lane])
+
+
+@cocotb.test()
+@cocotb.parametrize(**TRAFFIC)
+async def every_way_to_quantise(dut: Any, traffic: tuple[float, float]) -> None:
+    bench = Bench(dut, *traffic)
+    await reset(dut)
+    config = bench.config
+    await bench.put(3, bench.floats(bench.tokens, min(192, config.scratch_words - 3)))
+    await bench.set_frequencies(config.max_head_size // 2)
+    for rotation in range(min(isa.MAX_ROTATION + 1, config.max_columns.bit_length())):
+        size, norm = max(2, 1 << rotation), bool(random.getrandbits(1))
+        await bench.quantise(
+            source=3,
+            blocks=1,
+            size=min(3 * size, config.max_columns // size * size),
+            rotation=rotation,
+            norm=norm,
+        )
+        if size <= config.max_head_size:
+            blocks, rope = (
+                min(20, config.max_columns // size, 128 // size),
+                bool(random.getrandbits(1)),
+            )
+            await bench.quantise(
+                source=3,
+                blocks=blocks,
+                size=size,
+                rotation=rotation,
+                norm=not norm,
+                rope=rope,
+                to_attention=True,
+            )
+
+
+@cocotb.test()
+@cocotb.parametrize(**TRAFFIC)
+async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> None:
+    bench = Bench(dut, *traffic)
+    await reset(dut)
+    await bench.embed(0, 16)
+    await bench.load(2, 41)
+    await bench.quantise(source=2, blocks=1, size=16, norm=True)
+    for finish in isa.Finish:
+        for accumulate in (False, True):
+            await bench.project(
+                isa.Matmul(destination=2, rows=41, accumulate=accumulate, finish=finish)
+            )
+    await bench.project(isa.Head(rows=50))
+    await bench.project(isa.Matmul(destination=bench.config.scratch_words - 1, rows=1))
+
+
+@cocotb.test()
+async def extreme_values(dut: Any) -> None:
+    bench = Bench(dut, tokens=bench_config().tokens)
+    await reset(dut)
+    await bench.set_frequencies(2)
+    edges = bench.rng.choice([0, FLOAT_MAX, -FLOAT_MAX, FLOAT_MIN, -1.0], (bench.tokens, 16))
+    ascending = np.tile(np.ldexp(1.5, np.arange(-40, 40, 5)), (bench.tokens, 1))
+    wide = bench.floats(bench.tokens, 16, spread=120)
+    for values in (np.zeros_like(edges), edges, ascending, -ascending[:, ::-1], wide):
+        await bench.put(0, values)
+        await bench.quantise(blocks=4, size=4, rotation=2, norm=True, rope=True, to_attention=True)
+        await bench.quantise(blocks=1, size=16, rotation=4, norm=True)
+        await bench.quantise(blocks=1, size=16)
+        for finish in isa.Finish:
+            await bench.project(isa.Matmul(rows=16, accumulate=True, finish=finish), spread=100)
+
+
+@cocotb.test()
+async def an_element_every_cycle(dut: Any) -> None:
+    bench = Bench(dut, tokens=min(bench_config().tokens, bench_config().vector_lanes + 1))
+    await reset(dut)
+    size = bench.config.max_columns // 2 * 2
+    await bench.load(0, size)
+    assert await bench.quantise(blocks=1, size=size, norm=True) <= (bench.turns + 1) * (size + 50)
+    assert await bench.project(isa.Matmul(rows=size)) <= bench.turns * size + 60
