@@ -55,9 +55,8 @@ def run(args: argparse.Namespace) -> dict:
                 "detail": error.detail,
             }
     if not args.json:
-        print(
-            f"\nRTL equals golden in all {device.instructions:,} instructions of {device.passes} passes"
-        )
+        work = f"{device.instructions:,} instructions of {device.passes} passes"
+        print(f"\nRTL equals golden in all {work}")
     return {
         "match": True,
         "instructions": device.instructions,

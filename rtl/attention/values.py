@@ -1,5 +1,6 @@
 """The second half of a query's visit to a segment: weights and values in, integer sums out."""
 
+from itertools import pairwise
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
@@ -115,9 +116,7 @@ class Summer(wiring.Component):
             m.d.sync += [slot.eq(total) for slot, total in zip(leaving, totals, strict=True)]
             m.d.sync += [*chunk, out.denominator.eq(1), out.last.eq(0)]
         with m.Else():
-            m.d.sync += [
-                slot.eq(behind) for slot, behind in zip(leaving, leaving[1:], strict=False)
-            ]
+            m.d.sync += [slot.eq(behind) for slot, behind in pairwise(leaving)]
             m.d.sync += [
                 out.valid.eq(left.any()),
                 out.denominator.eq(0),

@@ -46,7 +46,7 @@ class Dequantiser(wiring.Component):
         head = s.register("head", code == Opcode.HEAD).value
         matmul = s.register("matmul", (code == Opcode.HEAD) | (code == Opcode.MATMUL)).value
 
-        # EMBED goes node by node. The others serve all turns of an element while its constant waits.
+        # EMBED goes node by node. The others serve all turns while a constant waits.
         index, left = Signal(records.INDEX_BITS), Signal.like(op.rows)
         node, inner_turn = Signal(range(config.tokens)), Signal(range(config.token_groups))
         active, room, step = Signal(), Signal(), Signal()

@@ -11,7 +11,7 @@ from .flow import Flow
 
 
 def rope(m: Module, flow: Flow, odd: Timed, frequency: Timed, positions: Sequence[Timed]) -> Flow:
-    """One sine table serves a pair: the cosine rides with its first element, the sine its second."""
+    """One table serves a pair: its first element looks up the cosine, its second the sine."""
     waves = []
     for position in positions:
         s = Stage.after(m, frequency, position)

@@ -18,8 +18,6 @@ from .arithmetic import order
 from .records import VOCAB_BITS, flow, weighed
 
 TOKENS = data.StructLayout({"first": INDEX_BITS, "count": VOCAB_BITS})
-# On a narrow port this is deep enough to go in block RAM, which saves LUTs.
-_BUFFER_BYTES = 1024
 
 
 class Rereader(wiring.Component):
@@ -46,7 +44,7 @@ class Rereader(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, wanted = self._config, self.command.payload
-        depth = max(2 * config.burst_beats, _BUFFER_BYTES // config.port_bytes)
+        depth = 2 * config.burst_beats
         m.submodules.draft = draft = WordReader(config, depth, VOCAB_BITS)
         m.submodules.target = target = WordReader(config, depth, VOCAB_BITS + len(self.node))
         share_read_port(m, config, self.read, draft.read, target.read)
