@@ -12,6 +12,10 @@ from ..spec.errors import InputError
 class Family:
     command: str  # Yosys's synthesis script
     out_of_context: str  # its options for a design whose ports are not pins
+    # The script stops before its `autoname` step, which is slow and hides names; `finish` does
+    # what else remains of that part.
+    stop_at: str = "check"
+    finish: tuple[str, ...] = ()
     costs: dict[str, tuple[str, float]]  # the field of Area that a cell adds to, and how much
     # For cells that are not registers: the inputs that reach the outputs within a cycle, and how
     # many LUT levels each adds. A carry chain counts only where a signal enters it.
@@ -52,6 +56,13 @@ FAMILIES = {
     "gowin": Family(
         command="synth_gowin -family gw2a -nowidelut",
         out_of_context="-noiopads",
+        stop_at="map_cells",
+        finish=(
+            "techmap -map +/gowin/cells_map.v",
+            "opt_lut_ins -tech gowin",
+            "hilomap -singleton -hicell VCC V -locell GND G",
+            "clean",
+        ),
         costs={
             "LUT[1-4]|ALU": ("luts", 1),
             "RAM16S.*": ("luts", 6),

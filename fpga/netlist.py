@@ -86,8 +86,7 @@ class Netlist:
         if (origin := origin_of(self.cells[cell])) and origin.register:
             return f"{owner}.{origin.register}".lstrip(".")
         names = (self._names[bit] for _, bit in self._pins(cell, "output") if bit in self._names)
-        name = next(names, f"{owner}.({self.cells[cell]['type']})".lstrip("."))
-        return re.sub(r"_(DFF|LUT|ALU|MUX).*", "", name)  # Gowin's script names nets after cells
+        return next(names, f"{owner}.({self.cells[cell]['type']})".lstrip("."))
 
     def _describe_bit(self, bit: int) -> str:
         if bit in self._driver:

@@ -15,6 +15,7 @@ from .timing import Timing, read_timing
 from .tools import require_tool
 
 _DEVICE = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
+# The static placer is no quicker. router2 saves a tenth of the time and loses a fifth of the clock.
 ECP5_SETTINGS = ["--placer", "heap", "--router", "router1"]
 _REPORT = "timing.json"
 _LOG = "nextpnr.log"

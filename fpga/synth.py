@@ -88,7 +88,7 @@ def map_design(design: Design, family: str) -> Path:
 def map_sources(sources: Mapping[str, str], top: str, family: str, options: str = "") -> Path:
     """Synthesise Verilog (`.v`) and RTLIL (`.il`) files, given by name and text."""
     yosys = require_tool("yosys")
-    command = f"{find_family(family).command} {options} -top {top}"
+    flow = find_family(family)
     verilog = {name: text for name, text in sources.items() if name.endswith(".v")}
     rtlil = {name: mark_origins(text, top) for name, text in sources.items() if name not in verilog}
     script = [
@@ -96,8 +96,8 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
         *(f"read_verilog {name}" for name in verilog),
         "proc",
         *(step for text in verilog.values() for step in marking_commands(text, top)),
-        # The last step is left out: it renames every cell, slowly, after a neighbour.
-        f"{command} -run :check",
+        f"{flow.command} {options} -top {top} -run :{flow.stop_at}",
+        *flow.finish,
         "delete t:$scopeinfo",
         "blackbox =A:whitebox",
         "check -noinit",

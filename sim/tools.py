@@ -121,3 +121,11 @@ def _install(prefix: Path) -> None:
             f"free disk space, or put Verilator {MINIMUM_VERILATOR} or later on PATH"
         ) from error
     shutil.rmtree(downloads)
+    _escape_compiler_specs(prefix)
+
+
+def _escape_compiler_specs(prefix: Path) -> None:
+    """conda writes its prefix into GCC's specs as it stands, and a space there splits the path."""
+    escaped = re.sub(r"([^\w/.-])", r"\\\1", str(prefix))
+    for specs in prefix.glob("lib/gcc/*/*/specs"):
+        specs.write_text(specs.read_text().replace(str(prefix), escaped))
