@@ -30,6 +30,7 @@ class Measurements:
         self._inputs = {_input_of(key) for key in wanted}
         self._lowest_layer = min((x for x, _ in wanted if x is not None), default=len(model.layers))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def run_forward(self, windows: Sequence[Sequence[int]]) -> None:
         model, shape = self._model, self._model.architecture
         streams = [np.vstack([model.embedding.rows(x, x + 1) for x in part]) for part in windows]
@@ -38,14 +39,8 @@ class Measurements:
             for index, layer in enumerate(model.layers):
                 self._save_streams(index, streams)
                 run = FloatLayer(layer, shape, see_inputs=partial(sums.add, index))
-                with np.errstate(over="ignore", invalid="ignore"):
-                    for window, x in enumerate(streams):
-                        streams[window] = run(x)[0]
-                if not all(np.isfinite(x).all() for x in streams):
-                    raise InputError(
-                        f"layer {index} of {model.name} overflows float32 on this text; repair "
-                        "the checkpoint, or leave out --calibrate"
-                    )
+                for window, x in enumerate(streams):
+                    streams[window] = self._finite(run(x)[0])
                 self._save_hessians(sums)
                 progress.update()
         self._save_streams(shape.layers, streams)
@@ -96,7 +91,15 @@ class Measurements:
 
     def _save_hessians(self, sums: "_HessianSums") -> None:
         for key, hessian in sums.take().items():
-            np.save(self._path(*key), hessian)
+            np.save(self._path(*key), self._finite(hessian))
+
+    def _finite(self, values: NDArray) -> NDArray:
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"{self._model.name} overflows float32 on the calibration text; repair the "
+                "checkpoint, or leave out --calibrate"
+            )
+        return values
 
     def _path(self, layer: int | None, name: str) -> Path:
         return self._folder / f"{layer}-{name}.npy"

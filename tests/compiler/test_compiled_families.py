@@ -1,0 +1,169 @@
+"""Every family, compiled and run on the golden model, against the logits of transformers."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from compiled import (
+    CONFIG,
+    TOLERANCE,
+    dense,
+    golden_error,
+    golden_logits,
+    ternary_matrix,
+    with_layer,
+)
+from families import FAMILIES
+from weight_decoder import instructions, stored_matrices
+
+from tercet.compiler import planes, program, projection
+from tercet.compiler.compile import compile_model, plan_storage
+from tercet.golden import matmul, vector
+from tercet.golden.machine import Machine
+from tercet.host import load
+from tercet.spec import isa, layout
+from tercet.spec.model import rope_frequencies
+
+every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
+ternary_families = pytest.mark.parametrize(
+    "family", [family for family in FAMILIES.values() if family.ternary], ids=str
+)
+
+
+def trits_are_exact(family):
+    """Against the checksums that were taken when the fixture was written."""
+    stored = stored_matrices(compile_model(family.open(), CONFIG))
+    del stored[None, "head"]
+    checksums = [zlib.crc32(trits.astype(np.int8).tobytes()) for trits, _ in stored.values()]
+    return checksums == family.reference("trit_checksums").tolist()
+
+
+@every_family
+def test_logits_at_five_planes(family):
+    assert golden_error(family) < TOLERANCE
+
+
+@ternary_families
+def test_trits_are_exact(family):
+    assert trits_are_exact(family)
+
+
+@ternary_families
+def test_scales_keep_sixteen_bits(family):
+    model = family.open()
+    stored = stored_matrices(compile_model(model, CONFIG))
+    for role, matrix in model.layers[0].projections.items():
+        np.testing.assert_allclose(stored[0, role][1], dense(matrix), rtol=2**-16)
+
+
+@every_family
+def test_logits_depend_on_neither_the_layout_nor_the_passes(family):
+    model, tokens = family.open(), family.tokens[:7]
+    expected = golden_logits(compile_model(model, CONFIG), tokens)
+    other = replace(CONFIG, port_bytes=16, table_group=3, tile_rows=50, attention_lanes=16)
+    machine = Machine(other)
+    machine.max_nodes = 3
+    assert np.array_equal(load(model, backend=machine, draft=None).logits(tokens), expected)
+
+
+@every_family
+def test_the_plan_foretells_the_image(family):
+    plan, image = plan_storage(family.open(), CONFIG, 2), compile_model(family.open(), CONFIG, 2)
+    assert (plan.size, plan.matrices) == (len(image.memory), image.matrices)
+
+
+def test_every_plane_brings_the_logits_closer():
+    family = FAMILIES["llama"]
+    images = [compile_model(family.open(), CONFIG, count) for count in range(1, 6)]
+    errors = np.array([family.error(golden_logits(image, family.tokens)) for image in images])
+    assert (errors[1:] < 0.7 * errors[:-1]).all()
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
+def test_queries_keys_and_values_may_differ_in_planes(name):
+    family, model = FAMILIES[name], FAMILIES[name].open()
+    wanted = {(x.layer, x.role): 5 for x in plan_storage(model, CONFIG).matrices} | {(0, "k"): 4}
+    image = compile_model(model, CONFIG, wanted)
+    assert {(x.layer, x.role): x.planes for x in image.matrices} == wanted
+    assert family.error(golden_logits(image, family.tokens)) < TOLERANCE
+
+
+def with_huge_gates(family):
+    """The sub-norm cancels the gain, so only an overflow could change the logits."""
+    model = family.open()
+    gate = model.layers[0].gate.ternary()
+    return with_layer(model, gate=ternary_matrix(gate.trits, gate.scales * 2**20))
+
+
+def test_relu2_far_beyond_float16():
+    family, peaks = FAMILIES["bitnet"], []
+
+    def watch(step):
+        if getattr(step.instruction, "finish", None) == isa.Finish.RELU2:
+            peaks.append(step.results.view(np.float32).max())
+
+    runner = load(with_huge_gates(family), backend=Machine(CONFIG, watch), planes=5, draft=None)
+    assert family.error(runner.logits(family.tokens)) < TOLERANCE
+    assert max(peaks) > 1e6 * 65504
+
+
+# Each known mistake, planted in the compiler or the golden model, fails one of the tests above.
+
+
+def test_mistake_float16_results(monkeypatch):
+    dequantise = vector.dequantise
+    monkeypatch.setattr(vector, "dequantise", lambda *x: dequantise(*x).clip(-65504, 65504))
+    family = FAMILIES["bitnet"]
+    assert golden_error(family) < TOLERANCE < golden_error(family, with_huge_gates(family))
+
+
+@every_family
+def test_mistake_the_other_activation(family):
+    image = compile_model(family.open(), CONFIG, planes=5)
+    other = {isa.Finish.SILU: isa.Finish.RELU2, isa.Finish.RELU2: isa.Finish.SILU}
+    for index, (_, op) in enumerate(instructions(image)):
+        if isinstance(op, isa.Matmul) and op.finish in other:
+            wrong = replace(op, finish=other[op.finish]).encode()
+            image.memory[32 * index : 32 * index + 32] = list(wrong)
+    assert family.error(golden_logits(image, family.tokens)) > TOLERANCE
+
+
+@ternary_families
+def test_mistake_scales_in_the_wrong_direction(family):
+    model = family.open()
+    stored = {role: matrix.ternary() for role, matrix in model.layers[0].projections.items()}
+    wrong = {role: ternary_matrix(x.trits, 1 / x.scales) for role, x in stored.items()}
+    assert golden_error(family, with_layer(model, **wrong)) > TOLERANCE
+
+
+@ternary_families
+def test_mistake_packer_and_unpacker_share_a_wrong_order(family, monkeypatch):
+    monkeypatch.setattr(projection, "pack_tile", lambda x, *rest: layout.pack_tile(x[::-1], *rest))
+    monkeypatch.setattr(matmul, "unpack_tile", lambda *x: layout.unpack_tile(*x)[::-1])
+    assert golden_error(family) < TOLERANCE
+    assert not trits_are_exact(family)
+
+
+@pytest.mark.parametrize(("name", "theta"), [("llama-linear", 1e4), ("llama3", 5e5)])
+def test_mistake_rope_scaling_left_out(name, theta):
+    model = FAMILIES[name].open()
+    shape = replace(model.architecture, rope_frequencies=rope_frequencies(64, theta))
+    assert golden_error(FAMILIES[name], replace(model, architecture=shape)) > TOLERANCE
+
+
+@every_family
+def test_mistake_rope_turns_the_wrong_pairs(family, monkeypatch):
+    monkeypatch.setattr(projection, "pair_up", lambda values, size: values)
+    assert golden_error(family) > TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
+def test_mistake_biases_and_gains_not_reordered_with_their_rows(name, monkeypatch):
+    monkeypatch.setattr(program, "pair_up", lambda values, size: values)
+    assert golden_error(FAMILIES[name]) > TOLERANCE
+
+
+def test_mistake_weights_not_rotated_with_their_inputs(monkeypatch):
+    monkeypatch.setattr(planes, "rotate", lambda weights: weights / 8)
+    assert golden_error(FAMILIES["llama"]) > TOLERANCE

@@ -1,0 +1,84 @@
+"""Packed weights, against bytes worked out from the format and against an independent decoder."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from compiled import CONFIG, dense
+from families import FAMILIES
+from weight_decoder import decode_tile, stored_matrices
+
+from tercet.compiler.compile import compile_model
+from tercet.compiler.planes import rotation_for, round_rows
+from tercet.spec.layout import pack_tile, unpack_tile
+
+table_groups = pytest.mark.parametrize("group", [1, 3, 5])
+
+
+def config_for(group, port=2):
+    return replace(CONFIG, table_group=group, port_bytes=port, memory_rate=1, attention_lanes=32)
+
+
+@pytest.mark.parametrize(
+    ("group", "planes", "row", "beats"),
+    [
+        (5, 1, [1, 0, -1, -1, 1, -1], [2 + 3 + 162, 3 + 9 + 27 + 81]),
+        (5, 2, [2, -4], [2 + 0 + 117, 121, 0 + 0 + 117, 121]),  # 2 = 3 - 1, and -4 = -3 - 1
+        (3, 1, [1, 0, -1, -1, 1, 1], [0b000_00101, 0b0_01101_11]),  # codes 5, 24 and 13
+        (1, 1, [1, 0, -1, 1, -1], [0b10_00_01_10, 0b01_01_01_00]),
+    ],
+)
+def test_known_bytes(group, planes, row, beats):
+    assert pack_tile(np.array([row], np.int8), planes, config_for(group)).tolist() == beats
+
+
+@table_groups
+@pytest.mark.parametrize("port", [2, 8, 64])
+@pytest.mark.parametrize("planes", [1, 2, 3, 4, 5])
+def test_tiles(group, port, planes):
+    config, limit = config_for(group, port), 3**planes // 2
+    columns = 2 * config.block_columns + 1
+    weights = np.random.default_rng(0).integers(-limit, limit + 1, (7, columns), dtype=np.int8)
+    weights[0], weights[1] = limit, -limit
+    packed = pack_tile(weights, planes, config)
+    padded = np.pad(weights, ((0, 0), (0, config.block_columns - 1)))
+    assert np.array_equal(decode_tile(packed.tobytes(), 7, planes, config), padded)
+    assert np.array_equal(unpack_tile(packed, 7, planes, config), padded)
+
+
+@table_groups
+def test_an_image_of_many_tiles_holds_the_trits(group):
+    model = FAMILIES["trilm"].open()
+    stored = stored_matrices(compile_model(model, replace(config_for(group, 8), tile_rows=37)))
+    for role, matrix in model.layers[0].projections.items():
+        assert np.array_equal(stored[0, role][0], matrix.ternary().trits)
+
+
+@table_groups
+def test_planes_hold_the_weights_once_the_rotation_is_undone(group):
+    model = FAMILIES["llama"].open()
+    stored = stored_matrices(compile_model(model, config_for(group, 8), planes=5))
+    for role, matrix in model.layers[0].projections.items():
+        size = 64 if matrix.shape[1] % 64 == 0 else 32
+        signs = [[(-1) ** (i & j).bit_count() for i in range(size)] for j in range(size)]
+        weights = (stored[0, role][1].reshape(-1, size) @ signs).reshape(matrix.shape)
+        assert np.linalg.norm(weights - dense(matrix)) < 0.01 * np.linalg.norm(dense(matrix))
+
+
+def test_the_rotation_is_the_largest_that_divides():
+    assert [1 << rotation_for(size) for size in (2, 96, 100, 576, 4096)] == [2, 32, 4, 64, 64]
+
+
+@pytest.mark.parametrize(("planes", "best"), [(1, 0.1902), (2, 0.0307)])
+def test_rounding_is_as_good_as_the_best_uniform_quantiser_of_a_gaussian(planes, best):
+    weights = np.random.default_rng(0).standard_normal((64, 1024), np.float32)
+    integers, scales = round_rows(weights, planes)
+    assert np.square(weights - integers * scales[:, None]).mean() < 1.02 * best
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [0, 1e-20, 1e30])
+def test_rows_of_any_size(size):
+    weights = np.linspace(-size, size, 64, dtype=np.float32)[None]
+    integers, scales = round_rows(weights, 5)
+    assert np.abs(integers * scales[:, None] - weights).max() <= size / 50
