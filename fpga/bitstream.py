@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..rtl.core import Core
 from ..sim.cache import cached_build
 from ..sim.process import announce, run_tool
 from ..spec.config import Config
@@ -75,7 +74,7 @@ def build_bitstream(
     config: Config | None = None,
     baud: int = BAUD_RATES[0],
     seed: int = 1,
-    core: Callable[[Config], Any] = Core,
+    core: Callable[[Config], Any] | None = None,
 ) -> Build:
     """Synthesise, check the fit, place, route and pack. Missed timing shows in `timing.met`."""
     config = config or board.config
@@ -83,13 +82,13 @@ def build_bitstream(
     board.check_baud(baud, config)
     announce(f"Elaborating {board.name}")
     platform = board.platform()
-    top = Top(board, platform, lambda: core(config), config.clock_mhz, baud)
+    top = Top(board, platform, lambda: (core or board.core)(config), config.clock_mhz, baud)
     files = platform.prepare(top, _TOP).files
     # Without source locations, moving a line of Python does not repeat the build.
     rtlil = re.sub(r"^ *attribute \\src .*\n", "", files[f"{_TOP}.il"], flags=re.M)
     synthesis = map_sources({"top.il": rtlil, "dram.v": top.verilog}, _TOP, board.family)
 
-    report = report_on(synthesis, board.family, depth=2)
+    report = report_on(synthesis, board.family, depth=3)
     units = {path: area for path, area in report.submodules.items() if _is_unit(path)}
     report = replace(report, submodules=units)
     check_dram_pins(read_netlist(synthesis, board.family), top.pins.dram)

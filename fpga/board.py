@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..rtl.core import Core
 from ..spec.config import Config
 from ..spec.errors import InputError
 from . import boards
@@ -35,6 +36,7 @@ class Pins:
 class Board:
     name: str
     config: Config  # the core that is built unless the user chooses another
+    core: Callable[[Config], Any] = Core
     family: str  # ecp5 or gowin
     capacity: Area
     platform: Callable[[], Any]  # makes the Amaranth platform

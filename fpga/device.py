@@ -3,8 +3,10 @@
 from ..host.driver import CoreDriver
 from ..spec import registers as at
 from ..spec.config import Config
+from ..spec.errors import TercetError
 from ..spec.passes import Pass, Result
 from .link.bus import SerialBus
+from .protocol import COPROCESSOR_MAGIC
 
 
 class BoardCore(CoreDriver):
@@ -12,6 +14,11 @@ class BoardCore(CoreDriver):
     next request and answer in its place, so it is aborted first."""
 
     def __init__(self, bus: SerialBus) -> None:
+        if bus.read_registers(at.IDENTITY, 1) == [COPROCESSOR_MAGIC]:
+            raise TercetError(
+                f"the bitstream on {bus.identity.name} holds only the matmul engine, which runs no "
+                "model: use a larger board, or see docs/boards/tangnano20k.md"
+            )
         super().__init__(bus)
         self._abort()
 

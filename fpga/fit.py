@@ -22,7 +22,8 @@ def check_fit(board: Board, report: SynthesisReport) -> None:
         )
         if needed > usable:
             units = {path: getattr(area, resource) for path, area in report.submodules.items()}
-            units.pop("core", None)
+            for path in report.submodules:
+                units.pop(path.rpartition(".")[0], None)
             largest = max(units, key=units.__getitem__)
             problems.append(
                 f"it needs {needed:,} {name} ({units[largest]:,} in {largest}) where {usable:,} "

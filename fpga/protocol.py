@@ -2,6 +2,9 @@
 
 import enum
 import struct
+from dataclasses import dataclass
+
+from ..spec.record import Record, bits
 
 BAUD_RATES = (3_000_000, 12_000_000, 1_000_000, 115_200)  # the default first
 
@@ -61,3 +64,22 @@ VERSION = 1
 NAME_BYTES = 16
 DELAYS = 8
 BITSLIPS = 4
+
+# The matmul coprocessor has the core's IDENTITY, CONTROL and REQUEST registers, with this magic.
+COPROCESSOR_MAGIC = int.from_bytes(b"TRMM", "little")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Record):
+    """The coprocessor's request. A beat of activations holds an int8, then the flags `first` and
+    `block_end`, then the token. A row's products are an int32 a token, padded to whole beats."""
+
+    activations: int = bits(32, "address")
+    activation_beats: int = bits(32, "tokens x columns")
+    weights: int = bits(32, "address")
+    weight_beats: int = bits(32, "rows x blocks x planes")
+    products: int = bits(32, "address")
+    rows: int = bits(19, "matrix rows")
+    tile_rows: int = bits(13, "rows a tile")
+    blocks: int = bits(16, "blocks of columns")
+    planes: int = bits(3, "trit planes")

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..rtl.core import Core
 from ..rtl.export import to_verilog
 from ..sim.verilator import build_library
 from ..sim.verilog import cached_verilog
@@ -30,7 +29,7 @@ _IDLE_SECONDS = 0.02
 class VirtualBoard:
     """Runs in a thread of its own from `with` to its end. `port` is the device to connect to.
 
-    `core` makes the core from `config`; the default is Tercet's.
+    `core` makes the core from `config`; the default is the board's own.
     """
 
     def __init__(
@@ -99,12 +98,12 @@ def _build(board: Board, config: Config, cycles_per_bit: int, core: Callable | N
 
     def system() -> System:
         dram = Dram(chip, config.clock_mhz, attached=None)
-        return System(board.name, (core or Core)(config), dram, cycles_per_bit)
+        return System(board.name, (core or board.core)(config), dram, cycles_per_bit)
 
     if core:
         verilog = to_verilog(system(), "board")
     else:
-        key = repr((board.name, chip, config, cycles_per_bit))
+        key = repr((board.name, board.core, chip, config, cycles_per_bit))
         verilog = cached_verilog(system, "board", key, folders=["fpga"])
     verilog += dram_verilog(chip, config.clock_mhz, attached=None)
     harness = Path(__file__).with_suffix(".cpp")

@@ -12,6 +12,7 @@ from amaranth_boards.resources import ButtonResources, LEDResources, UARTResourc
 from ...spec.config import PRESETS
 from .. import board
 from ..netlist import Area
+from ..system.coprocessor import Coprocessor
 from ..system.dram import DramChip
 
 _LVCMOS33 = Attrs(IO_TYPE="LVCMOS33")
@@ -66,7 +67,8 @@ def _pins(platform: Any) -> board.Pins:
 
 BOARD = board.Board(
     name="tangnano20k",
-    config=replace(PRESETS["tiny"], clock_mhz=27),
+    config=replace(PRESETS["tiny"], tokens=4, max_ffn=4096, clock_mhz=54),
+    core=Coprocessor,  # the smallest whole core needs more LUTs and flip-flops than there are
     family="gowin",
     capacity=Area(luts=20_736, ffs=15_552, bram18=46, dsps=48),
     platform=_Platform,

@@ -38,8 +38,9 @@ def expected():
 
 @pytest.fixture(scope="module", params=DRAM_TYPES.values(), ids=DRAM_TYPES)
 def running(request):
-    board = find_board(request.param)
-    with BadLine(board, replace(TINY, clock_mhz=board.config.clock_mhz)) as virtual:
+    board = replace(find_board(request.param), core=Core)
+    config = replace(TINY, clock_mhz=board.config.clock_mhz)
+    with BadLine(board, config) as virtual:
         yield virtual
 
 
@@ -91,7 +92,7 @@ def test_an_abandoned_pass_does_not_answer_for_the_next(device, expected, monkey
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["ecpix5", "ulx3s", "tangnano20k"])
+@pytest.mark.parametrize("name", ["ecpix5", "ulx3s"])
 def test_the_demo_model_runs_on_each_boards_own_core(name, capsys):
     def tokens(*backend):
         assert main(["run", "--prompt", "ROMEO:", "--max-new", "12", "--json", *backend]) == 0
