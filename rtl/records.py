@@ -13,7 +13,9 @@ INDEX_BITS = 18
 
 
 def layout_of(kind: type[Record], width: int | None = None) -> data.FlexibleLayout:
-    members = {item.name: data.Field(item.width, item.offset) for item in kind.layout()}
+    members: dict[int | str, data.Field] = {
+        item.name: data.Field(item.width, item.offset) for item in kind.layout()
+    }
     return data.FlexibleLayout(width or 32 * kind.word_count(), members)
 
 

@@ -19,12 +19,17 @@ UNITS = {
 }
 
 
+# The core with its memory port spread over four AXI masters. It has no bench of its own.
+FOUR_PORT_CORE = "core_four_ports"
+_DESIGNS = UNITS | {FOUR_PORT_CORE: ("memory.spreader", "FourPortCore")}
+
+
 def top_name(unit: str) -> str:
     return f"tercet_{unit}"
 
 
 def build_unit(unit: str, config: Config) -> "Component":
-    module, name = UNITS[unit]
+    module, name = _DESIGNS[unit]
     return getattr(import_module(f"..rtl.{module}", __package__), name)(config)
 
 

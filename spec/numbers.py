@@ -72,4 +72,7 @@ def float_value(encoded: int) -> float:
 @cache
 def hadamard(order: int) -> Reals:
     """Sylvester's symmetric matrix of ±1, with 2^order rows."""
-    return np.kron([[1.0, 1.0], [1.0, -1.0]], hadamard(order - 1)) if order else np.ones((1, 1))
+    if order == 0:
+        return np.ones((1, 1))
+    half = hadamard(order - 1)
+    return np.block([[half, half], [half, -half]])

@@ -74,7 +74,8 @@ class HeadBuffer(wiring.Component):
         item, valid = self.activations.payload, self.activations.valid
         byte, head_start, writing = Signal(2), Signal(init=1), Signal()
         address, turn = Signal(range(self._config.head_words)), Signal.like(item.turn)
-        gathered, words = Signal(layout, reset_less=True), Signal(layout, reset_less=True)
+        gathered: Any = Signal(layout, reset_less=True)
+        words: Any = Signal(layout, reset_less=True)
         m.d.comb += self.activations.ready.eq(1)
         m.d.sync += writing.eq(valid & (head_start | byte.all() | item.block_end))
         m.d.sync += address.eq(Mux(valid & item.first, 0, address + writing))

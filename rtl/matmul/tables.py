@@ -104,7 +104,7 @@ class Tables(wiring.Component):
 
     def _fill(self, m: Module, inputs: list[Ram]) -> None:
         config, group = self._config, self._config.table_group
-        walk = list(gray_walk(group))
+        walk: list[Any] = list(gray_walk(group))
         move = data.StructLayout({"trit": range(group), "subtract": 1, "code": CODE_BITS[group]})
         m.submodules.walk = rom = Memory(shape=move, depth=len(walk), init=walk)
         moves = rom.read_port()

@@ -198,7 +198,7 @@ class MatmulEngine(wiring.Component):
         earlier = ram.read(s.wire("row", s[row]))
 
         s = Stage.after(m, earlier)
-        totals = Signal(layout, reset_less=True)
+        totals: Any = Signal(layout, reset_less=True)
         for total, before, term in zip(totals, s[earlier], sums, strict=True):
             m.d.sync += Value.cast(total).eq(Mux(s[first], 0, before) + s[term])
 

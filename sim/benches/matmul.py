@@ -61,7 +61,8 @@ class Bench:
             30 * len(self.weights.pending) + fills * (config.fill_cycles + 99)
         )
 
-        layout, tokens = records.products(config), len(self.inputs)
+        layout: Any = records.products(config)
+        tokens = len(self.inputs)
         actual = [
             list(layout.from_bits(item))[:tokens] for item in await drain(self.dut, self.products)
         ]

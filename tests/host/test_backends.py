@@ -12,7 +12,7 @@ TINY = load_config("tiny")
 SAMPLED = {"temperature": 0.7, "top_k": 12, "top_p": 0.9, "seed": 1}
 
 
-@pytest.fixture(scope="module", params=["golden"])
+@pytest.fixture(scope="module", params=["golden", "rtl"])
 def device(request):
     opened = Spy(TINY) if request.param == "golden" else open_device(request.param, TINY)
     yield opened

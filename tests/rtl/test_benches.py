@@ -1,0 +1,35 @@
+"""The cocotb benches of every unit."""
+
+from dataclasses import replace
+
+import pytest
+
+from tercet.sim.cosim import cosimulate
+from tercet.sim.designs import UNITS
+from tercet.spec.config import PRESETS
+
+TINY = PRESETS["tiny"]
+# Two lanes in three turns, more attention lanes than the port has bytes, and groups of three.
+UNEVEN = replace(
+    TINY,
+    port_bytes=8,
+    tokens=6,
+    vector_lanes=2,
+    attention_lanes=16,
+    table_group=3,
+    table_sharing=4,
+    max_head_size=100,
+    max_context=600,
+    max_top_k=16,
+)
+CASES = {
+    **{f"{unit}-tiny": (unit, TINY) for unit in UNITS},
+    **{f"{unit}-uneven": (unit, UNEVEN) for unit in UNITS if unit != "core"},
+    "matmul-add-subtract": ("matmul", replace(TINY, table_group=1)),
+}
+
+
+@pytest.mark.parametrize(("unit", "config"), CASES.values(), ids=CASES)
+def test_the_rtl_equals_golden(unit, config):
+    result = cosimulate(unit, config)
+    assert not result.failures, f"see {result.log}"

@@ -1,0 +1,86 @@
+"""`check`, `verilog`, `cosim` and `synth`, as a user runs them."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tercet.cli.main import main
+from tercet.rtl import arithmetic
+from tercet.rtl.attention import merger
+from tercet.rtl.core import Core
+from tercet.rtl.export import to_rtlil, to_verilog
+from tercet.spec.config import PRESETS
+
+
+@pytest.fixture
+def tercet(capsys):
+    def run(*arguments):
+        status = main([*map(str, arguments), "--json"])
+        return status, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_check_passes_on_the_exported_core(tercet, tmp_path):
+    status, written = tercet("verilog", "--config", "tiny", "-o", tmp_path / "a folder")
+    assert (status, written["top"]) == (0, "tercet_core")
+    [path] = written["files"]
+    assert "m_axi_araddr" in Path(path).read_text()
+    status, result = tercet(
+        "check", "--config", "tiny", "--verilog", path, "--prompt", "my lord, my lord, my"
+    )
+    assert (status, result["match"]) == (0, True)
+    assert result["instructions"] > 500
+
+
+def test_check_names_the_instruction_of_a_planted_fault(tercet, tmp_path, monkeypatch):
+    monkeypatch.setattr(merger, "reciprocal", arithmetic.inverse_root)
+    path = tmp_path / "faulty.v"
+    path.write_text(to_verilog(Core(PRESETS["tiny"]), "tercet_core"))
+    status, result = tercet("check", "--config", "tiny", "--verilog", path)
+    assert (status, result["match"]) == (1, False)
+    assert (result["instruction"], result["opcode"]) == (9, "ATTEND")
+    assert (result["layer"], result["label"]) == (0, "layer 0: attention")
+    assert (result["node"], result["element"]) == (0, 0)
+
+
+def test_check_refuses_verilog_of_another_configuration(tercet, tmp_path):
+    [path] = tercet("verilog", "--config", "tiny", "-o", tmp_path)[1]["files"]
+    status, result = tercet("check", "--config", "tiny", "--set", "tile_rows=64", "--verilog", path)
+    assert status == 2
+    assert "tile_rows" in result["error"]
+
+
+def test_verilog_refuses_a_file_as_its_folder(tercet, tmp_path):
+    (tmp_path / "taken").write_text("mine")
+    status, result = tercet("verilog", "matmul", "-o", tmp_path / "taken")
+    assert status == 2
+    assert "taken" in result["error"]
+    assert (tmp_path / "taken").read_text() == "mine"
+
+
+def test_cosim_keeps_waves(tercet):
+    status, result = tercet("cosim", "matmul", "--config", "tiny", "--seed", 5, "--waves")
+    assert (status, result["passed"], result["failed"]) == (0, 7, 0)
+    assert Path(result["units"]["matmul"]["waves"]).stat().st_size > 10_000
+
+
+def test_the_matmul_engine_keeps_to_its_area(tercet):
+    status, result = tercet("synth", "matmul", "--family", "ecp5")
+    assert (status, result["macs_per_cycle"]) == (0, 160)
+    assert 0 < result["luts"] <= 16 * 160
+    assert result["bram18"] >= 16
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tokens": 1, "port_bytes": 2, "memory_rate": 1, "max_context": 2, "max_query_group": 1},
+        {"tokens": 3, "max_head_size": 4, "max_hidden": 16, "max_ffn": 16, "tile_rows": 2},
+    ],
+    ids=str,
+)
+def test_the_smallest_configurations_elaborate(keys):
+    assert "m_axi_araddr" in to_rtlil(Core(replace(PRESETS["tiny"], **keys)), "core")
