@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cycles of whole passes")
-    workloads.add_arguments(group)
+    workloads.add_shape_arguments(group)
+    workloads.add_pass_arguments(group)
     group.add_argument(
         "--passes",
         type=lambda text: text.split(","),

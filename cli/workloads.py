@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 _LONGEST = 65536
 
 
-def add_arguments(
-    group: argparse._ActionsContainer, context: int | None = None, prompt_tokens: int = 0
-) -> None:
+def add_shape_arguments(group: argparse._ActionsContainer, context: int | None = None) -> None:
+    """--shape and --context."""
     group.add_argument(
         "--shape", choices=SHAPES, help="a published shape with random weights, in place of MODEL"
     )
@@ -28,6 +27,10 @@ def add_arguments(
         metavar="N",
         help="decode after N cached positions" + (f" (default: {context})" if context else ""),
     )
+
+
+def add_pass_arguments(group: argparse._ActionsContainer, prompt_tokens: int = 0) -> None:
+    """--prompt-tokens and --sequences."""
     group.add_argument(
         "--prompt-tokens",
         type=whole_number(0, _LONGEST),
@@ -49,6 +52,19 @@ def shape_from(args: argparse.Namespace) -> "Architecture | None":
     if args.shape and args.model:
         raise InputError(f"Both {args.model} and --shape {args.shape} name a model. Give one.")
     return SHAPES.get(args.shape)
+
+
+def architecture_from(args: argparse.Namespace) -> tuple[str, "Architecture"]:
+    """The name and shape of MODEL or --shape. No weights are read or downloaded."""
+    from ..compiler.checkpoint import read_architecture
+    from ..host.models import is_image_file, open_model
+
+    if shape := shape_from(args):
+        return args.shape, shape
+    if is_image_file(args.model):
+        image = open_model(args.model)
+        return image.name, image.architecture
+    return args.model or "demo", read_architecture(args.model)
 
 
 def title(name: str, config: Config, context: int | None) -> str:

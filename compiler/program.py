@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -168,6 +167,8 @@ class Program:
         }
 
     def _embedding(self) -> Iterator[NDArray[np.uint16]]:
+        import ml_dtypes  # slow to load, and an estimate needs no weights
+
         vocab = self._shape.vocab
         for start in range(0, vocab, _EMBEDDING_ROWS):
             rows = self._model.embedding.rows(start, min(start + _EMBEDDING_ROWS, vocab))

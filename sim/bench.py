@@ -15,7 +15,6 @@ from ..compiler.image import Image
 from ..host.memory import Footprint, plan_memory
 from ..host.performance.workload import Workload
 from ..spec.config import SEGMENT, Config, ceil_div
-from ..spec.errors import InputError
 from ..spec.layout import HeadLayout
 from ..spec.numbers import to_words
 from ..spec.passes import Node, Pass
@@ -57,12 +56,7 @@ class Bench:
             self._device.close()
 
     def check(self, work: Workload) -> None:
-        work.check(self._config, self._plan.context)
-        if (room := len(self._plan.caches(work.positions))) < work.sequences:
-            raise InputError(
-                f"memory holds {room} caches of {work.positions:,} positions, not "
-                f"{work.sequences}; use fewer sequences or a shorter context"
-            )
+        work.check_room(self._config, self._plan)
 
     def measure(self, work: Workload) -> Measurement:
         self.check(work)

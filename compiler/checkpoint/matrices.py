@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -70,6 +69,8 @@ def ternarised(latent: Matrix, *, in_bfloat16: bool) -> Matrix:
     """BitNet's rule for latent weights: divide by the mean magnitude, round, and limit to ±1."""
 
     def rounded(values: NDArray | np.floating) -> Floats:
+        import ml_dtypes  # slow to load
+
         precision = ml_dtypes.bfloat16 if in_bfloat16 else np.float32
         return np.asarray(values).astype(precision, copy=False).astype(np.float32, copy=False)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, for safetensors to use)
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -76,6 +75,8 @@ def _shard_names(files: Files) -> list[str]:
 
 @contextmanager
 def _mapped(path: Path) -> Iterator[Any]:
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, for safetensors; slow to load)
+
     try:
         with safe_open(path, framework="numpy") as file:
             yield file

@@ -6,7 +6,6 @@ The small constants are pipeline latencies, read off the RTL's timelines.
 """
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...compiler.outline import Outline
@@ -30,12 +29,10 @@ class CycleModel:
     def __init__(self, outline: Outline, config: Config) -> None:
         self._config, self._body = config, outline.image.body_instructions
         # Layers differ only in their addresses, so most of a pass is a look-up.
-        kinds: dict[isa.Instruction, int] = {}
-        self._order = [
-            kinds.setdefault(_without_addresses(op), len(kinds)) for op in outline.program
-        ]
-        self._kinds = list(kinds)
+        self._program, first = outline.program, {}
+        self._order = [first.setdefault(_kind(op), n) for n, op in enumerate(self._program)]
 
+        self._depth = config.prefetch_beats
         self._latency = config.memory_latency + 12  # with the core's own registers
         self._in_flight = config.outstanding_bursts * config.burst_beats
         self._beat_rate = min(
@@ -50,7 +47,7 @@ class CycleModel:
     def by_unit(self, work: Workload) -> dict[str, int]:
         totals: Counter[str] = Counter()
         for kind, cycles in zip(self._order, self.by_instruction(work), strict=False):
-            totals[_UNITS.get(type(self._kinds[kind]), "vector")] += cycles
+            totals[_UNITS.get(type(self._program[kind]), "vector")] += cycles
         return dict(totals)
 
     def by_instruction(self, work: Workload) -> list[int]:
@@ -58,7 +55,7 @@ class CycleModel:
         queued, costs = 0, []
         for kind in self._order if work.head else self._order[: self._body]:
             if (kind, queued) not in known:
-                cycles, left = self._run(self._kinds[kind], work, queued)
+                cycles, left = self._run(self._program[kind], work, queued)
                 known[kind, queued] = round(cycles), round(left)
             cycles, queued = known[kind, queued]
             costs.append(cycles)
@@ -67,7 +64,7 @@ class CycleModel:
     def _run(self, op: isa.Instruction, work: Workload, queued: float) -> tuple[float, float]:
         """The instruction's cycles, and the beats of weights that are queued after it."""
         turns = ceil_div(work.tokens, self._config.vector_lanes)
-        room = self._config.prefetch_beats - queued
+        room = self._depth - queued
         match op:
             case isa.Matmul():
                 return self._matmul(op, work, turns, queued)
@@ -85,7 +82,7 @@ class CycleModel:
         return cost.cycles, self._fetch(queued, cost.cycles - cost.port_cycles)
 
     def _fetch(self, queued: float, cycles: float, used: float = 0) -> float:
-        return min(queued + cycles * self._beat_rate - used, self._config.prefetch_beats)
+        return min(queued + cycles * self._beat_rate - used, self._depth)
 
     def _matmul(
         self, op: isa.Matmul, work: Workload, turns: int, queued: float
@@ -187,5 +184,5 @@ class CycleModel:
         return min(room, bursts * self._in_flight) / self._beat_rate
 
 
-def _without_addresses(op: isa.Instruction) -> isa.Instruction:
-    return replace(op, **dict.fromkeys(_ADDRESSES & vars(op).keys(), 0))
+def _kind(op: isa.Instruction) -> tuple:
+    return type(op), *(value for name, value in vars(op).items() if name not in _ADDRESSES)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...spec.config import SEGMENT, Config
 from ...spec.errors import InputError
+from ..memory import MemoryPlan
 
 PHASES = {
     "decode": "one token",
@@ -57,6 +58,14 @@ class Workload:
             raise InputError(
                 f"a pass would reach {self.positions:,} positions, but the model, max_context and "
                 f"memory_bytes allow {longest:,}; use a shorter context or prompt"
+            )
+
+    def check_room(self, config: Config, plan: MemoryPlan) -> None:
+        self.check(config, plan.context)
+        if (room := len(plan.caches(self.positions))) < self.sequences:
+            raise InputError(
+                f"memory holds {room} caches of {self.positions:,} positions, not "
+                f"{self.sequences}; use fewer sequences or a shorter context"
             )
 
 

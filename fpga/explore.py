@@ -1,0 +1,125 @@
+"""A search of the configurations that a device holds, for the one that decodes a model fastest."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from ..compiler.outline import Outline
+from ..host.performance.estimate import Estimator
+from ..host.performance.figures import Phase
+from ..host.performance.workload import phases
+from ..spec.config import CODE_BITS, Config, next_power_of_two
+from ..spec.errors import InputError
+from ..spec.model import Architecture
+from ..spec.progress import progress_bar
+from .area_model import estimate_area
+from .netlist import Area
+from .targets import Target
+
+SEARCHED_KEYS = (
+    "tokens",
+    "table_group",
+    "table_sharing",
+    "tile_rows",
+    "vector_lanes",
+    "attention_lanes",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    config: Config
+    area: Area
+    decode: Phase
+    verify: Phase
+
+    def row(self) -> dict[str, Any]:
+        keys = {key: getattr(self.config, key) for key in SEARCHED_KEYS}
+        return keys | {
+            "decode_cycles": self.decode.cycles,
+            "verify_cycles": self.verify.cycles,
+            "tokens_per_second": round(self.decode.tokens_per_second, 3),
+            "utilisation": round(self.decode.utilisation, 4),
+            **vars(self.area),
+        }
+
+
+def sized_for(shape: Architecture, base: Config, context: int) -> Config:
+    """The base with the smallest limits that hold the model, which leaves most room for lanes."""
+    hidden = max(shape.hidden, shape.heads * shape.head_size, 16)
+    return replace(
+        base,
+        max_hidden=hidden,
+        max_ffn=max(shape.ffn, 16),
+        max_head_size=max(shape.head_size, 4),
+        max_query_group=shape.heads // shape.kv_heads,
+        max_vocab=max(shape.vocab, base.max_vocab),
+        max_context=max(base.max_context, min(next_power_of_two(context + 16), 65536)),
+    )
+
+
+def explore(
+    name: str,
+    shape: Architecture,
+    planes: int,
+    target: Target,
+    base: Config,
+    context: int,
+    fixed: Mapping[str, Any],
+) -> list[Candidate]:
+    """The cores that fit, fastest first. `fixed` keys of `base` are not searched."""
+    sized = [(x, estimate_area(x, target.family)) for x in _variants(base, fixed)]
+    if not sized:
+        replace(base, **fixed)  # names the value that no core can have
+    fitting = [(config, area) for config, area in sized if not target.overflow(area)]
+    if not fitting:
+        smallest = min((area for _, area in sized), key=lambda area: (area.bram18, area.luts))
+        raise InputError(
+            f"no core for {name} fits: at best {target.overflow(smallest)}. Choose a larger "
+            "board or a smaller model."
+        )
+
+    outlines: dict[tuple[int, int], Outline] = {}
+    found, obstacles = [], []
+    with progress_bar("Exploring", len(fitting), "cores") as bar:
+        for config, area in fitting:
+            layout = config.table_group, config.tile_rows
+            if layout not in outlines:
+                outlines[layout] = Outline.of_shape(name, shape, config, planes)
+            estimator, passes = Estimator(outlines[layout], config), phases(config, context)
+            if obstacle := estimator.obstacle(passes):
+                obstacles.append(obstacle)
+            else:
+                decode, verify = (estimator.phase(passes[x]) for x in ("decode", "verify"))
+                found.append(Candidate(config=config, area=area, decode=decode, verify=verify))
+            bar.update()
+    if not found:
+        raise InputError(f"{name} cannot run on {target.name}: {obstacles[0]}")
+    return sorted(found, key=_rank)
+
+
+def _rank(candidate: Candidate) -> tuple[float, ...]:
+    """Many cores decode equally fast. Of those, prefer cheap guesses, and then few LUTs."""
+    verify = candidate.verify
+    return candidate.decode.cycles, verify.cycles / verify.tokens, candidate.area.luts
+
+
+def _variants(base: Config, fixed: Mapping[str, Any]) -> Iterator[Config]:
+    choices: dict[str, Sequence[int]] = {
+        "tokens": (1, 2, 4, 8, 16),
+        "table_group": tuple(CODE_BITS),
+        "table_sharing": (1, 2, 4),
+        "tile_rows": (512, 1024, 2048, 4096),
+        "vector_lanes": (1, 2, 4, 8, 16),
+        "attention_lanes": [base.kv_alignment << doubling for doubling in range(4)],
+    }
+    choices |= {key: [fixed[key]] for key in SEARCHED_KEYS if key in fixed}
+    for values in product(*choices.values()):
+        try:
+            config = replace(base, **dict(zip(choices, values, strict=True)))
+        except InputError:  # such as more vector lanes than tokens
+            continue
+        # Otherwise it is the same core as one with less sharing.
+        if "table_sharing" in fixed or config.tables_per_filler > config.table_sharing // 2:
+            yield config

@@ -1,0 +1,120 @@
+"""The plots of `bench`, `estimate` and `explore`. Each says where its figures come from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from ...spec.files import replace_atomically
+from .estimate import Estimator
+from .figures import Phase
+from .workload import PHASES, Workload
+
+# In the order of `breakdown` in sim/profile.py: a hue for each unit, and paler for its stalls.
+_CYCLE_COLOURS = (
+    *("#08519c", "#6baed6", "#c6dbef", "#807dba", "#41ab5d"),
+    *("#d94801", "#fdae6b", "#e7ba52", "#c51b7d", "#969696"),
+)
+_PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,g}")
+
+
+class DesignPoint(NamedTuple):
+    luts: int
+    decode: float  # tokens a second
+    tree: float  # nodes a second, in full passes
+    table_group: int
+
+
+def plot_breakdown(path: Path, title: str, phases: Mapping[str, Mapping[str, int]]) -> None:
+    totals = np.array([sum(parts.values()) for parts in phases.values()])
+    names = [f"{name}\n{total:,} cycles" for name, total in zip(phases, totals, strict=True)]
+    with _figure(path, f"{title} (simulated)", 1, 2.0 + 0.6 * len(phases)) as (axes,):
+        left = np.zeros(len(phases))
+        for part, colour in zip(next(iter(phases.values())), _CYCLE_COLOURS, strict=True):
+            shares = np.array([parts[part] for parts in phases.values()]) / totals
+            bars = axes.barh(names, shares, left=left, label=part, color=colour)
+            labels = [f"{share:.0%}" if share > 0.035 else "" for share in shares]
+            shade = "white" if colour in ("#08519c", "#d94801") else "black"
+            axes.bar_label(bars, labels, label_type="center", fontsize=8, color=shade)
+            left += shares
+        axes.set_xlim(0, 1)
+        axes.invert_yaxis()
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+
+
+def plot_estimate(
+    path: Path, title: str, estimator: Estimator, phases: Mapping[str, Phase]
+) -> None:
+    with _figure(path, f"{title} (estimated)", 2) as (left, right):
+        _roofline(left, estimator, phases)
+        _speed_by_context(right, estimator)
+
+
+def plot_designs(path: Path, title: str, ranked: Sequence[DesignPoint]) -> None:
+    with _figure(path, f"{title} (estimated)", 2) as panels:
+        labels = {"decode": "plain decoding, tok/s", "tree": "full passes, tokens checked a second"}
+        for axes, (speed, label) in zip(panels, labels.items(), strict=True):
+            for group, colour in ((1, "#969696"), (3, "#fd8d3c"), (5, "#08519c")):
+                points = [(x.luts, getattr(x, speed)) for x in ranked if x.table_group == group]
+                if points:
+                    name = f"groups of {group}"
+                    axes.scatter(*np.transpose(points), s=9, c=colour, alpha=0.6, label=name)
+            best = ranked[0].luts, getattr(ranked[0], speed)
+            axes.scatter(*best, s=130, c="#cb181d", marker="*", label="ranked first")
+            top = 1.08 * max(getattr(x, speed) for x in ranked)
+            axes.set(xlabel="thousands of LUTs", ylabel=label, ylim=(0, top))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda luts, _: f"{luts / 1000:g}"))
+        panels[0].legend(frameon=False, loc="lower right")
+
+
+def _roofline(axes: Axes, estimator: Estimator, phases: Mapping[str, Phase]) -> None:
+    config = estimator.config
+    giga = config.clock_mhz / 1000
+    # A weight of several planes takes the engine as many steps.
+    peak = giga * config.macs_per_cycle / estimator.outline.image.mean_planes
+    intensities = [phase.macs_per_byte for phase in phases.values()]
+    ridge = peak / (giga * config.memory_rate)
+    x = np.array([min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2])
+    roof = np.minimum(peak, x * giga * config.memory_rate)
+    axes.loglog(x, roof, color="grey", label="the memory's and the engine's limits")
+    for (name, phase), marker in zip(phases.items(), "os^D", strict=False):
+        rate = phase.macs / phase.milliseconds / 1e6
+        axes.scatter(phase.macs_per_byte, rate, marker=marker, label=PHASES[name], zorder=3)
+    axes.set(xlabel="MACs a useful byte", ylabel="GMAC/s", title="Roofline")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(_PLAIN_NUMBERS)
+        axis.set_minor_formatter(NullFormatter())
+    axes.legend(frameon=False, fontsize=8, loc="lower right")
+
+
+def _speed_by_context(axes: Axes, estimator: Estimator) -> None:
+    longest = min(estimator.config.max_context, estimator.outline.image.architecture.context)
+    contexts = np.linspace(0, longest - 1, 33).astype(int).tolist()
+    decodes = [estimator.phase([Workload(context)]) for context in contexts]
+    limit = [x.tokens_per_second / x.utilisation for x in decodes]
+    axes.plot(contexts, limit, color="grey", label="the memory's limit")
+    axes.plot(contexts, [x.tokens_per_second for x in decodes], label="without speculation")
+    axes.set(xlabel="context", ylabel="tok/s", title="Decoding", ylim=(0, None))
+    axes.xaxis.set_major_formatter(_PLAIN_NUMBERS)
+    axes.legend(frameon=False, fontsize=8, loc="lower left")
+
+
+@contextmanager
+def _figure(path: Path, title: str, panels: int, height: float = 3.8) -> Iterator[list[Axes]]:
+    with rc_context({"text.parse_math": False}):  # a "$" in a model's name is only a "$"
+        figure = Figure(figsize=(9, height), layout="constrained")
+        figure.suptitle(title, fontsize=11)
+        row = [figure.add_subplot(1, panels, index + 1) for index in range(panels)]
+        for axes in row:
+            axes.spines[["top", "right"]].set_visible(False)
+        yield row
+        with replace_atomically(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

@@ -1,0 +1,101 @@
+"""`tercet estimate` and `tercet explore`."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tercet.cli.main import main
+from tercet.compiler.checkpoint import open_checkpoint, read_architecture
+from tercet.compiler.compile import compile_model
+from tercet.compiler.outline import Outline
+from tercet.fpga.area_model import estimate_area
+from tercet.fpga.targets import find_target
+from tercet.spec.config import PRESETS
+from tercet.spec.settings import load_config
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def tercet(capsys, *arguments):
+    status = main([*map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("family", ["bitnet", "qwen2", "qwen3"])
+def test_an_outline_is_what_the_compiler_makes(family):
+    config = PRESETS["ecpix5"]
+    image = compile_model(open_checkpoint(FIXTURES / family), config, 3)
+    outline = Outline.of_shape(family, read_architecture(FIXTURES / family), config, 3)
+    assert outline.size == len(image.memory)
+    assert (outline.image.labels, outline.image.matrices) == (image.labels, image.matrices)
+
+
+def test_a_config_json_is_enough(capsys, tmp_path):
+    shutil.copy(FIXTURES / "llama" / "config.json", tmp_path)
+    plot, image = tmp_path / "estimate.png", tmp_path / "llama.tercet"
+    flags = "--context", 20, "--prompt-tokens", 9
+    status, alone = tercet(capsys, "estimate", tmp_path / "config.json", *flags, "--plot", plot)
+    assert status == 0 and alone["fits"] and plot.read_bytes().startswith(b"\x89PNG")
+    tercet(capsys, "compile", FIXTURES / "llama", "-o", image)
+    assert tercet(capsys, "estimate", image, *flags)[1] == alone
+
+
+@pytest.mark.parametrize(
+    ("arguments", "obstacle"),
+    [
+        ("--shape bitnet-2b", "max_hidden"),
+        ("--shape smollm2-135m --config ulx3s", "memory_bytes"),
+        ("--shape smollm2-135m --context 3000", "positions"),
+        ("--shape smollm2-135m --set tokens=16", "block RAMs"),
+        ("--shape smollm2-135m --config kv260 --board ecpix5", "LUTs"),
+    ],
+)
+def test_what_does_not_fit_says_why(capsys, arguments, obstacle):
+    status, result = tercet(capsys, "estimate", *arguments.split())
+    assert status == 0 and not result["fits"] and obstacle in result["obstacle"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "planes", "context", "least"),
+    [("bitnet-0.7b", 5, 128, 55), ("bitnet-0.7b", 5, 1024, 41), ("bitnet-2b", 4, 250, 16)],
+)
+def test_the_kv260_preset_keeps_its_speed(capsys, shape, planes, context, least):
+    flags = "--shape", shape, "--planes", planes, "--context", context
+    _, result = tercet(capsys, "estimate", "--config", "kv260", *flags)
+    assert result["fits"] and result["tokens_per_second"] >= least and result["utilisation"] < 1
+
+
+def test_explore_ranks_cores_that_fit(capsys, tmp_path):
+    fixed = "--set", "tile_rows=512", "--set", "vector_lanes=2", "--set", "table_sharing=1"
+    status, result = tercet(capsys, "explore", "--board", "ulx3s", "-o", tmp_path, *fixed)
+    rows = list(csv.DictReader((tmp_path / "explore.csv").read_text().splitlines()))
+    assert status == 0 and len(rows) == result["count"] > 10
+    cycles = [int(row["decode_cycles"]) for row in rows]
+    assert cycles == sorted(cycles) and cycles[0] < cycles[-1]
+    assert {row["vector_lanes"] for row in rows} == {"2"}
+
+    best, target = load_config(tmp_path / "best.toml"), find_target("ulx3s")
+    assert all(int(row["luts"]) <= target.room.luts for row in rows)
+    assert target.overflow(estimate_area(replace(best, tokens=16, vector_lanes=16), "ecp5"))
+    _, estimate = tercet(capsys, "estimate", "--config", result["best"], "--board", "ulx3s")
+    assert estimate["fits"] and estimate["decode_cycles"] == cycles[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("estimate --board basys", "unknown board"),
+        ("estimate --board kv260 --family ecp5", "Leave out --family"),
+        ("explore --board ecpix5 --set port_bytes=64 --set tokens=16", "no core"),
+        ("explore --board ulx3s --shape smollm2-135m --set tokens=1", "memory_bytes"),
+        ("explore --set tokens=0", "tokens is 0"),
+        ("explore --set token=2", "token"),
+    ],
+)
+def test_bad_requests_are_refused(capsys, arguments, message):
+    status, result = tercet(capsys, *arguments.split())
+    assert status == 2 and message in result["error"]
