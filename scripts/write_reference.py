@@ -12,7 +12,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "instructions.md"
 
 CAUSES = {
     Status.OK: "Every instruction ran",
-    Status.ILLEGAL_INSTRUCTION: "An unknown opcode, or a field that `spec.isa.requirements` refuses",
+    Status.ILLEGAL_INSTRUCTION: "An unknown opcode, or fields that overrun the on-chip buffers",
     Status.ADDRESS_OUT_OF_RANGE: "A burst outside `writable` and `limit`; it never reaches the bus",
     Status.BUS_ERROR: "An AXI error response",
     Status.MALFORMED_TREE: "No root, a parent out of order, too many nodes, a slot past the "
@@ -76,9 +76,9 @@ def page() -> str:
     ]
     parts += [
         "### Status",
-        "However a pass ends, bursts under way finish, `irq` rises, and the next pass starts clean. "
-        "Reads run ahead, so an address or bus error may stop the pass before the instruction that "
-        "caused it.",
+        "However a pass ends, bursts under way finish, `irq` rises, and the next pass starts "
+        "clean. Reads run ahead, so an address or bus error may stop the pass before the "
+        "instruction that caused it.",
         table("Value, Name, Cause", [(f"{x:d}", x.name, CAUSES[x]) for x in Status]),
         "### Counters",
         table("Offset, Name, Counts", counters),
