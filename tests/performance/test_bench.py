@@ -1,0 +1,154 @@
+"""`tercet bench` on the RTL, the cycle model beside it, and the guard against slower cores."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tercet.cli.main import main
+from tercet.compiler.outline import Outline
+from tercet.compiler.random_model import random_image
+from tercet.golden import vector
+from tercet.host.performance.cycles import CycleModel
+from tercet.host.performance.workload import Workload, prefill
+from tercet.sim.bench import Bench, pass_cycles
+from tercet.sim.lockstep import MismatchError
+from tercet.spec.config import PRESETS, SEGMENT
+from tercet.spec.model import rope_frequencies
+from tercet.spec.shapes import SHAPES
+
+RECORDED = Path(__file__).with_name("cycle_counts.json")
+# Memory sets the pace of the first, and the lanes that of the second.
+SMALL = {
+    "ecpix5": replace(SHAPES["smollm2-135m"], layers=1, ffn=512, vocab=512),
+    "tiny": replace(
+        SHAPES["bitnet-2b"],
+        **{"layers": 2, "hidden": 96, "ffn": 320, "heads": 4, "kv_heads": 2, "vocab": 700},
+        **{"head_size": 24, "rope_frequencies": rope_frequencies(24, 10_000), "qkv_bias": True},
+    ),
+}
+CASES = [(preset, name) for preset in SMALL for name in ("decode", "verify", "batch", "prompt")]
+
+
+def workload(preset, name):
+    tokens = PRESETS[preset].tokens
+    return {
+        "decode": Workload(300),
+        "verify": Workload(128, tokens),
+        "batch": Workload(40, sequences=tokens),
+        "prompt": Workload(8, tokens, prompt=True, head=False),
+    }[name]
+
+
+@cache
+def image(preset):
+    return random_image("small", SMALL[preset], PRESETS[preset], planes=3)
+
+
+@cache
+def measured(preset, name):
+    with Bench(image(preset), PRESETS[preset]) as bench:
+        return bench.measure(workload(preset, name))
+
+
+def bench(capsys, *arguments):
+    status = main(["bench", "--config", "tiny", *map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("preset", "name"), CASES)
+def test_cycle_counts_do_not_regress(preset, name):
+    cycles, recorded = measured(preset, name).cycles, json.loads(RECORDED.read_text())[preset][name]
+    assert cycles <= 1.005 * recorded, f"the core became slower: {cycles:,} cycles"
+    assert cycles >= 0.98 * recorded, (
+        f"the core became faster: run `python {__file__}` to keep it so"
+    )
+
+
+@pytest.mark.parametrize(("preset", "name"), CASES)
+def test_the_model_is_within_five_percent(preset, name):
+    config = PRESETS[preset]
+    model = CycleModel(Outline.of_shape("small", SMALL[preset], config, 3), config)
+    simulated = measured(preset, name).cycles
+    assert model.cycles(workload(preset, name)) == pytest.approx(simulated, rel=0.05)
+
+
+def test_a_full_tree_branches_and_pays_for_its_commit():
+    assert Workload(128, 8).parents == [0, 0, 1, 1, 2, 2, 3]
+    assert Workload(128, 8).accepted == [0, 1, 3, 7]
+    assert Workload(SEGMENT - 2, 4).parents == [0, 1, 2]
+    tree, batch = (measured("ecpix5", x).counters["written_beats"] for x in ("verify", "batch"))
+    assert tree == batch * 5 / 4  # four nodes stored, and one of them moved
+
+
+def test_a_prompt_needs_the_head_only_once():
+    passes = [(x.context, x.nodes, x.head) for x in prefill(10, PRESETS["ecpix5"])]
+    assert passes == [(0, 4, False), (4, 4, False), (8, 2, True)]
+
+
+def test_a_pass_that_differs_from_golden_gives_no_figure(monkeypatch):
+    honest = vector.dequantise
+    monkeypatch.setattr(vector, "dequantise", lambda *arguments: -honest(*arguments))
+    with pytest.raises(MismatchError):
+        pass_cycles(image("tiny"), PRESETS["tiny"], 3, 1)
+
+
+def test_bench_reports_every_phase(capsys, tmp_path):
+    timeline, plot = tmp_path / "timeline.json", tmp_path / "cycles.png"
+    flags = "--context", 20, "--prompt-tokens", 6, "--sequences", 2
+    status, result = bench(capsys, *flags, "--timeline", timeline, "--plot", plot)
+    assert status == 0 and plot.read_bytes().startswith(b"\x89PNG")
+    assert result["decode_cycles"] < result["verify_cycles"] < 2 * result["decode_cycles"]
+    moved = result["decode_cycles"] * PRESETS["tiny"].memory_rate
+    assert result["utilisation"] == pytest.approx(result["useful_bytes"] / moved, rel=1e-4)
+    assert (result["prefill_rows"], result["dense_prefill_rows"]) == (2 + 4 + 6, 3 * 6)
+    for name, phase in result["phases"].items():
+        assert min(phase["breakdown"].values()) >= 0
+        assert sum(phase["steps"].values()) == phase["cycles"] == result[f"{name}_cycles"]
+
+    events = json.loads(timeline.read_text())["traceEvents"]
+    decode = [x for x in events if x["tid"] == 1 and x["ph"] == "X" and x["name"] != "pass"]
+    assert [decode[0]["name"], decode[-2]["name"]] == ["embedding", "head"]
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(decode))
+
+    _, again = bench(capsys, *flags, "--passes", "verify")
+    assert (again["decode_cycles"], again["verify_cycles"]) == (None, result["verify_cycles"])
+    assert again["phases"]["verify"]["remembered_passes"] == 1
+
+
+def test_random_layers_differ_and_use_every_plane():
+    memory = image("ecpix5").memory
+    program = Outline.of_image(image("ecpix5"), PRESETS["ecpix5"]).program
+    starts = [memory[op.weights :][:4096] for op in program if hasattr(op, "weights")]
+    assert len({start.tobytes() for start in starts}) == len(starts)
+    assert all(len(np.unique(start)) > 200 for start in starts)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--context 511", "513 positions"),
+        ("--context 1 --sequences 3", "beyond tokens = 2"),
+        ("--prompt-tokens 4 --sequences 2", "Add --context"),
+        ("--context 1 --passes prefill", "needs --prompt-tokens"),
+        ("--context 1 --passes fast", "no pass 'fast'"),
+        ("--context 1 --shape bitnet-2b", "does not fit"),
+        ("--context 1 --shape bitnet-2b other", "Give one"),
+        ("--context 1 --prompts prompts.jsonl", "Leave out"),
+        ("--context 1 --timeline /no/such/folder/t.json", "Cannot write"),
+    ],
+)
+def test_bad_requests_are_refused(capsys, arguments, message):
+    status, result = bench(capsys, *arguments.split())
+    assert status == 2 and message in result["error"]
+
+
+if __name__ == "__main__":
+    counts = {preset: {} for preset in SMALL}
+    for preset, name in CASES:
+        counts[preset][name] = measured(preset, name).cycles
+    RECORDED.write_text(json.dumps(counts, indent=2) + "\n")
