@@ -8,49 +8,46 @@ from .netlist import Area
 
 
 class _Part(NamedTuple):
-    """The cost of one copy."""
+    """The cost of one copy. UltraScale+ has wider LUTs, and keeps delay lines in them."""
 
-    lut4s: float  # on ECP5
-    lut6s: float  # on UltraScale+, where carries and delay lines are cheaper too
+    luts: float  # on ECP5, and near enough on Gowin
     ffs: float
+    xcup_luts: float
+    xcup_ffs: float
     dsps: float = 0
 
 
 _PARTS = {
     "matmul": {
-        "once": _Part(380, 260, 250, 2),
-        "token": _Part(190, 140, 170),
-        "filler and token": _Part(36, 22, 22),
-        "table and token": _Part(14, 12, 24),
-        "adder and token": _Part(0, 0, 0),
+        "once": _Part(330, 350, 200, 200, 2),
+        "token": _Part(220, 230, 130, 130),
+        "filler and token": _Part(25, 22, 25, 22),
+        "table and token": _Part(30, 22, 12.5, 22),
+        "adder and token": _Part(10.5, 22, 11.5, 23),
     },
     "vector": {
-        "once": _Part(1700, 1100, 1700, 5),
-        "vector lane": _Part(5500, 3800, 5400, 12),
-        "token": _Part(40, 20, 24),
+        "once": _Part(950, 1770, 700, 1000),
+        "vector lane": _Part(6500, 5550, 4400, 3200, 17),
+        "token": _Part(40, 24, 20, 24),
     },
     "attention": {
-        "once": _Part(6000, 4000, 5600, 12),
-        "attention lane": _Part(110, 70, 200, 2),
-        "port byte": _Part(50, 30, 40),
-        "token": _Part(80, 40, 10),
+        "once": _Part(5780, 5800, 4000, 3500, 12),
+        "attention lane": _Part(125, 180, 80, 140, 2),
+        "port byte": _Part(100, 40, 60, 40),
+        "token": _Part(100, 10, 50, 10),
     },
     "verify": {
-        "once": _Part(3600, 2400, 3200, 7),
-        "vector lane": _Part(2000, 1400, 3300, 2),
-        "port byte": _Part(40, 20, 30),
-        "token": _Part(250, 120, 250),
+        "once": _Part(4100, 3200, 2700, 2000, 7),
+        "vector lane": _Part(1900, 3300, 1300, 1600, 2),
+        "port byte": _Part(60, 30, 34, 30),
+        "token": _Part(220, 250, 120, 200),
     },
     "control": {
-        "once": _Part(2800, 1800, 2400, 4),
-        "port byte": _Part(70, 40, 90),
-        "token": _Part(260, 130, 330),
+        "once": _Part(3550, 2700, 2300, 2400, 4),
+        "port byte": _Part(50, 75, 40, 75),
+        "token": _Part(155, 330, 100, 330),
     },
 }
-# Gowin's LUT4s beside the ECP5's: it spends fewer on carries.
-_GOWIN_SHARE = 0.9
-
-FAMILIES = ("ecp5", "gowin", "xcup")
 
 
 def area_by_unit(config: Config, family: str) -> dict[str, Area]:
@@ -67,11 +64,10 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
     }
     units, stores = {}, memories(config)
     for unit, parts in _PARTS.items():
-        total = _Part(
-            *(sum(copies[name] * part[k] for name, part in parts.items()) for k in range(4))
-        )
-        luts = {"ecp5": total.lut4s, "gowin": _GOWIN_SHARE * total.lut4s, "xcup": total.lut6s}
-        logic = Area(luts=round(luts[family]), ffs=round(total.ffs), dsps=round(total.dsps))
+        costs = ([copies[name] * cost for cost in part] for name, part in parts.items())
+        total = _Part(*map(sum, zip(*costs, strict=True)))
+        luts, ffs = total[2:4] if family == "xcup" else total[:2]
+        logic = Area(luts=round(luts), ffs=round(ffs), dsps=round(total.dsps))
         units[unit] = sum((memory_area(memory, family) for memory in stores[unit]), logic)
     return units
 

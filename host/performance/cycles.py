@@ -5,6 +5,7 @@ has room. So the model carries one number from each instruction to the next: the
 The small constants are pipeline latencies, read off the RTL's timelines.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -149,17 +150,17 @@ class CycleModel:
             return sum(max(size, MIN_BURST_BYTES) for size in sizes) / self._byte_rate
 
         whole, rest = divmod(work.positions, SEGMENT)
+        segments = [SEGMENT] * whole + [rest] * (rest > 0)
         heads, cycles, port = work.sequences * op.kv_heads, 0.0, 0.0
-        first = min(work.positions, SEGMENT)
-        for count, rows in ((whole, SEGMENT), (int(rest > 0), rest)):
+        for index, rows in enumerate(segments):
             # In a sequence's last segment, a node stops at its own slot.
-            seen = max(rows - (work.nodes - 1) / 2, 1) if rows == rest or whole == 1 else rows
+            seen = max(rows - (work.nodes - 1) / 2, 1) if index == len(segments) - 1 else rows
             visits = work.nodes * op.group * visit(seen)
-            unfetched = max((rows + first) * pitch - window, 0)
+            unfetched = max((segments[index - 1] + rows) * pitch - window, 0)
             exposed = unfetched / self._byte_rate + self._latency if unfetched else 0
-            cycles += heads * count * max(visits + exposed, load(rows))
-            port += heads * count * load(rows)
-        ends = self._latency + load(first) + visit(rest or first) + 100
+            cycles += heads * max(visits + exposed, load(rows))
+            port += heads * load(rows)
+        ends = self._latency + load(segments[0]) + visit(segments[-1]) + 100
         return _Cost(cycles + ends + self._queueing(room, 1), port)
 
     def _write_rows(self, op: isa.CacheAccess, sweeps: int, room: float) -> _Cost:
@@ -168,8 +169,10 @@ class CycleModel:
         words = ceil_div(op.head_size, 4) + 1
         port = rows * (MIN_BURST_BYTES + max(op.head_size, MIN_BURST_BYTES)) / config.memory_rate
         alone = max(rows * max(words, 12) + 8 * sweeps, port)
-        behind = port + self._queueing(room, 2 * rows)
-        return _Cost(max(alone, behind) + self._latency + 20, port)
+        # While weights still flow, each burst waits its turn. The rest then go at their own pace.
+        waiting = self._queueing(room, 2 * rows)
+        rest = alone * (1 - waiting / self._queueing(math.inf, 2 * rows))
+        return _Cost(waiting + max(rest, port) + self._latency + 20, port)
 
     def _commit(self, op: isa.Commit, work: Workload) -> _Cost:
         moved = sum(node != depth for depth, node in enumerate(work.accepted))

@@ -12,8 +12,10 @@ from tercet.cli.main import main
 from tercet.compiler.checkpoint import open_checkpoint, read_architecture
 from tercet.compiler.compile import compile_model
 from tercet.compiler.outline import Outline
-from tercet.fpga.area_model import estimate_area
+from tercet.fpga.area_model import area_by_unit, estimate_area
+from tercet.fpga.synth import synthesise
 from tercet.fpga.targets import find_target
+from tercet.sim.designs import build_unit
 from tercet.spec.config import PRESETS
 from tercet.spec.settings import load_config
 
@@ -67,6 +69,14 @@ def test_the_kv260_preset_keeps_its_speed(capsys, shape, planes, context, least)
     flags = "--shape", shape, "--planes", planes, "--context", context
     _, result = tercet(capsys, "estimate", "--config", "kv260", *flags)
     assert result["fits"] and result["tokens_per_second"] >= least and result["utilisation"] < 1
+
+
+def test_the_area_of_an_engine_that_was_not_fitted():
+    config = replace(PRESETS["ulx3s"], tokens=6)
+    real = synthesise(build_unit("matmul", config), "ecp5")
+    estimate = area_by_unit(config, "ecp5")["matmul"]
+    assert estimate.luts == pytest.approx(real.luts, rel=0.2)
+    assert estimate.bram18 == real.bram18
 
 
 def test_explore_ranks_cores_that_fit(capsys, tmp_path):
