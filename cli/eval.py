@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> dict:
     from ..golden.reference import FloatModel
     from ..host import load
     from ..host.evaluate import WINDOW, cut_windows, evaluate
-    from ..host.progress import notice
     from ..host.text import Tokenizer
+    from ..spec.progress import notice
 
     text = read_text(args.text)
     model, config = options.model_from(args)
@@ -70,8 +70,8 @@ def run(args: argparse.Namespace) -> dict:
 def _float_checkpoint(model: "Model | Image", named: str | None) -> "Model | None":
     """An image holds no float weights, but it remembers the name of its checkpoint."""
     from ..compiler.checkpoint import open_checkpoint
-    from ..host.progress import notice
     from ..spec.model import Model
+    from ..spec.progress import notice
 
     if named is None and isinstance(model, Model):
         return model

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ..host.progress import notice
+    from ..spec.progress import notice
 
     model, config = options.model_from(args)
     if args.toml:
