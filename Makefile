@@ -7,7 +7,7 @@ BOARDS := $(filter-out __init__,$(basename $(notdir $(wildcard fpga/boards/*.py)
 .PHONY: demo test lint bitstreams
 
 demo: $(VENV)/.installed
-	$(BIN)/tercet run --prompt "ROMEO:"
+	$(BIN)/tercet run --config tiny --prompt "ROMEO:" --max-new 48
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
