@@ -28,9 +28,9 @@ def gate_level_verilog(component: wiring.Component, name: str) -> str:
         "read_verilog -lib models.v",
         f"read_json {NETLIST}",
         "hierarchy -check -top top",
-        # One flat module of single bits is what Verilator compiles fastest.
+        # Flat, but without `splitnets`: Verilator would repeat each LUT's logic for every bit.
         *("proc", "flatten -wb", "delete t:$scopeinfo", "opt_expr -keepdc", "memory_collect"),
-        *("splitnets", "opt_clean -purge", f"rename top {name}", "write_verilog -noattr gates.v"),
+        *("opt_clean -purge", f"rename top {name}", "write_verilog -noattr gates.v"),
     ]
 
     def build(folder: Path) -> None:

@@ -14,8 +14,14 @@ _OUTSIDE_THE_CORE = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz
 class SimulatedCore(CoreDriver):
     """With `record`, `harness.events()` holds every result and write of the last pass."""
 
-    def __init__(self, config: Config, verilog: str | None = None, record: bool = False) -> None:
-        self.harness, self._record = Harness(config, verilog), record
+    def __init__(
+        self,
+        config: Config,
+        verilog: str | None = None,
+        record: bool = False,
+        optimise: bool = True,
+    ) -> None:
+        self.harness, self._record = Harness(config, verilog, optimise), record
         super().__init__(self.harness)
         for key in fields(Config):
             built, wanted = getattr(self.config, key.name), getattr(config, key.name)

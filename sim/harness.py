@@ -40,15 +40,19 @@ class HungError(TercetError):
 
 
 class Harness:
-    """`verilog` replaces the generated core, for trying a modified one."""
+    """`verilog` replaces the generated core, for trying a modified one.
 
-    def __init__(self, config: Config, verilog: str | None = None) -> None:
+    A gate-level netlist takes far longer to `optimise` than to run.
+    """
+
+    def __init__(self, config: Config, verilog: str | None = None, optimise: bool = True) -> None:
         here = Path(__file__).parent
         path = build_library(
             verilog or unit_verilog("core", config),
             "tercet_core",
             [here / "harness.cpp", here / "memory_model.h"],
             {"PORT_BYTES": config.port_bytes, "LANES": config.vector_lanes},
+            optimise=optimise,
         )
         self._library = ctypes.CDLL(str(path))
         for name, (result, *arguments) in _FUNCTIONS.items():

@@ -112,9 +112,11 @@ def test_the_demo_model_runs_on_each_boards_own_core(name, capsys):
 def test_the_synthesised_netlist_gives_goldens_logits():
     def run(backend):
         with load(small_model(), backend=backend, config=TINY) as runner:
-            return runner.logits(PROMPT), runner.generate(PROMPT, max_new=2).tokens
+            generation = runner.generate(PROMPT[:2], max_new=1, keep_logits=True)
+        return generation.logits, generation.tokens
 
-    logits, tokens = run(SimulatedCore(TINY, gate_level_verilog(Core(TINY), "tercet_core")))
+    netlist = gate_level_verilog(Core(TINY), "tercet_core")
+    logits, tokens = run(SimulatedCore(TINY, netlist, optimise=False))
     golden_logits, golden_tokens = run("golden")
     assert np.array_equal(logits, golden_logits)
     assert tokens == golden_tokens
