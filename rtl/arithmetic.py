@@ -77,14 +77,17 @@ def normalise(m: Module, value: Timed, keep: int) -> tuple[Timed, Timed]:
     s = Stage.after(m, value)
     bits, count = s[value], Cat()
     steps = [1 << n for n in reversed(range((len(bits) - 1).bit_length()))]
+    # A long step looks at many bits, so the longest has a cycle to itself.
+    shares = iter((1, 2, 3) if len(steps) == 6 else (2,) * len(steps))
     while True:
-        for step in steps[:2]:
+        share = next(shares)
+        for step in steps[:share]:
             empty = ~bits[-step:].any()
             # Later steps shift by less than this one in all, so lower bits cannot matter.
             bits = Mux(empty, Cat(Const(0, step), bits[:-step]), bits)[-(keep + step - 1) :]
             count = Cat(empty, count)
         shifted, shift = s.register("normal", bits), s.register("shift", count)
-        steps, s = steps[2:], s.next()
+        steps, s = steps[share:], s.next()
         if not steps:
             return shifted, shift
         bits, count = s[shifted], s[shift]

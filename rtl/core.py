@@ -76,11 +76,17 @@ class Core(wiring.Component):
             Status.ADDRESS_OUT_OF_RANGE: master.out_of_range,
             Status.BUS_ERROR: master.bus_error,
         }
+        # This outlives a reset, so that a host waiting for the interrupt still gets one.
+        unanswered = Signal(reset_less=True)
+        with m.If(outcome.done):
+            m.d.sync += unanswered.eq(0)
         with m.FSM():
             with m.State("idle"):
                 with m.If(ordered(Control.START)):
-                    m.d.sync += [outcome.eq(0), outcome.busy.eq(1), idle.eq(0)]
+                    m.d.sync += [outcome.eq(0), outcome.busy.eq(1), idle.eq(0), unanswered.eq(1)]
                     m.next = "run"
+                with m.Elif(unanswered & ~outcome.done):
+                    m.d.sync += [outcome.done.eq(1), outcome.status.eq(Status.RESET)]
                 with m.Elif(ordered(Control.ACKNOWLEDGE)):
                     m.d.sync += outcome.done.eq(0)
             with m.State("run"):

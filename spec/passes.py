@@ -27,6 +27,7 @@ class Status(IntEnum):
     BUS_ERROR = 3
     MALFORMED_TREE = 4
     ABORTED = 5
+    RESET = 6
 
 
 class DeviceFaultError(TercetError):

@@ -37,11 +37,14 @@ class Path(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         nodes = list(self.batch.nodes)
-        present = Cat(self.batch.count > n for n in range(self._nodes))
         roots, forced = Cat(node.root for node in nodes), Cat(node.forced for node in nodes)
         stopped, parent_accepted = Signal(), Signal()
-        children, matching, followers, chosen = (Signal(self._nodes) for _ in range(4))
+        present, children, matching, followers, chosen = (
+            Signal(self._nodes, name=name)
+            for name in ("present", "children", "matching", "followers", "chosen")
+        )
         m.d.sync += [
+            present.eq(Cat(self.batch.count > n for n in range(self._nodes))),
             stopped.eq(Cat(stop.valid & (stop.token == self.sample) for stop in self.stops).any()),
             children.eq(Cat(node.parent == self.node for node in nodes) & present & ~roots),
             matching.eq(Cat(node.token == self.sample for node in nodes)),

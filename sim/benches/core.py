@@ -207,4 +207,8 @@ async def bus_errors_aborts_and_resets(dut: Any) -> None:
     await bench.start(bench.request())
     await ClockCycles(dut.clk, random.randrange(20, 600))
     await reset(dut)
+    assert (await bench.finish()).status == Status.RESET
     await bench.check(bench.request())
+    await reset(dut)
+    await ClockCycles(dut.clk, 3)
+    assert not dut.irq.value, "a reset between passes raised the interrupt"
