@@ -18,6 +18,7 @@ CAUSES = {
     Status.MALFORMED_TREE: "No root, a parent out of order, too many nodes, a slot past the "
     "context, or a branch across a segment boundary",
     Status.ABORTED: "ABORT was written",
+    Status.RESET: "`rst` was raised during the pass. Reset the memory's port with it",
 }
 
 
