@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> dict:
 
 
 def _simulation_tools() -> dict[str, dict]:
-    from ..sim.tools import MINIMUM_VERILATOR, downloads_allowed, find_verilator
+    from ..sim.conda import downloads_allowed
+    from ..sim.tools import MINIMUM_VERILATOR, find_verilator
 
     if verilator := find_verilator():
         versions = re.findall(r"\d+\.\d+\.\d+", verilator.compiler_version) or ["unknown"]

@@ -1,6 +1,5 @@
 """Finding a recent Verilator and its C++ compiler, or installing both from conda-forge."""
 
-import asyncio
 import functools
 import os
 import platform
@@ -11,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..spec.errors import TercetError
-from .cache import build_folder, cached_build, is_built
-from .process import announce
+from .conda import CondaPackage
 
 MINIMUM_VERILATOR = "5.036"  # cocotb 2 needs it
-_PACKAGE = f"verilator>={MINIMUM_VERILATOR},<6"
+_PACKAGE = CondaPackage(
+    f"verilator>={MINIMUM_VERILATOR},<6",
+    f"Verilator {MINIMUM_VERILATOR} or later with a C++ compiler",
+    "about 250 MB to download, 1.2 GB on disk",
+)
 
 
 @dataclass(frozen=True)
@@ -37,30 +39,21 @@ def find_verilator() -> Verilator | None:
     on_path = shutil.which("verilator")
     if on_path and (found := _inspect(Path(on_path))):
         return found
-    prefix = build_folder("tools", [_PACKAGE])
-    return _inspect(prefix / "bin" / "verilator") if is_built(prefix) else None
+    prefix = _PACKAGE.installed()
+    return _inspect(prefix / "bin" / "verilator") if prefix else None
 
 
 def require_verilator() -> Verilator:
     """A usable Verilator, installed into the cache if there is none."""
     if found := find_verilator():
         return found
-    if not downloads_allowed():
-        raise TercetError(
-            f"no Verilator {MINIMUM_VERILATOR} or later with a C++ compiler is on PATH, and "
-            "TERCET_NO_DOWNLOAD is set: install one, or unset the variable to let Tercet do it"
-        )
-    prefix = cached_build("tools", [_PACKAGE], _install)
+    prefix = _PACKAGE.require()
     if found := _inspect(prefix / "bin" / "verilator"):
         return found
     raise TercetError(
         f"the Verilator in {prefix} does not run: delete that folder to install it again, "
         f"or put Verilator {MINIMUM_VERILATOR} or later on PATH"
     )
-
-
-def downloads_allowed() -> bool:
-    return os.environ.get("TERCET_NO_DOWNLOAD", "") in ("", "0")
 
 
 def _inspect(wrapper: Path) -> Verilator | None:
@@ -90,42 +83,3 @@ def _ask(program: Path, *arguments: str) -> str:
     except (OSError, subprocess.CalledProcessError):
         return ""
     return answer.stdout.strip()
-
-
-def _install(prefix: Path) -> None:
-    import rattler
-
-    announce(
-        f"No Verilator {MINIMUM_VERILATOR} or later is on PATH. Installing conda-forge's, with a "
-        f"C++ compiler, into {prefix} (about 250 MB to download, 1.2 GB on disk). "
-        "Set TERCET_NO_DOWNLOAD=1 to forbid this."
-    )
-    downloads = prefix / "downloads"
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [_PACKAGE],
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            records, prefix, cache_dir=downloads / "packages", show_progress=os.isatty(2)
-        )
-
-    try:
-        asyncio.run(install())
-    except Exception as error:  # rattler's exceptions share no base class
-        raise TercetError(
-            f"cannot install Verilator from conda-forge ({error}): check the network and the "
-            f"free disk space, or put Verilator {MINIMUM_VERILATOR} or later on PATH"
-        ) from error
-    shutil.rmtree(downloads)
-    _escape_compiler_specs(prefix)
-
-
-def _escape_compiler_specs(prefix: Path) -> None:
-    """conda writes its prefix into GCC's specs as it stands, and a space there splits the path."""
-    escaped = re.sub(r"([^\w/.-])", r"\\\1", str(prefix))
-    for specs in prefix.glob("lib/gcc/*/*/specs"):
-        specs.write_text(specs.read_text().replace(str(prefix), escaped))

@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "compiler": {"spec"},
     "host": BELOW_HOST - {"rtl"},
     "sim": BELOW_HOST | {"host"},
+    "formal": {"spec", "golden", "rtl", "sim"},
     "fpga": BELOW_HOST | {"host", "sim"},
 }
 
