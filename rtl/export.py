@@ -11,14 +11,18 @@ from amaranth.lib import wiring
 from ..spec.errors import InputError
 
 
-def to_verilog(component: wiring.Component, name: str) -> str:
-    """The component as module `name`, with `clk`, `rst` and ports such as `m_axi_araddr`."""
+def to_verilog(component: wiring.Component, name: str, sources: bool = False) -> str:
+    """The component as module `name`, with `clk`, `rst` and ports such as `m_axi_araddr`.
+
+    With `sources`, attributes name the Python line behind each statement, by its full path.
+    """
     _check_name(name)
     previous = os.environ.get("AMARANTH_USE_YOSYS")
     os.environ["AMARANTH_USE_YOSYS"] = "builtin"  # a system Yosys words its output differently
     try:
+        ports = _flat_ports(component)
         return verilog.convert(
-            component, name, ports=_flat_ports(component), emit_src=False, strip_internal_attrs=True
+            component, name, ports=ports, emit_src=sources, strip_internal_attrs=not sources
         )
     finally:
         if previous is None:
