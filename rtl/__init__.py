@@ -1,0 +1,9 @@
+"""The core and its units, as Amaranth components. Each is built from a configuration."""
+
+from .attention.unit import AttentionUnit
+from .core import Core
+from .matmul.unit import MatmulEngine
+from .vector.unit import VectorUnit
+from .verify.unit import Verifier
+
+__all__ = ["AttentionUnit", "Core", "MatmulEngine", "VectorUnit", "Verifier"]

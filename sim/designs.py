@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """The units that can be exported, simulated and synthesised alone."""
 
 from importlib import import_module
@@ -33,5 +34,17 @@ def build_unit(unit: str, config: Config) -> "Component":
     return getattr(import_module(f"..rtl.{module}", __package__), name)(config)
 
 
+def is_core(unit: str) -> bool:
+    return unit in ("core", FOUR_PORT_CORE)
+
+
+def build_exported(unit: str, config: Config) -> "Component":
+    """The unit with the ports of its Verilog."""
+    from ..rtl.axi_stream import AxiStreamPorts
+
+    component = build_unit(unit, config)
+    return component if is_core(unit) else AxiStreamPorts(component)
+
+
 def unit_verilog(unit: str, config: Config) -> str:
-    return cached_verilog(lambda: build_unit(unit, config), top_name(unit), repr(config))
+    return cached_verilog(lambda: build_exported(unit, config), top_name(unit), repr(config))

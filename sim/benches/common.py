@@ -24,7 +24,8 @@ def generator() -> np.random.Generator:
     return np.random.default_rng(random.getrandbits(32))
 
 
-def pack_batch(config: Config, nodes: Sequence[Node]) -> int:
+def pack_batch(config: Config, nodes: Sequence[Node], stale: Sequence[dict] = ()) -> int:
+    """`stale` gives the fields of the places beyond the last node."""
     placed = [
         {name: getattr(node, name) for name in ("token", "root", "forced", "parent", "seed")}
         | {"position": place.position, "slot": place.slot, "path": place.path}
@@ -32,9 +33,8 @@ def pack_batch(config: Config, nodes: Sequence[Node]) -> int:
         for node, place in zip(nodes, place_nodes(nodes, config.max_context), strict=True)
     ]
     last_turn = (len(nodes) - 1) // config.vector_lanes
-    return pack(
-        records.batch(config), {"count": len(nodes), "last_turn": last_turn, "nodes": placed}
-    )
+    fields = {"count": len(nodes), "last_turn": last_turn, "nodes": [*placed, *stale]}
+    return pack(records.batch(config), fields)
 
 
 def pack_activations(config: Config, values: NDArray[np.int8], scales: Reals) -> Iterator[int]:

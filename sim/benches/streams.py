@@ -1,8 +1,8 @@
-"""cocotb drivers for Amaranth streams and for the memory ports of rtl/memory/ports.py.
+"""cocotb drivers for a unit's AXI4-Stream ports, and for the memory ports of rtl/memory/ports.py.
 
-A stream `name` is the ports `name_valid`, `name_ready` and `name_payload`, and a payload is an
-integer. Drivers change inputs on the falling edge and sample once these have settled. Their
-randomness is Python's `random`, which cocotb seeds.
+A source `name` drives `s_axis_name_*`, a sink takes `m_axis_name_*`, and a payload is an integer.
+Drivers change inputs on the falling edge and sample once these have settled. Their randomness is
+Python's `random`, which cocotb seeds.
 """
 
 import json
@@ -24,6 +24,7 @@ from ...spec.config import Config
 
 
 def bench_config() -> Config:
+    """The configuration of the design under test."""
     return Config(**json.loads(os.environ["TERCET_BENCH_CONFIG"]))
 
 
@@ -47,7 +48,7 @@ class _Port:
     def __init__(self, dut: Any, name: str) -> None:
         self._name, self._edge = name, FallingEdge(dut.clk)
         self._valid, self._ready, self._payload = (
-            getattr(dut, f"{name}_{part}") for part in ("valid", "ready", "payload")
+            getattr(dut, f"{name}_{part}") for part in ("tvalid", "tready", "tdata")
         )
 
 
@@ -55,7 +56,7 @@ class Source(_Port):
     """Offers its `pending` payloads in order. Before each it idles with probability `gaps`."""
 
     def __init__(self, dut: Any, name: str, gaps: float = 0.0) -> None:
-        super().__init__(dut, name)
+        super().__init__(dut, f"s_axis_{name}")
         self.gaps = gaps
         self.pending: deque[int] = deque()
         self.refusals = 0  # cycles in which an offer was not taken
@@ -103,7 +104,7 @@ class Sink(_Port):
     """
 
     def __init__(self, dut: Any, name: str, stalls: float = 0.0) -> None:
-        super().__init__(dut, name)
+        super().__init__(dut, f"m_axis_{name}")
         self.stalls = stalls
         self.received: deque[int] = deque()
         self._reset = dut.rst
