@@ -118,6 +118,25 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
     )
 
 
+def add_case_arguments(parser: argparse.ArgumentParser, cases: int) -> None:
+    """--cases and --seed of the random cases, --config and --set."""
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--cases",
+        type=whole_number(1, 1_000_000),
+        default=cases,
+        metavar="N",
+        help=f"random cases to run (default: {cases})",
+    )
+    parser.add_argument(
+        "--seed",
+        type=whole_number(0, 2**32 - 1),
+        default=0,
+        metavar="N",
+        help="of the first case (default: 0)",
+    )
+
+
 def config_from(args: argparse.Namespace, default: Config | None = None) -> Config:
     """What --config and --set ask for. `default` stands in when there is no --config."""
     return load_config(default if args.config is None else args.config, parse_overrides(args.set))

@@ -30,6 +30,8 @@ class Step(NamedTuple):
     results: NDArray[np.uint32]
     # The addresses and words that STORE or COMMIT wrote.
     written: list[tuple[Integers, NDArray[np.uint32]]]
+    # The memory that it read, but for the logits of sampled drafts.
+    read: list[range]
 
 
 class Machine:
@@ -63,12 +65,13 @@ class Machine:
                 op = _decode(memory.read(address, isa.INSTRUCTION_BYTES).tobytes(), self.config)
                 if op is None:
                     raise DeviceFaultError(Status.ILLEGAL_INSTRUCTION, index)
-                memory.written = []
+                memory.written, memory.read_ranges = [], []
                 floats, integers = execution.execute(op)
             except OutOfRangeError:
                 raise DeviceFaultError(Status.ADDRESS_OUT_OF_RANGE, index) from None
             if self.observer:
-                self.observer(Step(op, trace_words(floats, integers), memory.written))
+                results = trace_words(floats, integers)
+                self.observer(Step(op, results, memory.written, memory.read_ranges))
         return execution.result
 
     def close(self) -> None:

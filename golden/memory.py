@@ -11,17 +11,19 @@ class OutOfRangeError(Exception):
 
 
 class Memory:
-    """Memory as one pass sees it. `written` collects the (addresses, words) of its writes."""
+    """Memory as one pass sees it. It notes its `read_ranges` and the words `written`."""
 
     def __init__(self, contents: NDArray[np.uint8], writable: range) -> None:
         self._bytes = contents[: writable.stop // 4 * 4]
         self._words = self._bytes.view(np.uint32)
         self._first_writable = writable.start
+        self.read_ranges: list[range] = []
         self.written: list[tuple[Integers, NDArray[np.uint32]]] = []
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
         if address + size > len(self._bytes):
             raise OutOfRangeError
+        self.read_ranges.append(range(address, address + size))
         return self._bytes[address : address + size]
 
     def read_floats(self, address: int, count: int) -> Reals:
@@ -30,6 +32,7 @@ class Memory:
     def read_words(self, addresses: Integers) -> NDArray[np.uint32]:
         if addresses.max() >= len(self._bytes):
             raise OutOfRangeError
+        self.read_ranges.append(range(addresses.min(), addresses.max() + 4))
         return self._words[addresses >> 2]
 
     def write_words(self, addresses: Integers, words: NDArray[np.uint32]) -> None:

@@ -9,23 +9,21 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..compiler.image import Image
 from ..host.memory import Footprint, plan_memory
 from ..host.performance.workload import Workload
 from ..spec.config import SEGMENT, Config, ceil_div
-from ..spec.layout import HeadLayout
-from ..spec.numbers import to_words
 from ..spec.passes import Node, Pass
 from ..spec.sampling import Sampler
 from .cache import build_folder, cached_build, is_built
 from .designs import unit_verilog
 from .harness import RETIRE
 from .lockstep import Lockstep
+from .random_cache import random_segment
 
 # Beside the design and the image, these decide what a pass measures.
-_SOURCES = ("bench.py", "harness.cpp", "memory_model.h")
+_SOURCES = ("bench.py", "harness.cpp", "memory_model.h", "random_cache.py")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,28 +102,22 @@ class Bench:
         if self._device is None:
             self._device = Lockstep(self._config)
             self._device.upload(self._plan.base, self._image.memory)
+        shape = self._image.architecture
+        heads, size = shape.layers * shape.kv_heads, shape.head_size
         for root in (node for node in request.nodes if node.root):
             for segment in range(ceil_div(work.positions, SEGMENT)):
                 address = root.cache + segment * self._plan.segments.step
-                self._device.upload(address, self._random_segment(address))
+                random = np.random.default_rng(address)
+                self._device.upload(address, random_segment(random, heads, size, self._config))
 
         start = time.process_time()
         counters = self._device.run(request).counters
         seconds = time.process_time() - start
         events = self._device.rtl.harness.events()
-        ends = events["value"][events["kind"] == RETIRE].astype(np.int64)
+        ends = events["cycle"][events["kind"] == RETIRE].astype(np.int64)
         # The harness's clock also ran while the request was written.
         ends += counters["cycles"] - ends[-1]
         return Measurement(counters=counters, retirements=ends.tolist(), seconds=seconds)
-
-    def _random_segment(self, seed: int) -> NDArray[np.uint8]:
-        shape, random = self._image.architecture, np.random.default_rng(seed)
-        layout, heads = HeadLayout.of(shape.head_size, self._config), shape.layers * shape.kv_heads
-        rows = np.zeros((heads, 2 * SEGMENT, layout.pitch), np.int8)
-        filled = rows[..., : shape.head_size]
-        filled[:] = random.integers(-127, 128, filled.shape, np.int8)
-        scales = to_words(random.uniform(0.005, 0.02, (heads, 2 * SEGMENT)))
-        return np.hstack([rows.reshape(heads, -1).view(np.uint8), scales.view(np.uint8)]).ravel()
 
 
 def pass_cycles(image: Image, config: Config, context: int, nodes: int) -> int:

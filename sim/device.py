@@ -6,7 +6,7 @@ from ..host.driver import CoreDriver
 from ..spec.config import Config
 from ..spec.errors import InputError
 from ..spec.passes import DeviceFaultError, Pass, Result
-from .harness import Harness
+from .harness import FAST, Build, Harness
 
 _OUTSIDE_THE_CORE = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz")
 
@@ -19,9 +19,9 @@ class SimulatedCore(CoreDriver):
         config: Config,
         verilog: str | None = None,
         record: bool = False,
-        optimise: bool = True,
+        build: Build = FAST,
     ) -> None:
-        self.harness, self._record = Harness(config, verilog, optimise), record
+        self.harness, self._record = Harness(config, verilog, build), record
         super().__init__(self.harness)
         for key in fields(Config):
             built, wanted = getattr(self.config, key.name), getattr(config, key.name)

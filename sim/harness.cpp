@@ -5,13 +5,19 @@
 #include "Vtop.h"
 #include "memory_model.h"
 #include "verilated.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
 
 namespace {
 
 // What happened, in order. Mirrored by EVENT in harness.py.
 enum Kind : uint32_t { kResult, kWrite, kRetire };
 struct Event {
-    uint32_t kind, where, value;
+    uint32_t kind, where, value, cycle;
 };
 
 // A core that answers no register access in this many cycles is broken.
@@ -25,9 +31,14 @@ struct Harness {
     bool recording = false;
     uint64_t cycle = 0, last_activity = 0;
     uint32_t retired = 0;
+#if VM_TRACE
+    VerilatedVcdC waves;
+    uint64_t first_traced = 0, last_traced = 0;
+#endif
 
     Harness(uint8_t* bytes, uint64_t size, double rate, unsigned latency)
         : memory(bytes, size, rate, latency) {
+        context.traceEverOn(VM_TRACE);
         top.s_axil_bready = top.s_axil_rready = 1;
         top.s_axil_wstrb = 15;
         reset();
@@ -44,20 +55,29 @@ struct Harness {
 
     void tick() {
         memory.step(top, [&](uint64_t address, uint8_t byte) {
-            if (recording) events.push_back({kWrite, uint32_t(address), byte});
+            if (recording) note(kWrite, address, byte);
         });
-        top.clk = 0;
-        top.eval();
-        top.clk = 1;
-        top.eval();
+        settle(0);
+        settle(1);
         ++cycle;
         if (top.m_axi_rvalid || top.m_axi_wready || top.retired) last_activity = cycle;
         if (recording) record_results();
         if (top.retired) {
             ++retired;
-            events.push_back({kRetire, 0, uint32_t(cycle)});
+            note(kRetire, 0, 0);
         }
     }
+
+    void settle(bool clock) {
+        top.clk = clock;
+        top.eval();
+#if VM_TRACE
+        // A cycle is drawn as 10 ns.
+        if (first_traced <= cycle && cycle < last_traced) waves.dump((2 * cycle + clock) * 5000);
+#endif
+    }
+
+    void note(Kind kind, uint32_t where, uint32_t value) { events.push_back({kind, where, value, uint32_t(cycle)}); }
 
     // The probe port is LANES words, then a valid bit for each, then the turn.
     void record_results() {
@@ -65,7 +85,7 @@ struct Harness {
         std::memcpy(words, &top.probe, std::min(sizeof words, sizeof top.probe));
         const uint32_t flags = words[LANES];
         for (uint32_t lane = 0; lane < LANES; ++lane) {
-            if (flags >> lane & 1) events.push_back({kResult, (flags >> LANES) * LANES + lane, words[lane]});
+            if (flags >> lane & 1) note(kResult, (flags >> LANES) * LANES + lane, words[lane]);
         }
     }
 
@@ -135,4 +155,18 @@ uint32_t harness_retired(Harness* h) { return h->retired; }
 
 // Cycles since the core last moved a beat or finished an instruction.
 uint64_t harness_idle(Harness* h) { return h->cycle - h->last_activity; }
+
+#if VM_TRACE
+// Draw these cycles, counted from harness_record. The file is whole after harness_close.
+void harness_trace(Harness* h, const char* path, uint64_t first, uint64_t last) {
+    h->top.trace(&h->waves, 99);
+    h->waves.open(path);
+    h->first_traced = first;
+    h->last_traced = last;
+}
+#endif
+
+#if VM_COVERAGE
+void harness_write_coverage(Harness* h, const char* path) { h->context.coveragep()->write(path); }
+#endif
 }

@@ -1,8 +1,11 @@
 """The Verilated core and its memory model, as a `Bus`."""
 
 import ctypes
-from ctypes import POINTER, c_double, c_int, c_int64, c_uint, c_uint32, c_uint64, c_void_p
+import os
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint, c_uint32, c_uint64, c_void_p
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +17,8 @@ from .designs import unit_verilog
 from .verilator import build_library
 
 RESULT, WRITE, RETIRE = range(3)
-# A result is (node, word), a write (address, byte), and a retirement (0, cycle).
-EVENT = np.dtype([("kind", "u4"), ("where", "u4"), ("value", "u4")])
+# A result is (node, word), and a write (address, byte).
+EVENT = np.dtype([("kind", "u4"), ("where", "u4"), ("value", "u4"), ("cycle", "u4")])
 
 _FUNCTIONS = {
     "open": (c_void_p, c_void_p, c_uint64, c_double, c_uint),
@@ -29,35 +32,47 @@ _FUNCTIONS = {
     "run": (c_int, c_void_p, c_uint64),
     "retired": (c_uint32, c_void_p),
     "idle": (c_uint64, c_void_p),
+    "trace": (None, c_void_p, c_char_p, c_uint64, c_uint64),
+    "write_coverage": (None, c_void_p, c_char_p),
 }
 _SLICE_CYCLES = 20_000  # between chances to see Ctrl-C
-# No instruction works this long without touching memory.
-_HUNG_CYCLES = 1 << 22
 
 
 class HungError(TercetError):
     pass
 
 
+class Build(NamedTuple):
+    """How to compile the simulator. For a short run, to `optimise` costs more than it saves."""
+
+    optimise: bool = True
+    trace: bool = False
+    coverage: bool = False
+
+
+FAST = Build()
+
+
 class Harness:
-    """`verilog` replaces the generated core, for trying a modified one.
+    """`verilog` replaces the generated core, for trying a modified one."""
 
-    A gate-level netlist takes far longer to `optimise` than to run.
-    """
+    # A pass has hung after so many cycles without touching memory, or so many in all.
+    idle_limit = 1 << 22
+    cycle_limit = 1 << 32
 
-    def __init__(self, config: Config, verilog: str | None = None, optimise: bool = True) -> None:
+    def __init__(self, config: Config, verilog: str | None = None, build: Build = FAST) -> None:
         here = Path(__file__).parent
         path = build_library(
             verilog or unit_verilog("core", config),
             "tercet_core",
             [here / "harness.cpp", here / "memory_model.h"],
             {"PORT_BYTES": config.port_bytes, "LANES": config.vector_lanes},
-            optimise=optimise,
+            **build._asdict(),
         )
         self._library = ctypes.CDLL(str(path))
         for name, (result, *arguments) in _FUNCTIONS.items():
-            function = getattr(self._library, f"harness_{name}")
-            function.restype, function.argtypes = result, arguments
+            if function := getattr(self._library, f"harness_{name}", None):  # as the build has it
+                function.restype, function.argtypes = result, arguments
         self.memory = np.zeros(config.memory_bytes, np.uint8)  # untouched pages cost nothing
         self._handle = self._library.harness_open(
             self.memory.ctypes.data, len(self.memory), config.memory_rate, config.memory_latency
@@ -82,9 +97,11 @@ class Harness:
 
     def wait(self) -> None:
         with progress_bar("Simulating", self._instructions, "instructions", delay=3) as bar:
-            while not self.clock(_SLICE_CYCLES):
+            for cycles in count(_SLICE_CYCLES, _SLICE_CYCLES):
+                if self.clock(_SLICE_CYCLES):
+                    return
                 bar.update(self._call("retired") - bar.n)
-                if self._call("idle") > _HUNG_CYCLES:
+                if self._call("idle") > self.idle_limit or cycles > self.cycle_limit:
                     raise HungError(f"the core hangs in instruction {self._call('retired')}")
 
     def close(self) -> None:
@@ -109,8 +126,15 @@ class Harness:
 
     def events(self) -> NDArray[np.void]:
         start = c_void_p()
-        count = self._call("events", ctypes.byref(start))
-        return np.frombuffer(ctypes.string_at(start, count * EVENT.itemsize), EVENT)
+        length = self._call("events", ctypes.byref(start))
+        return np.frombuffer(ctypes.string_at(start, length * EVENT.itemsize), EVENT)
+
+    def trace(self, path: Path, cycles: range) -> None:
+        """Draw these cycles of the next pass as a VCD, which is whole after `close`."""
+        self._call("trace", os.fsencode(path), cycles.start, cycles.stop)
+
+    def write_coverage(self, path: Path) -> None:
+        self._call("write_coverage", os.fsencode(path))
 
     def _call(self, name: str, *arguments: object) -> int:
         if not self._handle:

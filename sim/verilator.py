@@ -40,12 +40,14 @@ def build_library(
     defines: Mapping[str, object] | None = None,
     trace: bool = False,
     optimise: bool = True,
+    coverage: bool = False,
 ) -> Path:
     """A shared library for ctypes, of module `top` and a harness in C++17.
 
     The harness includes `Vtop.h`, whatever `top` is, and exports `extern "C"` functions. Headers
     listed in `cpp_sources` can be included by their bare names. `defines` are macros for the
-    harness. With `trace`, `VM_TRACE` is 1 and `verilated_vcd_c.h` can be used.
+    harness. With `trace`, `VM_TRACE` is 1 and `verilated_vcd_c.h` can be used. With `coverage`,
+    so are `VM_COVERAGE` and `verilated_cov.h`.
     """
     # Python may have loaded an older libstdc++ than the compiler's, so bring a private one.
     private = ["-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"]
@@ -53,8 +55,9 @@ def build_library(
         {"design.v": verilog},
         top,
         cpp_sources,
-        defines=defines or {},
+        defines={**(defines or {}), **({"VM_COVERAGE": 1} if coverage else {})},
         trace=trace,
+        verilator_flags=["--coverage-line", "--coverage-toggle"] if coverage else [],
         optimisation="-O2" if optimise else "-O0",
         link_flags=["-shared", *(private if sys.platform == "linux" else [])],
     )

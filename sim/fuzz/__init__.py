@@ -1,0 +1,1 @@
+"""Random cores, programs, models, trees and bus timing, run on the RTL against golden."""

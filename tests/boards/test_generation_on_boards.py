@@ -19,6 +19,7 @@ from tercet.fpga.gate_level import gate_level_verilog
 from tercet.host import load
 from tercet.rtl.core import Core
 from tercet.sim.device import SimulatedCore
+from tercet.sim.harness import Build
 from tercet.spec.config import PRESETS
 from tercet.spec.errors import TercetError
 
@@ -116,7 +117,7 @@ def test_the_synthesised_netlist_gives_goldens_logits():
         return generation.logits, generation.tokens
 
     netlist = gate_level_verilog(Core(TINY), "tercet_core")
-    logits, tokens = run(SimulatedCore(TINY, netlist, optimise=False))
+    logits, tokens = run(SimulatedCore(TINY, netlist, build=Build(optimise=False)))
     golden_logits, golden_tokens = run("golden")
     assert np.array_equal(logits, golden_logits)
     assert tokens == golden_tokens

@@ -1,0 +1,95 @@
+"""A random case as a few whole numbers, which are all that it takes to run it again."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from ...spec.errors import InputError
+
+FAULTS = ("none", "abort", "reset", "illegal", "unwritable", "unreadable", "bus error", "tree")
+# Building a core takes as long as running this many cases on it.
+CASES_PER_CORE = 125
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """Every default is the simplest choice, and a smaller number is a simpler one."""
+
+    seed: int = 0
+    core: int = 0  # 0 is the user's configuration, and any other number draws one
+    steps: int = 0  # of a random program; 0 compiles a random model instead
+    size: int = 0  # the share of the core's limits that sizes may reach, in per cent
+    extremes: int = 0  # the chance that a tensor has extreme values, in per cent
+    passes: int = 1
+    nodes: int = 1  # the most in a pass
+    context: int = 0  # the most positions that are cached before a pass
+    sampling: int = 0  # 0 is greedy
+    fault: int = 0  # one of FAULTS, which strikes before the last pass
+    stalls: int = 0  # the chance that an AXI channel pauses in a cycle, in per cent
+    latency: int = 1
+    slowness: int = 0  # the share of the port's rate that the memory lacks, in per cent
+
+    def __post_init__(self) -> None:
+        limits = {"fault": len(FAULTS) - 1, "stalls": 90, "slowness": 90, "latency": 1024}
+        for key in fields(self):
+            value, highest = getattr(self, key.name), limits.get(key.name, 2**63 - 1)
+            if not key.default <= value <= highest:  # pyright: ignore[reportOperatorIssue]
+                raise InputError(f"{key.name} is {value}; give {key.default} to {highest}")
+
+    @classmethod
+    def draw(cls, seed: int, vary_core: bool) -> Self:
+        random = np.random.default_rng(seed)
+
+        def pick(*choices: int) -> int:
+            return int(random.choice(choices))
+
+        return cls(
+            seed=seed,
+            core=seed // CASES_PER_CORE if vary_core else 0,
+            steps=pick(0, 0, 2, 4, 6, 9),
+            size=pick(10, 25, 25, 50, 100),
+            extremes=pick(0, 15, 50),
+            passes=pick(1, 2, 3),
+            nodes=pick(1, 3, 16, 16),
+            context=pick(0, 6, 40, 270, 530, 1100),
+            sampling=pick(0, 1, 1, 1),
+            fault=pick(*range(len(FAULTS)), *[0] * 6),
+            stalls=pick(0, 0, 20, 60),
+            latency=pick(1, 8, 30, 150),
+            slowness=pick(0, 0, 10, 60),
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        names, values = [key.name for key in fields(cls)], {}
+        for item in text.split(","):
+            name, _, value = item.strip().partition("=")
+            if name not in names or not value.isdecimal():
+                raise InputError(
+                    f"'{item}' is no part of a case: give NAME=NUMBER, with a name among "
+                    + ", ".join(names)
+                )
+            values[name] = int(value)
+        return cls(**values)
+
+    def __str__(self) -> str:
+        chosen = [x for x in fields(self) if getattr(self, x.name) != x.default or x.name == "seed"]
+        return ",".join(f"{key.name}={getattr(self, key.name)}" for key in chosen)
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """A stream for each purpose, so that to simplify one part leaves the others alone."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+    def simpler(self) -> Iterator[Self]:
+        """The cases that differ in one number, the boldest change of each number first."""
+        for key in fields(self)[1:]:
+            value, least = getattr(self, key.name), int(key.default)  # pyright: ignore[reportArgumentType]
+            lower = [least]
+            if key.name not in ("core", "fault"):  # these name a thing, and are no amount
+                lower += [(value + least) // 2, value - 1] if value < 10 else [value // 2]
+            for choice in dict.fromkeys(lower):
+                if least <= choice < value:
+                    yield replace(self, **{key.name: choice})

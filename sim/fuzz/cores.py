@@ -1,0 +1,39 @@
+"""Random configurations, small enough to build in a minute."""
+
+from dataclasses import replace
+
+from ...spec.config import Config
+from .case import Case
+from .draws import Draws
+
+_PORTS = (2, 8, 16, 64, 4, 32, 128)
+
+
+def core_of(case: Case, given: Config) -> Config:
+    if case.core == 0:
+        return given
+    draws = Draws(Case(seed=case.core), "core")
+    port = _PORTS[(case.core - 1) % len(_PORTS)]
+    tokens = draws.choice([n for n in (1, 2, 3, 4, 6, 8, 16) if n * port <= 256])
+    hidden = 2 * draws.between(12, 80)
+    return replace(
+        given,
+        port_bytes=port,
+        memory_rate=port,
+        tokens=tokens,
+        table_group=draws.choice([1, 3, 5, 5] if port <= 16 else [3, 5]),
+        table_sharing=draws.between(1, 4),
+        tile_rows=draws.between(2, 200),
+        vector_lanes=draws.choice([n for n in (1, 2, 4) if tokens % n == 0]),
+        attention_lanes=min(max(port, 4), 32) * draws.choice([1, 1, 2]),
+        max_hidden=hidden,
+        max_ffn=draws.between(16, 400),
+        max_head_size=draws.between(4, min(hidden, 100)),
+        max_query_group=draws.between(1, 5),
+        max_context=draws.choice([200, 257, 600, 1024]),
+        max_vocab=draws.between(100, 700),
+        max_top_k=draws.choice([8, 16, 64]),
+        memory_bytes=8 << 20,
+        memory_latency=draws.choice([1, 8, 64]),
+        uram=draws.chance(0.3),
+    )

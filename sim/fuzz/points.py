@@ -1,0 +1,102 @@
+"""Functional coverage: the named situations that random cases must reach."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ...golden.machine import Step
+from ...spec import isa
+from ...spec.config import MAX_PLANES, SEGMENT, Config
+from ...spec.numbers import FLOAT_MAX, from_words
+from ...spec.passes import Node, Pass, Result, Status, place_nodes
+
+
+def ending(status: Status) -> str:
+    return f"ending: {status.name}"
+
+
+def reached(config: Config, request: Pass, steps: Sequence[Step], result: Result) -> set[str]:
+    """The points of one pass that agreed with golden."""
+    found = {name for step in steps for name, hit in _of_step(step, config).items() if hit}
+    found |= {name for name, hit in _of_pass(request, result, config).items() if hit}
+    return found | {ending(Status.OK)}
+
+
+def all_points(config: Config) -> list[str]:
+    """Both tables name every point whatever they are given, so the names stand once."""
+    empty = Pass(base=0, program=0, instructions=0, nodes=(Node(root=True),), writable=range(0))
+    step = Step(isa.Commit(), np.zeros((1, 0), np.uint32), [], [])
+    return [*_of_step(step, config), *_of_pass(empty, Result(), config), *map(ending, Status)]
+
+
+def _of_step(step: Step, config: Config) -> dict[str, bool]:
+    op, magnitudes = step.instruction, np.abs(from_words(step.results))
+    matmul = op if isinstance(op, isa.Matmul) else isa.Matmul(tile_rows=1)
+    quantise = op if isinstance(op, isa.Quantise) else isa.Quantise()
+    attend = op if isinstance(op, isa.Attend) else isa.Attend()
+    return {
+        **{f"opcode: {code.name}": op.OPCODE == code for code in isa.Opcode},
+        **{f"matmul: {n} planes": matmul.planes == n for n in range(1, MAX_PLANES + 1)},
+        **{f"matmul: finish {x.name}": matmul.finish == x for x in isa.Finish if x},
+        "matmul: accumulate": matmul.accumulate,
+        "matmul: one row": matmul.rows == 1,
+        "matmul: short last tile": matmul.rows > matmul.tile_rows
+        and matmul.rows % matmul.tile_rows > 0,
+        "matmul: later first block": matmul.first_block > 0,
+        "matmul: saturated result": matmul.rows > 0 and bool((magnitudes == FLOAT_MAX).any()),
+        **{
+            f"quantise: rotation {n}": quantise.rotation == n
+            for n in range(1, isa.MAX_ROTATION + 1)
+        },
+        "quantise: norm and RoPE": quantise.norm and quantise.rope,
+        "quantise: block of zeros": quantise.size > 0 and bool((magnitudes == 0).any()),
+        "attend: grouped queries": attend.group > 1,
+        "attend: several KV heads": attend.kv_heads > 1,
+        "attend: head ends within the lanes": attend.head_size % config.attention_lanes > 0,
+        "commit: rows move": isinstance(op, isa.Commit) and bool(step.written),
+    }
+
+
+def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
+    nodes, sampler, sampled = request.nodes, request.sampler, bool(result.reports)
+    places = place_nodes(nodes, config.max_context)
+    guesses = list(_guesses(request, result))
+    return {
+        "pass: one node": len(nodes) == 1,
+        "pass: every node": len(nodes) == config.tokens,
+        "pass: several sequences": sum(node.root for node in nodes) > 1,
+        "pass: no head": not sampled,
+        "pass: above 2 GiB": request.base >= 2**31,
+        "tree: branches": any(place.slot != place.position for place in places),
+        "tree: empty cache": any(place.slot == 0 for place in places),
+        "tree: several segments": any(place.slot > SEGMENT for place in places),
+        "tree: crosses a segment": any(
+            a.root == b.root and b.slot % SEGMENT == 0 for a, b in pairwise(places)
+        ),
+        "tree: ends the context": any(place.slot == config.max_context - 1 for place in places),
+        "verify: greedy": sampled and sampler.sharpness == 0,
+        "verify: whole vocabulary": sampled and sampler.sharpness > 0 and sampler.top_k == 0,
+        "verify: top-k": sampled and sampler.top_k > 0,
+        "verify: top-p": sampled and sampler.top_p > 0,
+        "verify: min-p": sampled and sampler.min_p > 0,
+        "verify: spill": sampled and sampler.spill,
+        "verify: tied best logits": any(
+            len(x.candidates) > 1 and x.candidates[0][1] == x.candidates[1][1]
+            for x in result.reports
+        ),
+        "verify: guess accepted": not sampler.resample and "accepted" in guesses,
+        "verify: guess rejected": not sampler.resample and "rejected" in guesses,
+        "verify: stop id on the path": "stopped" in guesses,
+        "verify: draft passes p/q": sampler.resample and "accepted" in guesses,
+        "verify: residual drawn": sampler.resample and "rejected" in guesses,
+    }
+
+
+def _guesses(request: Pass, result: Result) -> Iterator[str]:
+    """What became of each guess whose parent was accepted."""
+    for node, accepted in zip(request.nodes, result.accepted, strict=False):
+        if not (node.root or node.forced) and result.accepted[node.parent]:
+            right = node.token == result.reports[node.parent].sample
+            stopped = right and node.token in request.stop_ids
+            yield "accepted" if accepted else "stopped" if stopped else "rejected"

@@ -1,0 +1,211 @@
+"""What a case runs: a compiled model of a random shape, or random legal instructions."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...compiler.assembler import Assembler
+from ...compiler.random_model import random_image
+from ...spec import isa
+from ...spec.config import MAX_PLANES, Config, ceil_div
+from ...spec.layout import HeadLayout, pack_tile
+from ...spec.model import Architecture, rope_frequencies
+from ...spec.numbers import float_bits, to_words
+from .case import Case
+from .draws import Draws
+
+_MOST_INSTRUCTIONS_A_STEP = 6
+# Beyond these, a larger core would only make a case slower.
+_MOST_COLUMNS, _MOST_ROWS = 1024, 1024
+
+
+class Program(NamedTuple):
+    memory: NDArray[np.uint8]
+    instructions: int
+    body_instructions: int  # those before the head
+    vocab: int
+    cached_heads: int
+    head_size: int
+
+
+def random_program(case: Case, config: Config) -> Program:
+    if case.steps == 0:
+        return _compiled_model(Draws(case, "model"), config)
+    return _Writer(Draws(case, "program"), config, case.steps).program()
+
+
+def _heads(draws: Draws, config: Config) -> tuple[int, int, int]:
+    """A head size, a query group and a number of KV heads that fit together."""
+    size = draws.size(config.max_head_size, 2)
+    room = min(config.max_hidden // size, config.head_words // (1 + ceil_div(size, 4)))
+    group = draws.between(1, min(config.max_query_group, room))
+    return size, group, draws.between(1, min(room // group, 3))
+
+
+def _compiled_model(draws: Draws, config: Config) -> Program:
+    size, group, kv_heads = _heads(draws, config)
+    shape = Architecture(
+        family="random",
+        layers=draws.choice([1, 1, 2]),
+        hidden=draws.size(min(config.max_hidden, _MOST_COLUMNS), 2),
+        ffn=draws.size(min(config.max_ffn, _MOST_COLUMNS), 2),
+        heads=kv_heads * group,
+        kv_heads=kv_heads,
+        head_size=size,
+        vocab=draws.size(min(config.max_vocab, _MOST_ROWS)),
+        context=config.max_context,
+        norm_eps=1e-5,
+        activation="silu" if draws.chance(0.5) else "relu2",
+        rope_frequencies=rope_frequencies(size, draws.choice([100, 10_000])),
+        sub_norms=draws.chance(0.5),
+        qk_norms=draws.chance(0.5),
+        qkv_bias=draws.chance(0.5),
+        ternary=draws.chance(0.5),
+    )
+    image = random_image("random", shape, config, draws.between(1, MAX_PLANES))
+    heads = shape.layers * kv_heads
+    return Program(
+        image.memory, image.instructions, image.body_instructions, shape.vocab, heads, size
+    )
+
+
+class _Writer:
+    """It reads nothing on chip that the pass has not written, as docs/instructions.md asks."""
+
+    def __init__(self, draws: Draws, config: Config, steps: int) -> None:
+        self._draws, self._config, self._steps = draws, config, steps
+        self._out = Assembler((steps + 2) * _MOST_INSTRUCTIONS_A_STEP)
+        self._vocab = draws.size(min(config.max_vocab, _MOST_ROWS))
+        self._head_size, self._group, self._kv_heads = _heads(draws, config)
+        # The part of the scratchpad that is in use.
+        width = self._head_size * self._group * self._kv_heads
+        length = max(draws.size(min(config.scratch_words, _MOST_COLUMNS)), width)
+        start = draws.between(0, config.scratch_words - length)
+        self._scratch = range(start, start + length)
+
+    def program(self) -> Program:
+        self._load(len(self._scratch))
+        self._embed(len(self._scratch) // 2 * 2)
+        self._frequencies()
+        for _ in range(self._steps):
+            self._draws.choice([self._transfer, *[self._project, self._attend] * 2])()
+        body = len(self._out.instructions)
+        self._matmul(isa.Head, self._vector(), self._vocab)
+        self._emit(isa.Commit(**self._cache(range(self._kv_heads))))
+        count, memory = len(self._out.instructions), self._out.link()
+        return Program(memory, count, body, self._vocab, self._kv_heads, self._head_size)
+
+    def _emit(self, instruction: isa.Instruction) -> None:
+        self._out.emit("", instruction)
+
+    def _data(self, values: NDArray) -> int:
+        return self._out.reserve(values.nbytes, lambda: [values])
+
+    def _floats(self, count: int, typical: float = 1.0) -> int:
+        """They start at any word, and not only on a beat."""
+        skipped = self._draws.between(0, 40)
+        return self._out.floats(self._draws.floats(skipped + count, typical)) + 4 * skipped
+
+    def _place(self, count: int) -> int:
+        return self._draws.between(self._scratch.start, self._scratch.stop - count)
+
+    def _transfer(self) -> None:
+        count = self._draws.size(len(self._scratch), 2)
+        kinds = [lambda: self._load(count - 1), lambda: self._embed(count), self._frequencies]
+        self._draws.choice(kinds)()
+
+    def _load(self, count: int) -> None:
+        address = self._floats(count)
+        self._emit(isa.Load(destination=self._place(count), address=address, count=count))
+
+    def _embed(self, count: int) -> None:
+        table = (to_words(self._draws.floats(self._vocab * count)) >> 16).astype(np.uint16)
+        address = self._data(table)
+        self._emit(isa.Embed(destination=self._place(count), address=address, count=count))
+
+    def _frequencies(self) -> None:
+        count = self._config.max_head_size // 2
+        words = self._draws.random.integers(2**32, size=count, dtype=np.uint32)
+        self._emit(isa.Frequencies(address=self._data(words), count=count))
+
+    def _quantise(self, size: int, heads: int = 0) -> None:
+        draws, blocks = self._draws, max(heads, 1)
+        norm, twos = draws.chance(0.5), (size & -size).bit_length() - 1
+        factor = draws.floats(1, (math.sqrt(size) if norm else 1) / 127)[0]
+        instruction = isa.Quantise(
+            source=self._place(blocks * size),
+            norm=norm,
+            rope=size <= self._config.max_head_size and draws.chance(0.5),
+            rotation=draws.between(0, min(twos, isa.MAX_ROTATION)),
+            to_attention=heads > 0,
+            gains=self._floats(blocks * size) if norm else 0,
+            blocks=blocks,
+            size=size,
+            epsilon=float_bits(abs(draws.floats(1, 1e-3)[0])),
+            factor=float_bits(abs(factor)),
+        )
+        self._emit(instruction)
+
+    def _vector(self) -> int:
+        """Quantise an input for the matmul engine, and return its size."""
+        most = min(len(self._scratch), self._config.max_columns)
+        step = self._draws.choice([step for step in (2, 2, 8, 16, 32, 64) if step <= most])
+        size = step * self._draws.between(1, most // step)
+        self._quantise(size)
+        return size
+
+    def _project(self) -> None:
+        size = self._vector()
+        for _ in range(self._draws.between(1, 2)):
+            rows = self._draws.size(len(self._scratch))
+            accumulate, finish = self._draws.chance(0.5), self._draws.choice(list(isa.Finish))
+            fields = {"destination": self._place(rows), "accumulate": accumulate, "finish": finish}
+            self._matmul(isa.Matmul, size, rows, **fields)
+
+    def _matmul(self, kind: type[isa.Matmul], size: int, rows: int, **fields: object) -> None:
+        draws, config = self._draws, self._config
+        width, planes = config.block_columns, draws.between(1, MAX_PLANES)
+        first = draws.between(0, ceil_div(size, width) - 1)
+        blocks = draws.between(1, min(ceil_div(size, width) - first, 12))
+        columns = min(blocks * width, size - first * width)
+        # Every tile refills the tables, so many tiles would make a case slow.
+        least = min(ceil_div(rows, 4), config.tile_rows)
+        tile_rows = draws.between(least, draws.choice([min(rows + 1, config.tile_rows), least]))
+        weights = draws.weights(rows, columns, planes)
+        tiles = range(0, rows, tile_rows)
+        packed = np.hstack([pack_tile(weights[x : x + tile_rows], planes, config) for x in tiles])
+        if columns == blocks * width and draws.chance(0.2):  # spare codes too
+            packed = draws.random.integers(256, size=len(packed), dtype=np.uint8)
+        instruction = kind(
+            planes=planes,
+            scales=self._floats(rows, 2 / 3**planes / math.sqrt(columns)),
+            rows=rows,
+            tile_rows=tile_rows,
+            weights=self._data(packed),
+            first_block=first,
+            blocks=blocks,
+            **fields,  # pyright: ignore[reportArgumentType]
+        )
+        self._emit(instruction)
+
+    def _attend(self) -> None:
+        first = self._draws.between(0, self._kv_heads - 1)
+        heads = range(first, self._draws.between(first + 1, self._kv_heads))
+        for values in (False, True):
+            self._quantise(self._head_size, len(heads))
+            self._emit(isa.Store(**self._cache(heads), values=values))
+        group = self._draws.between(1, self._group)
+        self._quantise(self._head_size, len(heads) * group)
+        destination = self._place(self._head_size * len(heads) * group)
+        self._emit(isa.Attend(**self._cache(heads), destination=destination, group=group))
+
+    def _cache(self, heads: range) -> dict:
+        size = HeadLayout.of(self._head_size, self._config).size
+        return {
+            "head_size": self._head_size,
+            "kv_heads": len(heads),
+            "offset": heads.start * size,
+            "stride": self._kv_heads * size,
+        }

@@ -1,0 +1,136 @@
+"""Random passes of one program: its place in memory, forests, samplers and drafts."""
+
+from dataclasses import replace
+
+from ...spec.config import SEGMENT, Config, ceil_div, round_up
+from ...spec.errors import InputError
+from ...spec.layout import ALIGNMENT, HeadLayout
+from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
+from ...spec.sampling import NodeReport, Sampler, make_sampler
+from ..lockstep import Lockstep
+from ..random_cache import random_segment
+from .case import Case
+from .draws import Draws
+from .programs import Program
+
+_MOST_SEQUENCES = 3
+
+
+class Requests:
+    """Memory holds the program, the caches, a draft's logits and the spill, in that order."""
+
+    def __init__(self, case: Case, config: Config, program: Program) -> None:
+        self._case, self._config, self._program = case, config, program
+        self._draws, self._sampling = Draws(case, "passes"), Draws(case, "sampling")
+        self._nodes = min(case.nodes, config.tokens)
+        self._segment = program.cached_heads * HeadLayout.of(program.head_size, config).size
+        self._segments = ceil_div(min(case.context + self._nodes, config.max_context), SEGMENT)
+        cache_bytes = round_up(self._segments * self._segment, ALIGNMENT)
+
+        # Untouched memory costs nothing, so some cases lie high, where every address bit counts.
+        place = Draws(case, "base")
+        self.base = ALIGNMENT * place.between(0, place.choice([40, 40, 2**25 - 2**19]))
+        first = self.base + len(program.memory)
+        self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
+        self._draft = self._caches.stop + 4 * place.between(0, 40)
+        self._spill = self._draft + 4 * program.vocab
+        end = round_up(self._spill + 4 * program.vocab * self._nodes, ALIGNMENT)
+        self.writable = range(first, end)
+
+    def upload(self, device: Lockstep) -> None:
+        program, random = self._program, self._case.random("cache")
+        device.upload(self.base, program.memory)
+        for cache in self._caches:
+            for index in range(self._segments):
+                rows = random_segment(random, program.cached_heads, program.head_size, self._config)
+                device.upload(cache + index * self._segment, rows)
+
+    def fresh(self) -> Pass:
+        draws, program = self._draws, self._program
+        count, nodes = draws.choice([self._nodes, draws.between(1, self._nodes)]), []
+        for cache in self._caches:
+            left = count - len(nodes)
+            length = left if cache == self._caches[-1] else draws.choice([left, left, left // 2])
+            nodes += self._tree(len(nodes), length, cache) if length else []
+        return Pass(
+            base=self.base,
+            program=self.base,
+            instructions=program.body_instructions if draws.chance(0.1) else program.instructions,
+            nodes=tuple(nodes),
+            writable=self.writable,
+            sampler=self._sampler(),
+        )
+
+    def with_better_guesses(self, request: Pass, result: Result) -> Pass:
+        """Random guesses are nearly all wrong. These repeat what the pass sampled."""
+        draws, samples = self._draws, [report.sample for report in result.reports]
+        nodes = [
+            node if node.root or draws.chance(0.25) else replace(node, token=samples[node.parent])
+            for node in request.nodes
+        ]
+        stops = [self._token() for _ in range(draws.choice([0, 0, 1, MAX_STOP_IDS]))]
+        if stops and draws.chance(0.7):
+            stops[draws.between(0, len(stops) - 1)] = draws.choice(samples)
+        return replace(request, nodes=tuple(nodes), stop_ids=tuple(stops))
+
+    def draft_for(self, request: Pass) -> Pass:
+        """A pass of one node, to stand for a draft model's."""
+        root = request.nodes[0]
+        guess = replace(root, token=self._draws.choice([root.token, self._token()]), seed=1)
+        sampler = replace(request.sampler, spill=True, spill_address=self._draft)
+        return replace(
+            request, nodes=(guess,), sampler=sampler, instructions=self._program.instructions
+        )
+
+    def judging(self, request: Pass, draft: NodeReport) -> Pass:
+        """A chain of the draft's likely tokens, for the min(1, p/q) test."""
+        draws, count = self._draws, max(len(request.nodes), min(self._nodes, 2))
+        likely = [draft.sample, draws.choice(draft.candidates)[0]]
+        root = request.nodes[0]
+        root = replace(root, position=min(root.position, self._last_root(count)))
+        chain = [
+            Node(token=draws.choice(likely), parent=k, seed=self._seed()) for k in range(count - 1)
+        ]
+        return replace(
+            request,
+            instructions=self._program.instructions,
+            nodes=(root, *chain),
+            sampler=replace(request.sampler, spill=True, resample=True),
+            drafts=(draft.distribution,) * len(chain),
+        )
+
+    def _last_root(self, length: int) -> int:
+        return min(self._case.context, self._config.max_context - length)
+
+    def _tree(self, root: int, length: int, cache: int) -> list[Node]:
+        draws, last = self._draws, self._last_root(length)
+        near_boundary = last // SEGMENT * SEGMENT - draws.between(0, length)
+        position = max(draws.choice([near_boundary, *[draws.between(0, last)] * 2]), 0)
+        first = Node(token=self._token(), root=True, position=position, cache=cache)
+        nodes, forced = [replace(first, seed=self._seed())], draws.choice([0, 0.5, 1])
+        for index in range(1, length):
+            node = Node(token=self._token(), forced=draws.chance(forced), seed=self._seed())
+            nodes.append(replace(node, parent=draws.between(0, index - 1)))
+        try:
+            place_nodes(nodes, self._config.max_context)
+        except InputError:  # only a chain may cross a segment boundary
+            nodes[1:] = [replace(node, parent=k) for k, node in enumerate(nodes[1:])]
+        return [nodes[0], *(replace(node, parent=root + node.parent) for node in nodes[1:])]
+
+    def _sampler(self) -> Sampler:
+        draws, config, sampler = self._sampling, self._config, Sampler()
+        if self._case.sampling:
+            sampler = make_sampler(
+                config,
+                temperature=draws.choice([0.01, 0.2, 0.7, 1.0, 1.0, 3.0, 100.0]),
+                top_k=draws.choice([0, draws.between(1, config.max_top_k)]),
+                top_p=draws.choice([1.0, 1.0, 1 - draws.random.random()]),
+                min_p=draws.choice([0.0, 0.0, 0.0, draws.random.random() ** 2]),
+            )
+        return replace(sampler, spill=draws.chance(0.4), spill_address=self._spill)
+
+    def _token(self) -> int:
+        return self._draws.between(0, self._program.vocab - 1)
+
+    def _seed(self) -> int:
+        return self._draws.between(0, 2**32 - 1)

@@ -1,0 +1,130 @@
+"""Running one case, and reducing one that fails."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from ...golden.machine import Step
+from ...spec import isa
+from ...spec.config import Config, round_up
+from ...spec.errors import TercetError
+from ...spec.passes import Pass, Result
+from ..designs import unit_verilog
+from ..harness import FAST, RETIRE, Build, Harness, HungError
+from ..lockstep import Lockstep, MismatchError
+from . import points
+from .case import FAULTS, Case
+from .cores import core_of
+from .draws import Draws
+from .faults import WrongEndingError, strike
+from .programs import random_program
+from .requests import Requests
+
+
+class WrongCounterError(TercetError):
+    pass
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failure: str | None
+    points: frozenset[str]
+    instructions: int
+    cycles: int
+
+
+@dataclass(frozen=True)
+class Fuzzer:
+    """Runs cases on `config`, or on their own random cores. `verilog` replaces that of `config`."""
+
+    config: Config
+    verilog: str | None = None
+    build: Build = FAST
+
+    def run(self, case: Case, afterwards: Callable[[Harness], None] | None = None) -> Verdict:
+        core = core_of(case, self.config)
+        verilog = self.verilog if self.verilog and case.core == 0 else unit_verilog("core", core)
+        program = random_program(case, core)
+        requests = Requests(case, core, program)
+        surroundings = replace(
+            core,
+            memory_bytes=round_up(requests.writable.stop, 4096) + 4096,
+            memory_latency=case.latency,
+            memory_rate=core.port_bytes * (100 - case.slowness) / 100,
+        )
+        with closing(Lockstep(surroundings, verilog, self.build)) as device:
+            harness = device.rtl.harness
+            harness.idle_limit, harness.cycle_limit = 1 << 16, 1 << 22
+            harness.stall_randomly(case.stalls / 100, case.seed % 2**32)
+            requests.upload(device)
+            run, failure = _Run(case, device, requests), None
+            try:
+                run.passes(program.instructions)
+            except (MismatchError, HungError, WrongEndingError, WrongCounterError) as error:
+                failure = str(error)
+            if afterwards:
+                afterwards(harness)
+            return Verdict(failure, frozenset(run.points), device.instructions, run.cycles)
+
+    def reduce(self, case: Case, failure: str) -> tuple[Case, str]:
+        """A case that still fails, and in which no one number can be made simpler."""
+        for simpler in case.simpler():
+            if new_failure := self.run(simpler).failure:
+                return self.reduce(simpler, new_failure)
+        return case, failure
+
+
+class _Run:
+    def __init__(self, case: Case, device: Lockstep, requests: Requests) -> None:
+        self._case, self._device, self._requests = case, device, requests
+        self.points: set[str] = set()
+        self.cycles = 0
+
+    def passes(self, whole_program: int) -> None:
+        case, requests, draws = self._case, self._requests, Draws(self._case, "order")
+        request, result = None, Result()
+        for index in range(case.passes):
+            if request and result.reports and draws.chance(0.7):
+                request = requests.with_better_guesses(request, result)
+            else:
+                request = requests.fresh()
+                if request.sampler.sharpness and draws.chance(0.35):
+                    [draft] = self._check(requests.draft_for(request)).reports
+                    request = requests.judging(request, draft)
+            if case.fault and index == case.passes - 1:
+                whole = replace(request, instructions=whole_program)
+                status = strike(self._device, whole, FAULTS[case.fault], Draws(case, "fault"))
+                self.points.add(points.ending(status))
+            result = self._check(request)
+
+    def _check(self, request: Pass) -> Result:
+        device = self._device
+        result = device.run(request)
+        events = device.rtl.harness.events()
+        ends = events["cycle"][events["kind"] == RETIRE].tolist()
+        _check_counters(result.counters, device.steps, ends, device.config)
+        self.points |= points.reached(device.config, request, device.steps, result)
+        self.cycles += result.counters["cycles"]
+        return result
+
+
+def _check_counters(
+    counters: dict[str, int], steps: Sequence[Step], ends: Sequence[int], config: Config
+) -> None:
+    """Hold the counters to what the program and the harness's own clock allow."""
+    matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
+    beats = sum(op.rows * op.blocks * op.planes for op in matmuls)
+    fetched = round_up(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes) // config.port_bytes
+    units = ("matmul", "vector", "attention", "cache", "verify")
+    stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))
+    rules = {
+        "weight_beats": counters["weight_beats"] == beats,
+        "program_beats": counters["program_beats"] == fetched,
+        "cycles": ends[-1] - ends[0] < counters["cycles"] < ends[-1],
+        "matmul_cycles": beats + stalls <= counters["matmul_cycles"],
+        "attention_stalls": counters["attention_stalls"] <= counters["attention_cycles"],
+        "the units' cycles": sum(counters[f"{unit}_cycles"] for unit in units) < counters["cycles"],
+    }
+    for name, holds in rules.items():
+        if not holds:
+            raise WrongCounterError(f"the count of {name} cannot be right: {counters}")
