@@ -1,8 +1,12 @@
 """`tercet cosim`: run cocotb benches against the golden model."""
 
 import argparse
+from pathlib import Path
 
-from ..sim.designs import UNITS
+from ..sim.designs import UNITS, top_name
+from ..spec.config import Config
+from ..spec.errors import InputError
+from ..spec.textfile import read_text
 from . import options
 
 HELP = "run a unit's cocotb bench against the golden model"
@@ -18,25 +22,92 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="of the random data and traffic (default: 0)",
     )
+    parser.add_argument(
+        "--simulator",
+        choices=("verilator", "icarus"),
+        default="verilator",
+        help="(default: verilator)",
+    )
+    parser.add_argument(
+        "--verilog",
+        type=Path,
+        metavar="FILE.v",
+        help="test this design, such as an edited `tercet verilog`, in place of the generated one",
+    )
+    tests = parser.add_mutually_exclusive_group()
+    tests.add_argument("--bench", type=Path, metavar="FILE.py", help="run your own cocotb tests")
+    tests.add_argument(
+        "--weights", type=Path, metavar="W.npy", help="matmul: multiply by this [rows, columns]"
+    )
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="X.npy",
+        help="with --weights: int8 vectors [tokens, columns] (default: random)",
+    )
+    parser.add_argument(
+        "--vectors",
+        type=Path,
+        metavar="DIR",
+        help="write every cycle's ports, and a Verilog testbench that replays them",
+    )
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ..sim.cosim import cosimulate
-
-    config, units = options.config_from(args), {}
-    for unit in [args.unit] if args.unit else UNITS:
-        result = cosimulate(unit, config, args.seed, args.waves)
-        waves = str(result.waves) if result.waves else None
-        units[unit] = result._asdict() | {"log": str(result.log), "waves": waves}
-        if not args.json:
-            print(f"{unit}: {result.passed} passed, {result.failed} failed (log: {result.log})")
-            for name, message in result.failures.items():
-                print(f"  {name}, seed {args.seed}: {message}")
-            if waves:
-                print(f"  waves: {waves}")
+    _check_arguments(args)
+    config = options.config_from(args)
+    units = {unit: _run_unit(unit, config, args) for unit in ([args.unit] if args.unit else UNITS)}
     totals = {key: sum(unit[key] for unit in units.values()) for key in ("passed", "failed")}
     return totals | {"units": units}
 
 
 def succeeded(result: dict) -> bool:
     return result["failed"] == 0
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    if args.inputs and not args.weights:
+        raise InputError("--inputs needs a matrix to multiply by; add --weights W.npy")
+    if args.weights and args.unit != "matmul":
+        raise InputError("--weights is for the matmul engine; use `tercet cosim matmul`")
+    if (args.verilog or args.bench) and not args.unit:
+        raise InputError(f"--verilog and --bench are for one unit; name one of {', '.join(UNITS)}")
+    if args.vectors and args.simulator != "verilator":
+        raise InputError("vectors are recorded on Verilator; leave out --simulator")
+
+
+def _run_unit(unit: str, config: Config, args: argparse.Namespace) -> dict:
+    from ..sim.cosim import cosimulate
+    from ..sim.matrix_files import read_matrices
+    from ..sim.packaging.bundle import make_folder
+    from ..sim.packaging.ports import ports_of
+    from ..sim.vectors import RECORDING, save_vectors
+
+    verilog = read_text(args.verilog) if args.verilog else None
+    matrices = read_matrices(args.weights, args.inputs, config, args.seed) if args.weights else None
+    if args.vectors:
+        make_folder(args.vectors, "--vectors")
+    result = cosimulate(
+        unit,
+        config,
+        args.seed,
+        args.waves,
+        verilog=verilog,
+        bench=args.bench,
+        matrices=matrices,
+        simulator=args.simulator,
+        record=bool(args.vectors),
+    )
+    vectors = []
+    if args.vectors and not result.failed:
+        recording = result.log.with_name(RECORDING)
+        vectors = save_vectors(recording, args.vectors, top_name(unit), ports_of(unit, config))
+    if not args.json:
+        print(f"{unit}: {result.passed} passed, {result.failed} failed (log: {result.log})")
+        for name, message in result.failures.items():
+            print(f"  {name}, seed {args.seed}: {message}")
+        if result.waves:
+            print(f"  waves: {result.waves}")
+        if args.vectors:
+            print(f"  vectors: {', '.join(map(str, vectors)) or 'none, since the bench failed'}")
+    return result._asdict() | {"vectors": vectors}

@@ -4,20 +4,31 @@ import argparse
 import platform
 import re
 import sys
+from pathlib import Path
 
 HELP = "show which tools are found, and where"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--where",
+        choices=("verilator", "c++", "iverilog", "vvp"),
+        help="print only this tool's path, for scripts; a missing tool is installed first",
+    )
 
 
 def run(args: argparse.Namespace) -> dict:
     from ..sim.cache import cache_root
 
+    if args.where:
+        path = _required(args.where)
+        if not args.json:
+            print(path)
+        return {"location": str(path)}
     tools = {
         "python": _found(platform.python_version(), sys.executable),
         **_simulation_tools(),
+        "iverilog": _icarus(),
         **_fpga_tools(),
     }
     if not args.json:
@@ -26,6 +37,16 @@ def run(args: argparse.Namespace) -> dict:
             print(f"{name:<20}{tool.get('version', 'missing'):<22}{where}")
         print(f"{'cache':<42}{cache_root()}")
     return {"tools": tools, "cache": str(cache_root())}
+
+
+def _required(name: str) -> Path:
+    from ..sim.icarus import icarus_program
+    from ..sim.tools import require_verilator
+
+    if name in ("iverilog", "vvp"):
+        return icarus_program(name)
+    verilator = require_verilator()
+    return verilator.executable if name == "verilator" else verilator.compiler
 
 
 def _simulation_tools() -> dict[str, dict]:
@@ -42,6 +63,17 @@ def _simulation_tools() -> dict[str, dict]:
         return {"verilator": _missing("the first simulation installs it into the cache")}
     remedy = f"install {MINIMUM_VERILATOR} or later and a C++ compiler, or unset TERCET_NO_DOWNLOAD"
     return {"verilator": _missing(remedy)}
+
+
+def _icarus() -> dict:
+    from ..sim.conda import downloads_allowed
+    from ..sim.icarus import find_icarus, icarus_version
+
+    if compiler := find_icarus():
+        return _found(icarus_version(compiler), compiler)
+    if downloads_allowed():
+        return _missing("`cosim --simulator icarus` installs it into the cache")
+    return _missing("only `cosim --simulator icarus` needs it")
 
 
 def _fpga_tools() -> dict[str, dict]:

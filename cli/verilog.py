@@ -1,14 +1,13 @@
-"""`tercet verilog`: write a unit as Verilog."""
+"""`tercet verilog`: write a unit as Verilog, with what another design needs to use it."""
 
 import argparse
 from pathlib import Path
 
-from ..sim.designs import FOUR_PORT_CORE, top_name, unit_verilog
+from ..sim.designs import FOUR_PORT_CORE, top_name
 from ..spec.errors import InputError
-from ..spec.files import replace_atomically
 from . import options
 
-HELP = "write a unit as Verilog"
+HELP = "write a unit as Verilog, with lint waivers, a C header and a FuseSoC core"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,21 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
+    from ..sim.packaging.bundle import design_files, make_folder, write_files
+
     config, design = options.config_from(args), args.unit
     if design != "core" and args.axi_ports:
         raise InputError(f"only the core has AXI masters; leave out --axi-ports for {design}")
     if design == "core" and (args.axi_ports or (4 if config.port_bytes == 64 else 1)) == 4:
         design = FOUR_PORT_CORE
-    top = top_name(design)
-    try:
-        args.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {args.output}: {error.strerror}; choose another with -o"
-        ) from None
-    verilog, path = unit_verilog(design, config), args.output / f"{top}.v"
-    with replace_atomically(path) as file:
-        file.write(verilog.encode())
+    make_folder(args.output)
+    files, top = design_files(design, config), top_name(design)
+    write_files(args.output, dict(files.values()))
+    paths = {role: args.output / name for role, (name, _) in files.items()}
+    verilog = paths.pop("verilog")
     if not args.json:
-        print(f"Wrote {path}, whose top module is {top}")
-    return {"files": [str(path)], "top": top}
+        print(f"Wrote {verilog}, whose top module is {top}")
+        print(f"Beside it: {', '.join(path.name for path in paths.values())}")
+    return {"files": [verilog], "top": top, **paths}

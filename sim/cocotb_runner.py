@@ -1,4 +1,4 @@
-"""Running a module of cocotb tests on Verilated Verilog."""
+"""Running a module of cocotb tests on Verilog, in Verilator or Icarus."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from find_libpython import find_libpython
 
 from ..spec.errors import InputError, TercetError
 from .cache import cache_folder
+from .icarus import compile_for_icarus, icarus_program
 from .process import log_excerpt, run_tool
 from .verilator import build_simulator
 
@@ -33,13 +34,15 @@ def run_bench(
     env: Mapping[str, str] | None = None,
     seed: int = 0,
     waves: bool = False,
+    simulator: str = "verilator",
 ) -> BenchResult:
     """Run the cocotb tests of the importable `module` on `top`, of which they see only the ports.
 
     `env` is added to the tests' environment; `COCOTB_TEST_FILTER` there selects tests. Failed
     tests are counted. A simulator that crashes or runs no test raises `TercetError`.
     """
-    simulator = _build(verilog, top, waves)
+    on_icarus = simulator == "icarus"
+    command = (_icarus_command if on_icarus else _verilator_command)(verilog, top, waves)
     folder = Path(tempfile.mkdtemp(prefix=f"{top}-", dir=cache_folder("benches")))
     log, results = folder / "bench.log", folder / "results.xml"
     environment = {
@@ -49,11 +52,11 @@ def run_bench(
         "COCOTB_TEST_MODULES": module,
         "COCOTB_RANDOM_SEED": str(seed),
         "COCOTB_RESULTS_FILE": str(results),
-        "COCOTB_TRUST_INERTIAL_WRITES": "1",
+        "COCOTB_TRUST_INERTIAL_WRITES": "0" if on_icarus else "1",
         "TOPLEVEL_LANG": "verilog",
         **(env or {}),
     }
-    run_tool(f"the bench {module}", [simulator, *(["--trace"] if waves else [])], log, environment)
+    run_tool(f"the bench {module}", command, log, environment)
 
     cases = ElementTree.parse(results).iter("testcase") if results.exists() else ()
     ran = [case for case in cases if case.find("skipped") is None]
@@ -69,11 +72,16 @@ def run_bench(
     return BenchResult(len(ran) - len(failures), len(failures), failures, log, dump)
 
 
-def _build(verilog: str, top: str, waves: bool) -> Path:
+def _icarus_command(verilog: str, top: str, waves: bool) -> list[str | Path]:
+    plugin = cocotb_tools.config.lib_entry("vpi", "icarus")
+    return [icarus_program("vvp"), "-n", "-m", plugin, compile_for_icarus(verilog, top, waves)]
+
+
+def _verilator_command(verilog: str, top: str, waves: bool) -> list[str | Path]:
     # Making every signal public, as cocotb's own runner does, defeats Verilator's optimiser.
     public = [f'public_flat_rw -module "{top}" -var "{port}"' for port in _ports(verilog, top)]
     libraries = str(cocotb_tools.config.libs_dir)
-    return build_simulator(
+    simulator = build_simulator(
         {"ports.vlt": "\n".join(["`verilator_config", *public, ""]), "design.v": verilog},
         top,
         [cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"],
@@ -86,6 +94,7 @@ def _build(verilog: str, top: str, waves: bool) -> Path:
             *(f"-L{libraries}", "-lcocotbvpi_verilator", "-rdynamic", "-ldl"),
         ],
     )
+    return [simulator, *(["--trace"] if waves else [])]
 
 
 def _ports(verilog: str, top: str) -> list[str]:

@@ -1,14 +1,62 @@
-"""A unit's bench from sim/benches, run on its Verilog."""
+"""A bench, from sim/benches or from a user, run on a unit's Verilog."""
 
 import json
+import tempfile
 from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
 
 from ..spec.config import Config
+from ..spec.errors import InputError
+from ..spec.textfile import read_bytes
 from .cocotb_runner import BenchResult, run_bench
 from .designs import top_name, unit_verilog
+from .matrix_files import Matrix
+from .packaging.ports import check_ports, ports_of
+from .vectors import recorder
 
 
-def cosimulate(unit: str, config: Config, seed: int = 0, waves: bool = False) -> BenchResult:
+def cosimulate(
+    unit: str,
+    config: Config,
+    seed: int = 0,
+    waves: bool = False,
+    *,
+    verilog: str | None = None,
+    bench: Path | None = None,
+    matrices: tuple[Matrix, Matrix] | None = None,
+    simulator: str = "verilator",
+    record: bool = False,
+) -> BenchResult:
+    """`verilog` replaces the design, and a `bench` file or weights and inputs replace the tests.
+
+    With `record`, the ports of every cycle are left in `vectors.RECORDING` beside the log.
+    """
+    top, module = top_name(unit), unit
     environment = {"TERCET_BENCH_CONFIG": json.dumps(asdict(config))}
-    module = f"{__package__}.benches.{unit}"
-    return run_bench(unit_verilog(unit, config), top_name(unit), module, environment, seed, waves)
+    if bench:
+        _check_syntax(bench)
+        module, environment["TERCET_BENCH_FILE"] = "user_file", str(bench.absolute())
+    if verilog is None:
+        verilog = unit_verilog(unit, config)
+    else:
+        check_ports(verilog, top, ports_of(unit, config))
+    if record:
+        top, wrapper = recorder(top, ports_of(unit, config))
+        verilog += f"\n{wrapper}"
+    with tempfile.TemporaryDirectory() as folder:
+        if matrices:
+            module, environment["TERCET_BENCH_MATRICES"] = "user_matrices", f"{folder}/given.npz"
+            np.savez(environment["TERCET_BENCH_MATRICES"], weights=matrices[0], inputs=matrices[1])
+        module = f"{__package__}.benches.{module}"
+        return run_bench(verilog, top, module, environment, seed, waves, simulator)
+
+
+def _check_syntax(bench: Path) -> None:
+    """Say so now, and not after a simulator has been built."""
+    source = read_bytes(bench)
+    try:
+        compile(source, bench, "exec")
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{bench} is not valid Python: {error}; give cocotb tests") from None

@@ -60,10 +60,10 @@ def _inspect(wrapper: Path) -> Verilator | None:
     # The `verilator` script needs Perl and trips over spaces in its own path.
     folder = wrapper.resolve().parent
     executable = Path(shutil.which("verilator_bin", path=folder) or wrapper)
-    version = re.match(r"Verilator (\d+\.\d+)", _ask(executable, "--version"))
+    version = re.match(r"Verilator (\d+\.\d+)", ask_program(executable, "--version"))
     if not version or float(version[1]) < float(MINIMUM_VERILATOR):
         return None
-    include = Path(_ask(executable, "--getenv", "VERILATOR_ROOT")) / "include"
+    include = Path(ask_program(executable, "--getenv", "VERILATOR_ROOT")) / "include"
     makefile = include / "verilated.mk"
     if not makefile.is_file():
         return None
@@ -71,13 +71,13 @@ def _inspect(wrapper: Path) -> Verilator | None:
     search = os.pathsep.join([str(folder), *os.get_exec_path()])
     for name in (*configured, "c++", "g++", "clang++"):
         if compiler := shutil.which(name, path=search):
-            banner = _ask(Path(compiler), "--version").partition("\n")[0]
+            banner = ask_program(Path(compiler), "--version").partition("\n")[0]
             return Verilator(executable, version[1], include, Path(compiler), banner)
     return None
 
 
 @functools.cache
-def _ask(program: Path, *arguments: str) -> str:
+def ask_program(program: Path, *arguments: str) -> str:
     try:
         answer = subprocess.run([program, *arguments], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):

@@ -34,6 +34,7 @@ def pack(layout: data.Layout, fields: Any) -> int:
 
 
 def start_clock(dut: Any) -> None:
+    dut.rst.value = 0  # left undriven, it would fill a four-state simulator with unknowns
     Clock(dut.clk, 10, "ns").start(start_high=False)
 
 
@@ -60,7 +61,7 @@ class Source(_Port):
         self.gaps = gaps
         self.pending: deque[int] = deque()
         self.refusals = 0  # cycles in which an offer was not taken
-        self._valid.value = 0
+        self._valid.value = self._payload.value = 0
         cocotb.start_soon(self._run())
 
     def send(self, payloads: Iterable[int]) -> None:

@@ -1,0 +1,1 @@
+"""What leaves Tercet for another design: Verilog with its companions, and models for C hosts."""

@@ -9,7 +9,7 @@ from tercet.cli import doctor
 def test_doctor_reports_missing_tools_without_installing_them(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
-    tools = json.loads(json.dumps(doctor.run(Namespace(json=True))))["tools"]
+    tools = json.loads(json.dumps(doctor.run(Namespace(json=True, where=None))))["tools"]
     assert capsys.readouterr().out == ""
     assert not tools["verilator"]["found"]
     assert "yowasp" in tools["yosys"]["location"]
@@ -21,6 +21,6 @@ def test_a_native_tool_is_preferred_if_it_is_recent(tmp_path, monkeypatch, capsy
         (tmp_path / name).write_text(f"#!{shutil.which('sh')}\necho '{banner}'\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    tools = doctor.run(Namespace(json=False))["tools"]
+    tools = doctor.run(Namespace(json=False, where=None))["tools"]
     assert str(tmp_path / "yosys") in capsys.readouterr().out
     assert "yowasp" in tools["nextpnr-ecp5"]["location"]
