@@ -18,7 +18,7 @@ from ..spec.numbers import (
     SIGMOID_FRACTION,
     float_bits,
 )
-from .pipeline import Operand, Stage, Timed
+from .pipeline import Operand, Stage, Timed, shared
 
 FLOAT = unsigned(FLOAT_BITS)
 
@@ -64,7 +64,8 @@ def negate_if(m: Module, negative: Value, value: Value, width: int) -> Value:
 
 def _pack(s: Stage, negative: Value, biased: Value, bits: Value, zero: Value) -> Timed:
     """Round, flush and saturate. `bits` is the fraction with one more bit below it."""
-    rounded = (Cat(bits[1:], biased) + bits[0])[: FRACTION_BITS + len(biased)]
+    width = FRACTION_BITS + len(biased)
+    rounded = narrow(s.m, Cat(bits[1:], biased) + bits[0], unsigned(width), "rounded")
     power = rounded[FRACTION_BITS:]
     flush = zero | power[-1] | ~power.any()
     saturate = power[8:].any() | power[:8].all()
@@ -82,10 +83,10 @@ def normalise(m: Module, value: Timed, keep: int) -> tuple[Timed, Timed]:
     while True:
         share = next(shares)
         for step in steps[:share]:
-            empty = ~bits[-step:].any()
+            empty = shared(m, "empty", ~bits[-step:].any())
             # Later steps shift by less than this one in all, so lower bits cannot matter.
             bits = Mux(empty, Cat(Const(0, step), bits[:-step]), bits)[-(keep + step - 1) :]
-            count = Cat(empty, count)
+            bits, count = shared(m, "shifted", bits), Cat(empty, count)
         shifted, shift = s.register("normal", bits), s.register("shift", count)
         steps, s = steps[share:], s.next()
         if not steps:
@@ -162,7 +163,7 @@ def add(m: Module, a: Operand, b: Operand) -> Timed:
     bits = Cat(Const(0, guard), s[addend])
     for n in range(5):
         shifted = Cat(bits[: (1 << n) + 1].any(), bits[(1 << n) + 1 :])
-        bits = Mux(s[distance][n], shifted, bits)
+        bits = shared(m, "shifted", Mux(s[distance][n], shifted, bits))
     aligned = s.register("aligned", bits)
 
     s = s.next()
@@ -178,7 +179,7 @@ def to_magnitude(m: Module, x: Timed, width: int, fraction: int = 0) -> Timed:
     """|x| as an unsigned fixed-point number, rounded and saturated."""
     s = Stage.after(m, x)
     # With this exponent the leading one lands on the top bit.
-    places = EXPONENT_BIAS + width - 1 - fraction - exponent(s[x])
+    places = shared(m, "places", EXPONENT_BIAS + width - 1 - fraction - exponent(s[x]))
     overflow = s.register("overflow", places < 0)
     reach = (width + 1).bit_length()
     distance = s.register("distance", Mux(places[reach:].any(), (1 << reach) - 1, places[:reach]))
@@ -188,7 +189,7 @@ def to_magnitude(m: Module, x: Timed, width: int, fraction: int = 0) -> Timed:
     halves = s.register("halves", s[bits] >> s[distance])
 
     s = s.next()
-    rounded = s[halves][1:] + s[halves][0]
+    rounded = shared(m, "rounded", s[halves][1:] + s[halves][0])
     return s.register("fixed", Mux(s[overflow] | rounded[-1], (1 << width) - 1, rounded[:-1]))
 
 

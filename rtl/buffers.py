@@ -9,7 +9,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ..spec.config import next_power_of_two
-from .pipeline import Stage, Timed
+from .pipeline import Stage, Timed, shared
 
 # Queues up to this depth use distributed RAM and show an item one cycle after taking it.
 _SHALLOW = 32
@@ -69,8 +69,8 @@ class Queue(wiring.Component):
         m = Module()
         width = len(Value.cast(self.i.payload))
         head, tail = Signal(range(self.depth)), Signal(range(self.depth))
-        push, pop = fired(self.i), Signal()
-        advance = self.o.ready | ~self.o.valid
+        push, pop = shared(m, "push", fired(self.i)), Signal()
+        advance = shared(m, "advance", self.o.ready | ~self.o.valid)
         word = Signal(width, reset_less=True)
         m.d.comb += [self.i.ready.eq(self.stored != self.depth), self.o.payload.eq(word)]
 

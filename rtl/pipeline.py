@@ -65,6 +65,13 @@ class Stage:
         return Timed(held, self.time + 1, name)
 
 
+def shared(m: Module, name: str, value: Any) -> Signal:
+    """A wire for a value that has several uses. Amaranth writes an expression out for each."""
+    wire = Signal(value.shape(), name=name)
+    m.d.comb += wire.eq(value)
+    return wire
+
+
 def add_tree(m: Module, terms: Sequence[Timed], name: str) -> Timed:
     """The sum of the terms, one level of a balanced tree a cycle."""
     while len(terms) > 1:

@@ -78,7 +78,7 @@ class Scheduler(wiring.Component):
         row_beats = held("row_beats", beats(held("row_bytes", rows * shape.pitch)))
         scale_beats = held("scale_beats", beats(rows * SCALE_PAIR_BYTES))
         head_step = held("head_bytes", head_bytes(shape))
-        last_member = member == op.group - 1
+        last_member = member == held("last_member", (op.group - 1)[: len(member)])
         last_node = index == end
         m.d.comb += [
             job.keys.visit.beats.eq(row_beats),

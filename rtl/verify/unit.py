@@ -78,7 +78,7 @@ class Verifier(wiring.Component):
         return m
 
     def _decode(self, m: Module) -> None:
-        """What follows from the static inputs, ready two cycles after the command."""
+        """What follows from the static inputs, ready three cycles after the command."""
         s, sampler, most = Stage(m, 0), self.sampler, self._config.max_top_k
 
         def held(name: str, value: Value) -> Signal:
@@ -92,10 +92,11 @@ class Verifier(wiring.Component):
         self._last_node = Signal.like(self._node, name="last_node")
         top_k = held("top_k", Mux(sampler.top_k > most, most, sampler.top_k))
         self._last_listed = Signal(range(most), name="last_listed")
+        listed = held("listed", Mux(vocab < top_k, vocab, top_k)[: len(top_k)])
         deep = self._filtered & (top_k > CANDIDATES)
         m.d.sync += [
             self._last_node.eq(self.batch.count - 1),
-            self._last_listed.eq(Mux(vocab < top_k, vocab, top_k) - 1),
+            self._last_listed.eq(listed - 1),
             self._lanes.last_rank.eq(Mux(deep, top_k, CANDIDATES) - 1),
             self._reports.i.payload.summary.candidates.eq(
                 Mux(vocab < CANDIDATES, vocab, CANDIDATES)
