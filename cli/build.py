@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from ..fpga.protocol import BAUD_RATES
-from ..spec.errors import InputError
 from .options import add_config_arguments, config_from, whole_number
 
 HELP = "build a bitstream for a board"
@@ -37,6 +36,7 @@ def run(args: argparse.Namespace) -> dict:
     from ..fpga.bitstream import build_bitstream, program
     from ..fpga.board import find_board
     from ..fpga.tools import require_tool
+    from ..host.outputs import make_folder
     from ..sim.process import announce
 
     # Everything that can be refused is refused before the long work.
@@ -46,12 +46,7 @@ def run(args: argparse.Namespace) -> dict:
     board.check_baud(args.baud, config)
     if args.program:
         require_tool("openFPGALoader")
-    try:
-        args.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make {args.output} ({error.strerror}): choose another -o"
-        ) from None
+    make_folder(args.output)
 
     build = build_bitstream(board, config, args.baud, args.seed)
     bitstream = build.save(args.output)

@@ -6,7 +6,6 @@ import io
 from pathlib import Path
 
 from ..spec.config import DEFAULT_PRESET
-from ..spec.errors import InputError
 from ..spec.files import replace_atomically
 from ..spec.settings import load_config, parse_overrides, to_toml
 from . import options, workloads
@@ -40,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     from ..fpga.explore import SEARCHED_KEYS, explore, sized_for
     from ..fpga.targets import find_target
+    from ..host.outputs import make_folder
     from ..host.performance.plots import DesignPoint, plot_designs
 
     target, overrides = find_target(args.board), parse_overrides(args.set)
@@ -52,12 +52,7 @@ def run(args: argparse.Namespace) -> dict:
     base = load_config(base, given | {"attention_lanes": 32})
     ranked = explore(name, shape, args.planes, target, base, args.context, overrides)
 
-    try:
-        args.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {args.output}: {error.strerror}; choose another with -o"
-        ) from None
+    make_folder(args.output)
     rows = [candidate.row() for candidate in ranked]
     table, plot, best = (args.output / x for x in ("explore.csv", "explore.png", "best.toml"))
     for path, text in ((table, _csv(rows)), (best, to_toml(ranked[0].config))):

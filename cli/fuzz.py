@@ -25,15 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ..sim.fuzz.case import Case
+    from ..sim.fuzz.case import Case, draw_cases
     from ..sim.fuzz.points import all_points
     from ..sim.fuzz.run import Fuzzer
 
     fuzzer = Fuzzer(options.config_from(args), read_text(args.verilog) if args.verilog else None)
-    seeds = range(args.seed, args.seed + args.cases)
-    cases = (
-        [Case.parse(args.case)] if args.case else [Case.draw(x, args.random_cores) for x in seeds]
-    )
+    drawn = draw_cases(args.seed, args.cases, args.random_cores)
+    cases = drawn if args.case is None else [Case.parse(args.case)]
     points = Counter(dict.fromkeys(all_points(fuzzer.config), 0))
     result: dict = {"passed": 0, "instructions": 0, "cycles": 0, "failure": None, "reproduce": None}
     with progress_bar("Running", len(cases), "cases") as bar:

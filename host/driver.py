@@ -54,11 +54,14 @@ class CoreDriver:
         self.config.check_memory(address, size)
         return np.frombuffer(self.bus.read_memory(address, size), np.uint8)
 
-    def run(self, request: Pass) -> Result:
+    def start(self, request: Pass) -> None:
         if len(request.stop_ids) > MAX_STOP_IDS:
             raise InputError(f"the core takes {MAX_STOP_IDS} stop ids; check the rest on the host")
         self.bus.write_registers(at.REQUEST, at.request_words(request, self.config))
         self.bus.write_registers(at.CONTROL, [at.Control.START])
+
+    def run(self, request: Pass) -> Result:
+        self.start(request)
         self.bus.wait()
         length = at.Outcome.word_count()
         words = self.bus.read_registers(at.OUTCOME, length + len(at.COUNTER_NAMES))

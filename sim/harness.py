@@ -56,10 +56,6 @@ FAST = Build()
 class Harness:
     """`verilog` replaces the generated core, for trying a modified one."""
 
-    # A pass has hung after so many cycles without touching memory, or so many in all.
-    idle_limit = 1 << 22
-    cycle_limit = 1 << 32
-
     def __init__(self, config: Config, verilog: str | None = None, build: Build = FAST) -> None:
         here = Path(__file__).parent
         path = build_library(
@@ -78,6 +74,10 @@ class Harness:
             self.memory.ctypes.data, len(self.memory), config.memory_rate, config.memory_latency
         )
         self._instructions = 0
+        # A pass has hung after so many cycles without touching memory, or so many in all. With
+        # tiles of one row, every prefetched beat waits for a filling of the tables.
+        self.idle_limit = (1 << 22) + config.fill_cycles * config.prefetch_beats
+        self.cycle_limit = 1 << 32
 
     def read_memory(self, address: int, size: int) -> bytes:
         return self.memory[address : address + size].tobytes()

@@ -105,6 +105,15 @@ def results_of(events: NDArray, node: int) -> NDArray:
     return events[(events["kind"] == RESULT) & (events["where"] == node)]
 
 
+def bytes_written(written: Sequence[tuple[NDArray, NDArray]]) -> dict[int, int]:
+    """Golden's writes, by the address of each byte."""
+    values = {}
+    for addresses, words in written:
+        every_byte = (addresses[:, None] + np.arange(4)).ravel()
+        values.update(zip(every_byte.tolist(), words.view(np.uint8).tolist(), strict=True))
+    return values
+
+
 def _compare(
     step: Step, events: NDArray, request: Pass, reports: tuple[Result, Result] | None
 ) -> Iterator[Difference]:
@@ -139,10 +148,7 @@ def _compare_writes(
     written: Sequence[tuple[NDArray, NDArray]], events: NDArray
 ) -> Iterator[Difference]:
     got = dict(zip(events["where"].tolist(), events["value"].tolist(), strict=True))
-    wanted = {}
-    for addresses, words in written:
-        every_byte = (addresses[:, None] + np.arange(4)).ravel()
-        wanted.update(zip(every_byte.tolist(), words.view(np.uint8).tolist(), strict=True))
+    wanted = bytes_written(written)
     for address in sorted(got.keys() | wanted.keys()) if got != wanted else ():
         if got.get(address) != wanted.get(address):
             values = f"{got.get(address, 'nothing')}, and golden {wanted.get(address, 'nothing')}"

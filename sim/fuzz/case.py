@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,12 @@ from ...spec.errors import InputError
 FAULTS = ("none", "abort", "reset", "illegal", "unwritable", "unreadable", "bus error", "tree")
 # Building a core takes as long as running this many cases on it.
 CASES_PER_CORE = 125
+_MOST = {
+    **dict.fromkeys(("steps", "size", "extremes"), 100),
+    **dict.fromkeys(("stalls", "slowness"), 90),
+    "fault": len(FAULTS) - 1,
+    "latency": 1024,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +39,10 @@ class Case:
     slowness: int = 0  # the share of the port's rate that the memory lacks, in per cent
 
     def __post_init__(self) -> None:
-        limits = {"fault": len(FAULTS) - 1, "stalls": 90, "slowness": 90, "latency": 1024}
-        for key in fields(self):
-            value, highest = getattr(self, key.name), limits.get(key.name, 2**63 - 1)
-            if not key.default <= value <= highest:  # pyright: ignore[reportOperatorIssue]
-                raise InputError(f"{key.name} is {value}; give {key.default} to {highest}")
+        for name, value in asdict(self).items():
+            least, most = getattr(Case, name), _MOST.get(name, 2**63 - 1)
+            if not least <= value <= most:
+                raise InputError(f"{name} is {value}; give a number from {least} to {most}")
 
     @classmethod
     def draw(cls, seed: int, vary_core: bool) -> Self:
@@ -86,10 +91,14 @@ class Case:
     def simpler(self) -> Iterator[Self]:
         """The cases that differ in one number, the boldest change of each number first."""
         for key in fields(self)[1:]:
-            value, least = getattr(self, key.name), int(key.default)  # pyright: ignore[reportArgumentType]
+            value, least = getattr(self, key.name), getattr(Case, key.name)
             lower = [least]
             if key.name not in ("core", "fault"):  # these name a thing, and are no amount
                 lower += [(value + least) // 2, value - 1] if value < 10 else [value // 2]
             for choice in dict.fromkeys(lower):
                 if least <= choice < value:
                     yield replace(self, **{key.name: choice})
+
+
+def draw_cases(first_seed: int, count: int, vary_core: bool = False) -> list[Case]:
+    return [Case.draw(seed, vary_core) for seed in range(first_seed, first_seed + count)]

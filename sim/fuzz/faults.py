@@ -14,10 +14,6 @@ from ..lockstep import Lockstep
 from .draws import Draws
 
 
-class WrongEndingError(TercetError):
-    pass
-
-
 def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
     """Run a spoilt `request` on the RTL alone, and leave both memories equal for the next pass."""
     config, harness = device.config, device.rtl.harness
@@ -60,32 +56,29 @@ def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
     if too_late and outcome.instruction == request.instructions:
         wanted = Status.OK
     if (outcome.status, outcome.done, outcome.busy) != (wanted, True, False):
-        raise WrongEndingError(f"the fault '{fault}' should end as {wanted.name}, not {outcome}")
+        raise TercetError(f"the fault '{fault}' should end as {wanted.name}, not {outcome}")
     if instruction is not None:
         if outcome.instruction != instruction:
-            raise WrongEndingError(
-                f"instruction {instruction} is illegal, but the end is {outcome}"
-            )
+            raise TercetError(f"instruction {instruction} is illegal, but the end is {outcome}")
         device.rtl.upload(image.start, intact)
     if not np.array_equal(device.read(image.start, len(image)), intact):
-        raise WrongEndingError(f"after the fault '{fault}', the image has changed")
+        raise TercetError(f"after the fault '{fault}', the image has changed")
     if device.read(request.writable.stop, ALIGNMENT).any():
-        raise WrongEndingError(f"after the fault '{fault}', memory beyond the limit has changed")
+        raise TercetError(f"after the fault '{fault}', memory beyond the limit has changed")
     device.golden.upload(image.stop, device.read(image.stop, len(request.writable)))
 
     harness.write_registers(at.CONTROL, [at.Control.ACKNOWLEDGE])
     for _ in range(4):  # each read lets a few cycles pass
         harness.read_registers(at.OUTCOME, 1)
     if harness.clock(1):
-        raise WrongEndingError("the interrupt stays high after it is acknowledged")
+        raise TercetError("the interrupt stays high after it is acknowledged")
     return outcome.status
 
 
 def _run(device: Lockstep, request: Pass, fault: str, draws: Draws) -> at.Outcome:
     harness = device.rtl.harness
     harness.begin(request.instructions, record=False)
-    harness.write_registers(at.REQUEST, at.request_words(request, device.config))
-    harness.write_registers(at.CONTROL, [at.Control.START])
+    device.rtl.start(request)
     if fault in ("abort", "reset") and not harness.clock(3 + int(2 ** draws.random.uniform(0, 13))):
         if fault == "abort":
             harness.write_registers(at.CONTROL, [at.Control.ABORT])

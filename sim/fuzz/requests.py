@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from ...host.device import Device
 from ...spec.config import SEGMENT, Config, ceil_div, round_up
 from ...spec.errors import InputError
 from ...spec.layout import ALIGNMENT, HeadLayout
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
 from ...spec.sampling import NodeReport, Sampler, make_sampler
-from ..lockstep import Lockstep
 from ..random_cache import random_segment
 from .case import Case
 from .draws import Draws
@@ -37,7 +37,7 @@ class Requests:
         end = round_up(self._spill + 4 * program.vocab * self._nodes, ALIGNMENT)
         self.writable = range(first, end)
 
-    def upload(self, device: Lockstep) -> None:
+    def upload(self, device: Device) -> None:
         program, random = self._program, self._case.random("cache")
         device.upload(self.base, program.memory)
         for cache in self._caches:

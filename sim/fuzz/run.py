@@ -10,19 +10,15 @@ from ...spec.config import Config, round_up
 from ...spec.errors import TercetError
 from ...spec.passes import Pass, Result
 from ..designs import unit_verilog
-from ..harness import FAST, RETIRE, Build, Harness, HungError
-from ..lockstep import Lockstep, MismatchError
+from ..harness import FAST, RETIRE, Build, Harness
+from ..lockstep import Lockstep
 from . import points
 from .case import FAULTS, Case
 from .cores import core_of
 from .draws import Draws
-from .faults import WrongEndingError, strike
+from .faults import strike
 from .programs import random_program
 from .requests import Requests
-
-
-class WrongCounterError(TercetError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -54,13 +50,14 @@ class Fuzzer:
         )
         with closing(Lockstep(surroundings, verilog, self.build)) as device:
             harness = device.rtl.harness
-            harness.idle_limit, harness.cycle_limit = 1 << 16, 1 << 22
+            harness.idle_limit = (1 << 14) + core.fill_cycles * core.prefetch_beats
+            harness.cycle_limit = 64 * harness.idle_limit
             harness.stall_randomly(case.stalls / 100, case.seed % 2**32)
             requests.upload(device)
             run, failure = _Run(case, device, requests), None
             try:
                 run.passes(program.instructions)
-            except (MismatchError, HungError, WrongEndingError, WrongCounterError) as error:
+            except (TercetError, ValueError) as error:  # the latter from an impossible register
                 failure = str(error)
             if afterwards:
                 afterwards(harness)
@@ -127,4 +124,4 @@ def _check_counters(
     }
     for name, holds in rules.items():
         if not holds:
-            raise WrongCounterError(f"the count of {name} cannot be right: {counters}")
+            raise TercetError(f"the count of {name} cannot be right: {counters}")

@@ -1,0 +1,44 @@
+"""`tercet coverage`: what the random cases exercise."""
+
+import argparse
+from pathlib import Path
+
+from . import options
+
+HELP = "measure line, toggle and functional coverage of the core under random cases"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_case_arguments(parser, cases=100)
+    parser.add_argument(
+        "-o",
+        dest="folder",
+        type=Path,
+        default=Path("build/coverage"),
+        metavar="DIR",
+        help="for design.v and coverage.dat (default: build/coverage)",
+    )
+
+
+def run(args: argparse.Namespace) -> dict:
+    from ..host.outputs import make_folder
+    from ..sim.coverage import measure_coverage
+    from ..sim.fuzz.case import draw_cases
+
+    config = options.config_from(args)
+    make_folder(args.folder)
+    result = measure_coverage(config, draw_cases(args.seed, args.cases), args.folder)
+    if not args.json:
+        print(f"{'':<20}{'Lines':>26}{'Toggles':>26}")
+        for name, unit in result["units"].items():
+            print(f"{name:<20}{_share(unit['lines']):>26}{_share(unit['toggles']):>26}")
+        missed = [name for name, count in result["points"].items() if not count]
+        total = len(result["points"])
+        print(f"{total - len(missed)} of {total} functional points reached")
+        for name in missed:
+            print(f"  not reached: {name}")
+    return result | {"data": args.folder / "coverage.dat"}
+
+
+def _share(tally: dict) -> str:
+    return f"{tally['covered']:,} of {tally['total']:,} {tally['covered'] / tally['total']:>6.1%}"

@@ -1,0 +1,57 @@
+"""`tercet mutate`: inject faults into the core, and count how many the tests catch."""
+
+import argparse
+
+from ..spec.errors import InputError
+from ..spec.progress import progress_bar
+from . import options
+
+HELP = "inject faults into the core's Verilog, and count how many the benches catch"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_case_arguments(parser, cases=100)
+    parser.add_argument(
+        "--mutants",
+        type=options.whole_number(1),
+        default=200,
+        metavar="N",
+        help="faults to draw, by --seed (default: 200)",
+    )
+    parser.add_argument(
+        "--only",
+        type=options.whole_number(1),
+        nargs="+",
+        metavar="K",
+        help="try only the mutants of these numbers, such as the survivors",
+    )
+
+
+def run(args: argparse.Namespace) -> dict:
+    from ..sim.fuzz.case import draw_cases
+    from ..sim.mutation import Campaign
+
+    numbers = args.only or range(1, args.mutants + 1)
+    if max(numbers) > args.mutants:
+        raise InputError(f"there is no mutant {max(numbers)} among --mutants {args.mutants}")
+    config, cases = options.config_from(args), draw_cases(args.seed, args.cases)
+    campaign, tried = Campaign.draw(config, cases, args.mutants, args.seed), []
+    with progress_bar("Mutating", len(numbers), "mutants") as bar:
+        for number, catcher in zip(numbers, campaign.run(numbers), strict=True):
+            mutant = campaign.mutants[number - 1]
+            where = {"module": mutant.module, "source": mutant.source, "change": mutant.change}
+            tried.append(
+                {"number": number, **where, "verilog": mutant.original, "caught_by": catcher}
+            )
+            if not (catcher or args.json):
+                bar.write(
+                    "survivor {number}: {module} {source}: {change} in {verilog}".format(
+                        **tried[-1]
+                    )
+                )
+            bar.update()
+    caught = sum(mutant["caught_by"] is not None for mutant in tried)
+    if not args.json:
+        share = f"{caught} of {len(tried)} mutants caught ({caught / len(tried):.1%})"
+        print(f"{share}, drawn from {campaign.candidates:,}")
+    return {"caught": caught, "survived": len(tried) - caught, "mutants": tried}

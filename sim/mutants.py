@@ -1,0 +1,96 @@
+"""Small faults in the core's Verilog, many of which one simulator can hold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+# The number of the one mutant that is active, read when a simulation starts. 0 is none.
+SWITCH = "TERCET_MUTANT"
+
+_SWAPS = {
+    **{"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "*": "+", "<<": ">>", ">>": "<<"},
+    **{"==": "!=", "!=": "==", "<": "<=", "<=": "<", ">": ">=", ">=": ">"},
+}
+_UNARY_SWAPS = {"~": "", "-": "", "!": "|", "|": "&", "&": "|"}
+_ASSIGNMENT = re.compile(
+    r"  assign (?P<wire>\S+) += (?P<left>.*?)(?P<operator>\S+) "
+    r'\(\* src = "(?P<source>[^"]*)" \*\) (?P<right>.*);'
+)
+_BRANCH = re.compile(r" *(?:end else )?if \((?P<condition>.*)\) begin")
+# Nearly every register has two resets, so to remove one changes nothing.
+_RESETS = ("rst", "idle")
+_TEMPORARY = re.compile(r"\\\$\d+(?= )")
+
+
+class Mutant(NamedTuple):
+    line: int  # in the Verilog, from 0
+    module: str
+    source: str  # the Python line, where it is known
+    change: str
+    original: str
+    mutated: str
+
+
+def find_mutants(verilog: str) -> list[Mutant]:
+    """One for each operator, multiplexer and `if` of Verilog that names its sources."""
+    mutants, first = [], 0
+    for text in re.split(r"(?m)^(?=module )", verilog):
+        lines = text.splitlines()
+        if name := re.match(r"module \\?([^\s(]+)", text):
+            mutants += _in_module(name[1].removeprefix("tercet_"), lines, first)
+        first += len(lines)
+    return mutants
+
+
+def with_mutants(verilog: str, mutants: Sequence[Mutant]) -> str:
+    """Verilog in which SWITCH chooses among `mutants`, counting from 1."""
+    lines = verilog.splitlines()
+    for number, mutant in enumerate(mutants, 1):
+        either = f"(active_mutant == {number} ? ({mutant.mutated}) : ({mutant.original}))"
+        line = lines[mutant.line]
+        if assignment := _ASSIGNMENT.fullmatch(line):
+            lines[mutant.line] = f"  assign {assignment['wire']}  = {either};"
+        else:
+            lines[mutant.line] = line.replace(f"if ({mutant.original})", f"if {either}")
+    switch = f'integer active_mutant; initial active_mutant = $c32("atoi(getenv(\\"{SWITCH}\\"))");'
+    plain = re.sub(r"\(\* .*? \*\)", "", "\n".join(lines))
+    return re.sub(r"(?ms)^module .*?;$", lambda header: f"{header[0]}\n  {switch}", plain)
+
+
+def _in_module(module: str, lines: Sequence[str], first: int) -> Iterator[Mutant]:
+    assignments = {k: x for k, line in enumerate(lines) if (x := _ASSIGNMENT.fullmatch(line))}
+    sources = {x["wire"]: _own(x["source"]) for x in assignments.values()}
+    unread = _unread(lines, list(assignments.values()))
+    for index, line in enumerate(lines):
+        if (found := assignments.get(index)) and found["wire"] not in unread:
+            left, operator, right = found["left"], found["operator"], found["right"]
+            original = f"{left}{operator} {right}"
+            if operator == "?":
+                stuck = index % 2
+                change, mutated = f"select stuck at {stuck}", f"1'b{stuck} ? {right}"
+            elif (swap := (_SWAPS if left else _UNARY_SWAPS).get(operator)) is not None:
+                change = f"{operator} becomes {swap}" if swap else f"{operator} dropped"
+                mutated = f"{left}{swap} {right}"
+            else:
+                continue
+            yield Mutant(first + index, module, sources[found["wire"]], change, original, mutated)
+        elif (branch := _BRANCH.fullmatch(line)) and branch["condition"] not in _RESETS:
+            condition = branch["condition"]
+            source = sources.get(condition.strip(), "")
+            yield Mutant(first + index, module, source, "branch never taken", condition, "1'b0")
+
+
+def _unread(lines: Sequence[str], assignments: Sequence[re.Match[str]]) -> set[str]:
+    """Unnamed wires that feed nothing. Amaranth leaves some behind, and no test could see them."""
+    mentions = Counter(_TEMPORARY.findall("\n".join(lines)))
+    unread = set()
+    for assignment in reversed(assignments):
+        if mentions[assignment["wire"]] == 2:  # its declaration, and this
+            unread.add(assignment["wire"])
+            mentions.subtract(_TEMPORARY.findall(f"{assignment['left']} {assignment['right']} "))
+    return unread
+
+
+def _own(source: str) -> str:
+    return source if source.startswith(("rtl/", "spec/")) else ""

@@ -1,0 +1,66 @@
+"""Random cases. `tercet fuzz --cases 1000 --random-cores` is the long run."""
+
+from dataclasses import fields
+
+import pytest
+
+from tercet.sim.fuzz.case import CASES_PER_CORE, Case, draw_cases
+from tercet.sim.fuzz.cores import core_of
+from tercet.sim.fuzz.programs import random_program
+from tercet.sim.fuzz.run import Fuzzer
+from tercet.spec import isa
+from tercet.spec.config import PRESETS
+
+TINY = PRESETS["tiny"]
+
+
+def test_random_cases_agree_and_reach_every_point(tercet):
+    status, result = tercet("fuzz", "--cases", 100)
+    assert (status, result["failure"], result["passed"]) == (0, None, 100)
+    assert [name for name, count in result["points"].items() if not count] == []
+
+
+def test_random_cases_agree_on_a_random_core(tercet):
+    seeds = ["--seed", CASES_PER_CORE, "--cases", 25]
+    status, result = tercet("fuzz", "--config", "tiny", "--random-cores", *seeds)
+    assert (status, result["failure"], result["passed"]) == (0, None, 25)
+
+
+def test_a_case_is_the_same_every_time():
+    case = Case.draw(5, vary_core=False)
+    assert Fuzzer(TINY).run(case) == Fuzzer(TINY).run(Case.parse(str(case)))
+
+
+def test_every_drawn_program_is_legal_on_its_core():
+    for seed in range(300):
+        case = Case.draw(seed * CASES_PER_CORE, vary_core=True)
+        config = core_of(case, TINY)
+        program = random_program(case, config)
+        encoded = program.memory[: program.instructions * isa.INSTRUCTION_BYTES]
+        for row in encoded.reshape(-1, isa.INSTRUCTION_BYTES):
+            assert isa.decode(row.tobytes(), config), case
+
+
+def test_simpler_cases_change_one_number_downward():
+    for case in draw_cases(200, 20, vary_core=True):
+        for simpler in case.simpler():
+            steps = [getattr(simpler, key.name) - getattr(case, key.name) for key in fields(case)]
+            assert max(steps) == 0 and sum(step < 0 for step in steps) == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("", "NAME=NUMBER"),
+        ("sede=1", "sede"),
+        ("seed=-1", "seed=-1"),
+        ("seed=²", "NAME=NUMBER"),
+        ("stalls=100", "stalls is 100"),
+        ("nodes=0", "nodes is 0"),
+        ("steps=99999999", "steps is"),
+    ],
+)
+def test_a_bad_case_is_refused(tercet, case, cause):
+    status, result = tercet("fuzz", "--config", "tiny", "--case", case)
+    assert status == 2
+    assert cause in result["error"]
