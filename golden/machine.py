@@ -71,7 +71,7 @@ class Machine:
                 raise DeviceFaultError(Status.ADDRESS_OUT_OF_RANGE, index) from None
             if self.observer:
                 results = trace_words(floats, integers)
-                self.observer(Step(op, results, memory.written, memory.read_ranges))
+                self.observer(Step(op, results, memory.written, memory.read_ranges.copy()))
         return execution.result
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from .fuzz.case import Case
 from .fuzz.points import all_points
 from .fuzz.run import Fuzzer
 from .harness import Build
-from .instrument import without_scaffolding
+from .instrument import unit_of, without_scaffolding
 
-_UNITS = ("matmul", "vector", "attention", "verify")
+_HEADER = "# SystemC::Coverage-3\n"
 _REST = "control and memory"
 
 
@@ -31,11 +31,11 @@ def measure_coverage(config: Config, cases: Sequence[Case], folder: Path) -> dic
             if verdict.failure:
                 raise TercetError(f"case {case} fails, so run `tercet fuzz`: {verdict.failure}")
             points.update(verdict.points)
-            header, *lines = data.read_text().splitlines()
+            lines = data.read_text().splitlines()[1:]
             for key, _, count in (line.rpartition(" ") for line in lines):
                 counts[key] += int(count)
             bar.update()
-    data.write_text("\n".join([header, *(f"{key} {n}" for key, n in counts.items()), ""]))  # pyright: ignore[reportPossiblyUnbound]
+    data.write_text(_HEADER + "".join(f"{key} {count}\n" for key, count in counts.items()))
     (folder / "design.v").write_text(verilog)
     return _summarise(counts) | {"points": dict(points)}
 
@@ -45,13 +45,12 @@ def _summarise(counts: Counter[str]) -> dict:
     for key, count in counts.items():
         fields = dict(re.findall("\x01(\\w+)\x02([^\x01']*)", key))
         kind = "toggles" if fields["page"].startswith("v_toggle") else "lines"
-        unit = next((x for x in _UNITS if f".datapath.{x}." in f"{fields['h']}."), _REST)
+        unit = unit_of(fields["h"]) or _REST
         for name in ("core", unit):
             tallies[name][kind].append(count > 0)
     units = {
-        name: {kind: {"covered": sum(hits), "total": len(hits)} for kind, hits in kinds.items()}
-        for name in (*_UNITS, _REST, "core")
-        if (kinds := tallies[name])
+        name: {kind: {"covered": sum(x), "total": len(x)} for kind, x in tallies[name].items()}
+        for name in (*sorted(tallies.keys() - {"core"}), "core")
     }
     shares = {kind: x["covered"] / x["total"] for kind, x in units["core"].items()}
     return {"line_coverage": shares["lines"], "toggle_coverage": shares["toggles"], "units": units}

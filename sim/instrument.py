@@ -1,6 +1,8 @@
-"""Generated Verilog, made ready for waveforms and coverage."""
+"""Generated Verilog, as waveforms, coverage and mutation see it."""
 
 import re
+
+from .designs import UNITS
 
 
 def without_scaffolding(verilog: str) -> str:
@@ -14,3 +16,8 @@ def without_scaffolding(verilog: str) -> str:
     )
     verilog = re.sub(r"^ *reg \\\$auto\$verilog_backend\S+ += 0;\n", "", verilog, flags=re.M)
     return re.sub(r"\\\$(\d+) ", r"_t\1 ", verilog)
+
+
+def unit_of(path: str) -> str | None:
+    """The unit that holds the submodule of this dotted path, unless it is control or memory."""
+    return next((unit for unit in UNITS if f".datapath.{unit}." in f"{path}."), None)

@@ -73,13 +73,14 @@ class Lockstep:
 
         events = self.rtl.harness.events()
         *done, unfinished = np.split(events, np.flatnonzero(events["kind"] == RETIRE) + 1)
+        heads = [k for k, step in enumerate(self.steps) if isinstance(step.instruction, Head)]
         for index, step in enumerate(self.steps):
             if index >= len(done):
                 differences = iter([Difference(stopped or "the RTL never finished it")])
             elif stopped and index == len(self.steps) - 1:
                 differences = iter([Difference(stopped)])
             else:
-                reports = None if stopped else (result, expected)
+                reports = (result, expected) if [index] == heads[-1:] and not stopped else None
                 differences = _compare(step, done[index], request, reports)
             for difference in differences:
                 raise MismatchError(
@@ -117,14 +118,14 @@ def bytes_written(written: Sequence[tuple[NDArray, NDArray]]) -> dict[int, int]:
 def _compare(
     step: Step, events: NDArray, request: Pass, reports: tuple[Result, Result] | None
 ) -> Iterator[Difference]:
-    """A pass that a later instruction stopped has no `reports`."""
+    """Only the last HEAD of a pass that ended well has `reports`."""
     yield from _compare_results(step, events)
-    is_head, written = isinstance(step.instruction, Head), step.written
-    if is_head and request.sampler.spill:
+    written = step.written
+    if isinstance(step.instruction, Head) and request.sampler.spill:
         addresses = request.sampler.spill_address + 4 * np.arange(step.results.size)
         written = [(addresses, step.results.T.ravel())]
     yield from _compare_writes(written, events[events["kind"] == WRITE])
-    if is_head and reports:
+    if reports:
         yield from _compare_reports(*reports)
 
 

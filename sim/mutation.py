@@ -1,21 +1,25 @@
 """Counting the injected faults that the random cases and the core's bench catch."""
 
-import json
 import os
 import random
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 
 from ..spec.config import Config
 from ..spec.errors import InputError, TercetError
-from .cocotb_runner import run_bench
+from .cosim import cosimulate
 from .designs import build_unit, top_name
 from .fuzz.case import Case
 from .fuzz.run import Fuzzer
+from .instrument import unit_of
 from .mutants import SWITCH, Mutant, find_mutants, with_mutants
 from .verilog import cached_verilog
+
+# A pass that takes this many times as long as its whole case should has hung.
+_SLOWDOWN = 10
 
 
 @dataclass(frozen=True)
@@ -42,25 +46,33 @@ class Campaign:
         # Each worker has an environment of its own, which is where the switch lies.
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             try:
-                if catcher := pool.submit(self._catcher, 0).result():
-                    raise TercetError(f"{catcher} fails without any mutant; mend that first")
-                yield from pool.map(self._catcher, numbers)
+                lengths = pool.submit(self._baseline).result()
+                yield from pool.map(partial(self._catcher, lengths), numbers)
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _catcher(self, number: int) -> str | None:
+    def _baseline(self) -> dict[Case, int]:
+        """The cycles of each case without a mutant, the shortest first."""
+        os.environ[SWITCH] = "0"
+        fuzzer = Fuzzer(self.config, self.verilog)
+        verdicts = {case: fuzzer.run(case) for case in self.cases}
+        failures = [f"case {case}" for case, verdict in verdicts.items() if verdict.failure]
+        if failure := next(iter(failures), None) or self._bench():
+            raise TercetError(f"{failure} fails without any mutant; mend that first")
+        return dict(sorted(((x, y.cycles) for x, y in verdicts.items()), key=lambda x: x[1]))
+
+    def _catcher(self, lengths: dict[Case, int], number: int) -> str | None:
         os.environ[SWITCH] = str(number)
         fuzzer = Fuzzer(self.config, self.verilog)
-        for case in self.cases:
+        for case, cycles in lengths.items():
             try:
-                if fuzzer.run(case).failure:
+                if fuzzer.run(case, patience=_SLOWDOWN * cycles).failure:
                     return f"case {case.seed}"
-            except TercetError:
-                if number == 0:
-                    raise
-                return "the identity registers"  # reading them is all that precedes a case
-        environment = {"TERCET_BENCH_CONFIG": json.dumps(asdict(self.config))}
-        bench = run_bench(
-            self.verilog, top_name("core"), f"{__package__}.benches.core", environment
-        )
-        return next((f"bench {name}" for name in bench.failures), None)
+            except TercetError:  # only the reading of these comes before a case
+                return "the identity registers"
+        # The bench is slow, and adds only the buses' back-pressure.
+        return None if unit_of(self.mutants[number - 1].module) else self._bench()
+
+    def _bench(self) -> str | None:
+        failures = cosimulate("core", self.config, verilog=self.verilog).failures
+        return next((f"bench {name}" for name in failures), None)

@@ -54,17 +54,17 @@ class Case:
         return cls(
             seed=seed,
             core=seed // CASES_PER_CORE if vary_core else 0,
-            steps=pick(0, 0, 2, 4, 6, 9),
-            size=pick(10, 25, 25, 50, 100),
+            steps=pick(0, 0, 1, 1, 2, 3, 5, 8),
+            size=pick(10, 10, 25, 25, 25, 50, 100),
             extremes=pick(0, 15, 50),
-            passes=pick(1, 2, 3),
-            nodes=pick(1, 3, 16, 16),
-            context=pick(0, 6, 40, 270, 530, 1100),
+            passes=pick(1, 2, 3, 4),
+            nodes=pick(1, 3, 16, 16, 16),
+            context=pick(0, 6, 6, 20, 20, 40, 270, 270, 1100),
             sampling=pick(0, 1, 1, 1),
             fault=pick(*range(len(FAULTS)), *[0] * 6),
-            stalls=pick(0, 0, 20, 60),
-            latency=pick(1, 8, 30, 150),
-            slowness=pick(0, 0, 10, 60),
+            stalls=pick(0, 0, 0, 20, 20, 60),
+            latency=pick(1, 1, 3, 8, 8, 30, 150),
+            slowness=pick(0, 0, 0, 10, 10, 60),
         )
 
     @classmethod

@@ -72,7 +72,7 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
 
 
 class _Writer:
-    """It reads nothing on chip that the pass has not written, as docs/instructions.md asks."""
+    """It reads nothing on chip that the pass has not written, as docs/architecture.md asks."""
 
     def __init__(self, draws: Draws, config: Config, steps: int) -> None:
         self._draws, self._config, self._steps = draws, config, steps
@@ -92,7 +92,8 @@ class _Writer:
         for _ in range(self._steps):
             self._draws.choice([self._transfer, *[self._project, self._attend] * 2])()
         body = len(self._out.instructions)
-        self._matmul(isa.Head, self._vector(), self._vocab)
+        for _ in range(self._draws.choice([1, 1, 2])):  # a second must forget the first
+            self._matmul(isa.Head, self._vector(), self._vocab)
         self._emit(isa.Commit(**self._cache(range(self._kv_heads))))
         count, memory = len(self._out.instructions), self._out.link()
         return Program(memory, count, body, self._vocab, self._kv_heads, self._head_size)

@@ -1,5 +1,6 @@
 """Random passes of one program: its place in memory, forests, samplers and drafts."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...host.device import Device
@@ -17,7 +18,7 @@ _MOST_SEQUENCES = 3
 
 
 class Requests:
-    """Memory holds the program, the caches, a draft's logits and the spill, in that order."""
+    """Memory holds the program, the caches, two drafts' logits and the spill, in that order."""
 
     def __init__(self, case: Case, config: Config, program: Program) -> None:
         self._case, self._config, self._program = case, config, program
@@ -32,8 +33,8 @@ class Requests:
         self.base = ALIGNMENT * place.between(0, place.choice([40, 40, 2**25 - 2**19]))
         first = self.base + len(program.memory)
         self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
-        self._draft = self._caches.stop + 4 * place.between(0, 40)
-        self._spill = self._draft + 4 * program.vocab
+        logits = self._caches.stop + 4 * place.between(0, 40)
+        *self._drafts, self._spill = (logits + 4 * program.vocab * k for k in range(3))
         end = round_up(self._spill + 4 * program.vocab * self._nodes, ALIGNMENT)
         self.writable = range(first, end)
 
@@ -68,35 +69,38 @@ class Requests:
             node if node.root or draws.chance(0.25) else replace(node, token=samples[node.parent])
             for node in request.nodes
         ]
-        stops = [self._token() for _ in range(draws.choice([0, 0, 1, MAX_STOP_IDS]))]
-        if stops and draws.chance(0.7):
-            stops[draws.between(0, len(stops) - 1)] = draws.choice(samples)
+        stops = [self._token() for _ in range(draws.choice([0, 1, *[MAX_STOP_IDS] * 3]))]
+        if stops and draws.chance(0.6):
+            stops[draws.choice(range(len(stops)))] = samples[draws.choice(nodes).parent]
         return replace(request, nodes=tuple(nodes), stop_ids=tuple(stops))
 
-    def draft_for(self, request: Pass) -> Pass:
-        """A pass of one node, to stand for a draft model's."""
-        root = request.nodes[0]
-        guess = replace(root, token=self._draws.choice([root.token, self._token()]), seed=1)
-        sampler = replace(request.sampler, spill=True, spill_address=self._draft)
-        return replace(
-            request, nodes=(guess,), sampler=sampler, instructions=self._program.instructions
-        )
+    def drafts_for(self, request: Pass) -> Iterator[Pass]:
+        """Passes of one node, to stand for a draft model's. The first is the target's own root."""
+        root, whole = request.nodes[0], self._program.instructions
+        for address, token in zip(self._drafts, (root.token, self._token()), strict=True):
+            guess = replace(root, token=token, seed=self._seed())
+            sampler = replace(request.sampler, spill=True, spill_address=address)
+            yield replace(request, nodes=(guess,), sampler=sampler, instructions=whole)
 
-    def judging(self, request: Pass, draft: NodeReport) -> Pass:
-        """A chain of the draft's likely tokens, for the min(1, p/q) test."""
-        draws, count = self._draws, max(len(request.nodes), min(self._nodes, 2))
-        likely = [draft.sample, draws.choice(draft.candidates)[0]]
-        root = request.nodes[0]
-        root = replace(root, position=min(root.position, self._last_root(count)))
-        chain = [
-            Node(token=draws.choice(likely), parent=k, seed=self._seed()) for k in range(count - 1)
-        ]
+    def judging(self, request: Pass, drafts: Sequence[NodeReport]) -> Pass:
+        """A chain of the drafts' likely tokens, for the min(1, p/q) test."""
+        draws, root, chain = self._draws, request.nodes[0], []
+        chosen = [draws.choice(drafts) for _ in range(self._nodes - 1)]
+        for parent, draft in enumerate(chosen):
+            token = draws.choice([draft.sample, draws.choice(draft.candidates)[0]])
+            # A forced node lets the test reach the nodes after it.
+            chain.append(
+                Node(token=token, parent=parent, forced=draws.chance(0.3), seed=self._seed())
+            )
         return replace(
             request,
             instructions=self._program.instructions,
-            nodes=(root, *chain),
+            nodes=(
+                replace(root, position=min(root.position, self._last_root(self._nodes))),
+                *chain,
+            ),
             sampler=replace(request.sampler, spill=True, resample=True),
-            drafts=(draft.distribution,) * len(chain),
+            drafts=tuple(draft.distribution for draft in chosen),
         )
 
     def _last_root(self, length: int) -> int:

@@ -1,11 +1,9 @@
 """Running one case, and reducing one that fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from ...golden.machine import Step
-from ...spec import isa
 from ...spec.config import Config, round_up
 from ...spec.errors import TercetError
 from ...spec.passes import Pass, Result
@@ -15,6 +13,7 @@ from ..lockstep import Lockstep
 from . import points
 from .case import FAULTS, Case
 from .cores import core_of
+from .counters import check_counters
 from .draws import Draws
 from .faults import strike
 from .programs import random_program
@@ -37,7 +36,10 @@ class Fuzzer:
     verilog: str | None = None
     build: Build = FAST
 
-    def run(self, case: Case, afterwards: Callable[[Harness], None] | None = None) -> Verdict:
+    def run(
+        self, case: Case, afterwards: Callable[[Harness], None] | None = None, patience: int = 0
+    ) -> Verdict:
+        """With `patience`, a pass of more cycles counts as a hang."""
         core = core_of(case, self.config)
         verilog = self.verilog if self.verilog and case.core == 0 else unit_verilog("core", core)
         program = random_program(case, core)
@@ -51,7 +53,7 @@ class Fuzzer:
         with closing(Lockstep(surroundings, verilog, self.build)) as device:
             harness = device.rtl.harness
             harness.idle_limit = (1 << 14) + core.fill_cycles * core.prefetch_beats
-            harness.cycle_limit = 64 * harness.idle_limit
+            harness.cycle_limit = patience or 64 * harness.idle_limit
             harness.stall_randomly(case.stalls / 100, case.seed % 2**32)
             requests.upload(device)
             run, failure = _Run(case, device, requests), None
@@ -85,9 +87,9 @@ class _Run:
                 request = requests.with_better_guesses(request, result)
             else:
                 request = requests.fresh()
-                if request.sampler.sharpness and draws.chance(0.35):
-                    [draft] = self._check(requests.draft_for(request)).reports
-                    request = requests.judging(request, draft)
+                if request.sampler.sharpness and draws.chance(0.3):
+                    drafts = [self._check(x).reports[0] for x in requests.drafts_for(request)]
+                    request = requests.judging(request, drafts)
             if case.fault and index == case.passes - 1:
                 whole = replace(request, instructions=whole_program)
                 status = strike(self._device, whole, FAULTS[case.fault], Draws(case, "fault"))
@@ -99,29 +101,7 @@ class _Run:
         result = device.run(request)
         events = device.rtl.harness.events()
         ends = events["cycle"][events["kind"] == RETIRE].tolist()
-        _check_counters(result.counters, device.steps, ends, device.config)
+        check_counters(result.counters, request, device.steps, ends, device.config)
         self.points |= points.reached(device.config, request, device.steps, result)
         self.cycles += result.counters["cycles"]
         return result
-
-
-def _check_counters(
-    counters: dict[str, int], steps: Sequence[Step], ends: Sequence[int], config: Config
-) -> None:
-    """Hold the counters to what the program and the harness's own clock allow."""
-    matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
-    beats = sum(op.rows * op.blocks * op.planes for op in matmuls)
-    fetched = round_up(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes) // config.port_bytes
-    units = ("matmul", "vector", "attention", "cache", "verify")
-    stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))
-    rules = {
-        "weight_beats": counters["weight_beats"] == beats,
-        "program_beats": counters["program_beats"] == fetched,
-        "cycles": ends[-1] - ends[0] < counters["cycles"] < ends[-1],
-        "matmul_cycles": beats + stalls <= counters["matmul_cycles"],
-        "attention_stalls": counters["attention_stalls"] <= counters["attention_cycles"],
-        "the units' cycles": sum(counters[f"{unit}_cycles"] for unit in units) < counters["cycles"],
-    }
-    for name, holds in rules.items():
-        if not holds:
-            raise TercetError(f"the count of {name} cannot be right: {counters}")

@@ -1,0 +1,56 @@
+"""Holds the core's counters to what the program and the harness's own clock allow."""
+
+from collections.abc import Sequence
+
+from ...golden.machine import Step
+from ...spec import isa
+from ...spec.config import Config, ceil_div
+from ...spec.errors import TercetError
+from ...spec.passes import Pass
+
+
+def check_counters(
+    counters: dict[str, int],
+    request: Pass,
+    steps: Sequence[Step],
+    ends: Sequence[int],
+    config: Config,
+) -> None:
+    """`ends` are the cycles in which the instructions retired, by the harness's clock."""
+    lengths = [end - start for start, end in zip([0, *ends], ends, strict=False)]
+
+    def of(*kinds: type[isa.Instruction]) -> list[int]:
+        return [index for index, step in enumerate(steps) if isinstance(step.instruction, kinds)]
+
+    def during(*kinds: type[isa.Instruction]) -> int:
+        return sum(lengths[index] for index in of(*kinds))
+
+    def read_by(*kinds: type[isa.Instruction]) -> int:
+        return sum(len(span) for k in of(*kinds) for span in steps[k].read) // config.port_bytes
+
+    matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
+    beats = sum(op.rows * op.blocks * op.planes for op in matmuls)
+    fetched = ceil_div(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes)
+    stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))
+    written = sum(len(words) for step in steps for _, words in step.written)
+    written += sum(steps[k].results.size for k in of(isa.Head)) * request.sampler.spill
+    vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]
+    bounds = {
+        "cycles": (ends[-1] - ends[0], ends[-1]),
+        "matmul_cycles": (beats + stalls, during(isa.Matmul)),
+        "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
+        "attention_cycles": (len(of(isa.Attend)), during(isa.Attend)),
+        "cache_cycles": (len(of(isa.Store, isa.Commit)), during(isa.Store, isa.Commit, isa.Head)),
+        "verify_cycles": (len(of(isa.Head)), during(isa.Head)),
+        "table_stalls": (len(matmuls) * config.fill_cycles, cycles),
+        "attention_stalls": (len(of(isa.Attend)), counters["attention_cycles"]),
+        "weight_beats": (beats, beats),
+        "program_beats": (fetched, fetched),
+        "constant_beats": (read_by(*vector, isa.Matmul) - beats, cycles),
+        "cache_beats": (len(of(isa.Attend)), during(isa.Attend, isa.Commit)),
+        "verify_beats": (0, during(isa.Head) if request.drafts else 0),
+        "written_beats": (4 * written // config.port_bytes, 2 * written),
+    }
+    for name, (least, most) in bounds.items():
+        if not least <= counters[name] <= most:
+            raise TercetError(f"the counter {name} is {counters[name]}, outside {least} to {most}")
