@@ -27,6 +27,12 @@ class BenchResult(NamedTuple):
     waves: Path | None
 
 
+class NoTestError(TercetError):
+    def __init__(self, module: str, log: Path) -> None:
+        super().__init__(f"no test of {module} ran; see {log}\n{log_excerpt(log)}")
+        self.log = log
+
+
 def run_bench(
     verilog: str,
     top: str,
@@ -61,7 +67,7 @@ def run_bench(
     cases = ElementTree.parse(results).iter("testcase") if results.exists() else ()
     ran = [case for case in cases if case.find("skipped") is None]
     if not ran:
-        raise TercetError(f"no test of {module} ran; see {log}\n{log_excerpt(log)}")
+        raise NoTestError(module, log)
     failures = {
         case.get("name", ""): problem.get("message") or problem.get("type", "")
         for case in ran

@@ -10,10 +10,11 @@ import numpy as np
 from ..spec.config import Config
 from ..spec.errors import InputError
 from ..spec.textfile import read_bytes
-from .cocotb_runner import BenchResult, run_bench
+from .cocotb_runner import BenchResult, NoTestError, run_bench
 from .designs import top_name, unit_verilog
 from .matrix_files import Matrix
 from .packaging.ports import check_ports, ports_of
+from .process import log_excerpt
 from .vectors import recorder
 
 
@@ -50,7 +51,15 @@ def cosimulate(
             module, environment["TERCET_BENCH_MATRICES"] = "user_matrices", f"{folder}/given.npz"
             np.savez(environment["TERCET_BENCH_MATRICES"], weights=matrices[0], inputs=matrices[1])
         module = f"{__package__}.benches.{module}"
-        return run_bench(verilog, top, module, environment, seed, waves, simulator)
+        try:
+            return run_bench(verilog, top, module, environment, seed, waves, simulator)
+        except NoTestError as error:
+            if not bench:
+                raise
+            raise InputError(
+                f"{bench} must import cleanly and define a @cocotb.test(); see {error.log}\n"
+                + log_excerpt(error.log)
+            ) from None
 
 
 def _check_syntax(bench: Path) -> None:

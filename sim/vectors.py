@@ -9,6 +9,7 @@ from ..spec.files import replace_atomically
 from .packaging.ports import Port
 
 RECORDING = "vectors.hex"
+_UNKNOWN_CYCLES = 2
 _CHANNEL_DATA = re.compile(r"(.*_(?:t|aw|w|b|ar|r))(?:data|strb|last|resp|id|addr|len|size|burst)")
 
 
@@ -68,7 +69,9 @@ def testbench(top: str, ports: Sequence[Port], vectors: str, cycles: int) -> str
         f'      if (found != {len(columns)}) $fatal(1, "FAIL: cannot read line %0d", cycle);',
         *(f"      {x.name} = next_{x.name};" for x in columns if x.is_input),
         "      #4;",
+        f"      if (cycle > {_UNKNOWN_CYCLES}) begin  // a RAM's output has no power-on value",
         *(_comparison(port, outputs) for port in outputs),
+        "      end",
         "      #1 clk = 1;",
         "      #5 clk = 0;",
         "    end",
@@ -86,7 +89,7 @@ def _comparison(port: Port, outputs: Sequence[Port]) -> str:
     if channel and any(x.name == f"{channel[1]}valid" for x in outputs):
         condition = f"{channel[1]}valid && {condition}"
     message = f'"FAIL: line %0d: {name} is %h, not %h", cycle, {name}, expected_{name}'
-    return f"      if ({condition})\n        $fatal(1, {message});"
+    return f"        if ({condition})\n          $fatal(1, {message});"
 
 
 def _columns(ports: Sequence[Port]) -> list[Port]:

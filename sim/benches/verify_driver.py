@@ -41,6 +41,9 @@ class Bench:
         self.rng = generator()
         self.memory = self.rng.integers(0, 256, MEMORY_BYTES, np.uint8)
         start_clock(dut)
+        for port in ("batch", "sampler", "stops", "drafts", "report_word", "report_node"):
+            if hasattr(dut, port):  # with one token, report_node has no bits
+                getattr(dut, port).value = 0
         self.command, self.logits = Source(dut, "command"), Source(dut, "logits", gaps)
         self.port = MemoryResponder(dut, self.config, self.memory, writing="writing", stalls=stalls)
         self.cycles = 0

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 
 def core_file(top: str) -> str:
+    # Other tools pass over the waivers. A `tool_verilator` condition would hide them from flows.
     return f"""\
 CAPI=2:
 name: ::{top}:{version("tercet")}
@@ -19,7 +20,7 @@ filesets:
 
 targets:
   default: &default
-    filesets: ["tool_verilator ? (waivers)", rtl]
+    filesets: [waivers, rtl]
     toplevel: {top}
   lint:
     <<: *default

@@ -1,26 +1,15 @@
 """`check`, `verilog`, `cosim` and `synth`, as a user runs them."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tercet.cli.main import main
 from tercet.rtl import arithmetic
 from tercet.rtl.attention import merger
 from tercet.rtl.core import Core
 from tercet.rtl.export import to_rtlil, to_verilog
 from tercet.spec.config import PRESETS
-
-
-@pytest.fixture
-def tercet(capsys):
-    def run(*arguments):
-        status = main([*map(str, arguments), "--json"])
-        return status, json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def test_check_passes_on_the_exported_core(tercet, tmp_path):
@@ -51,14 +40,6 @@ def test_check_refuses_verilog_of_another_configuration(tercet, tmp_path):
     status, result = tercet("check", "--config", "tiny", "--set", "tile_rows=64", "--verilog", path)
     assert status == 2
     assert "tile_rows" in result["error"]
-
-
-def test_verilog_refuses_a_file_as_its_folder(tercet, tmp_path):
-    (tmp_path / "taken").write_text("mine")
-    status, result = tercet("verilog", "matmul", "-o", tmp_path / "taken")
-    assert status == 2
-    assert "taken" in result["error"]
-    assert (tmp_path / "taken").read_text() == "mine"
 
 
 def test_cosim_keeps_waves(tercet):

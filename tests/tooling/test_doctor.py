@@ -4,6 +4,7 @@ import shutil
 from argparse import Namespace
 
 from tercet.cli import doctor
+from tercet.cli.main import main
 
 
 def test_doctor_reports_missing_tools_without_installing_them(tmp_path, monkeypatch, capsys):
@@ -11,7 +12,7 @@ def test_doctor_reports_missing_tools_without_installing_them(tmp_path, monkeypa
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
     tools = json.loads(json.dumps(doctor.run(Namespace(json=True, where=None))))["tools"]
     assert capsys.readouterr().out == ""
-    assert not tools["verilator"]["found"]
+    assert not tools["verilator"]["found"] and not tools["iverilog"]["found"]
     assert "yowasp" in tools["yosys"]["location"]
     assert not (tmp_path / "cache").exists()
 
@@ -24,3 +25,14 @@ def test_a_native_tool_is_preferred_if_it_is_recent(tmp_path, monkeypatch, capsy
     tools = doctor.run(Namespace(json=False, where=None))["tools"]
     assert str(tmp_path / "yosys") in capsys.readouterr().out
     assert "yowasp" in tools["nextpnr-ecp5"]["location"]
+
+
+def test_where_prints_a_path_alone_or_fails(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TERCET_NO_DOWNLOAD", "1")
+    assert main(["doctor", "--where", "vvp"]) == 1
+    assert capsys.readouterr().out == ""
+    (tmp_path / "vvp").touch(0o755)
+    assert main(["doctor", "--where", "vvp"]) == 0
+    assert capsys.readouterr().out == f"{tmp_path / 'vvp'}\n"
