@@ -155,15 +155,16 @@ def add(m: Module, a: Operand, b: Operand) -> Timed:
     subtract = s.register("subtract", sign(s[a]) ^ sign(s[b]))
 
     s = s.next()
-    gap = (exponent(s[large]) - s[small][FRACTION_BITS:])[:8]
-    distance = s.register("distance", Mux(gap[5:].any(), 31, gap[:5]))
-    addend = s.register("addend", significand(Cat(s[small], 0)))
+    gap = narrow(m, exponent(s[large]) - s[small][FRACTION_BITS:], unsigned(8), "gap")
+    # The low bits of the gap come early, and their shift loses nothing.
+    addend = s.register("addend", Cat(Const(0, guard), significand(Cat(s[small], 0))) >> gap[:2])
+    distance = s.register("distance", Mux(gap[5:].any(), 7, gap[2:5]))
 
     s = s.next()
-    bits = Cat(Const(0, guard), s[addend])
-    for n in range(5):
-        shifted = Cat(bits[: (1 << n) + 1].any(), bits[(1 << n) + 1 :])
-        bits = shared(m, "shifted", Mux(s[distance][n], shifted, bits))
+    bits = s[addend]
+    for far, step in zip(s[distance], (4, 8, 16), strict=True):
+        shifted = Cat(bits[: step + 1].any(), bits[step + 1 :])
+        bits = shared(m, "shifted", Mux(far, shifted, bits))
     aligned = s.register("aligned", bits)
 
     s = s.next()

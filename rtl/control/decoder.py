@@ -88,20 +88,18 @@ class Decoder(wiring.Component):
         m.d.sync += self.constants.payload.address.eq(address + Mux(is_embed, row * 2, 0))
         m.d.sync += self.constants.payload.length.eq(Mux(is_quantise, gains, words))
 
-        # The reader's `ready` starts a long path, so it is a register and not a decoded state.
         with m.FSM():
             with m.State("idle"):
                 m.d.comb += reader.spans.valid.eq(self.enable & launch.instructions.any())
                 with m.If(fired(reader.spans)):
-                    m.d.sync += reader.o.ready.eq(1)
                     m.next = "fetch"
             with m.State("fetch"):
+                m.d.comb += reader.o.ready.eq(1)
                 with m.If(reader.o.valid):
                     m.d.sync += [wait.eq(wait + 1), number.eq(0)]
                     with m.If(wait < len(bits) // 32):
                         m.d.sync += bits.eq(Cat(bits[32:], reader.o.payload))
                     with m.If(wait.all()):
-                        m.d.sync += reader.o.ready.eq(0)
                         m.next = "settle"
             with m.State("settle"):
                 m.d.sync += wait.eq(wait + 1)
@@ -123,7 +121,6 @@ class Decoder(wiring.Component):
             with m.State("constants"):
                 m.d.comb += self.constants.valid.eq(number != repeats)
                 with m.If(number == repeats):
-                    m.d.sync += reader.o.ready.eq(1)
                     m.next = "fetch"
                 with m.Elif(self.constants.ready):
                     m.d.sync += number.eq(number + 1)

@@ -9,6 +9,7 @@ from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ..buffers import Queue, fired
+from ..pipeline import shared
 from .ports import read_port, span
 
 
@@ -121,7 +122,7 @@ class WordReader(wiring.Component):
         m.submodules.beats = beats = self._beats
         wiring.connect(m, beats.read, wiring.flipped(self.read))
         m.d.comb += beats.spans.payload.address.eq(self.spans.payload.address)
-        advance = self.o.ready | ~self.o.valid
+        advance = shared(m, "advance", self.o.ready | ~self.o.valid)
         if self._port_bytes <= 4:
             self._join_beats(m, advance)
         else:
@@ -160,13 +161,16 @@ class WordReader(wiring.Component):
 
         word, left = Signal(shift), Signal.like(wanted.length)
         active, last = Signal(), Signal()
-        take = active & beats.o.valid & advance
+        # A word that `o` cannot take waits in `spare`, so that `o.ready` stays out of the queue.
+        spare, spare_full = Signal(32, reset_less=True), Signal()
+        take = shared(m, "take", active & beats.o.valid & ~spare_full)
+        offered = shared(
+            m, "offered", Mux(spare_full, spare, beats.o.payload.word_select(word, 32))
+        )
         m.d.comb += [pending.o.ready.eq(~active), beats.o.ready.eq(take & (last | word.all()))]
+        m.d.sync += [spare.eq(offered), spare_full.eq((spare_full | take) & ~advance)]
         with m.If(advance):
-            m.d.sync += [
-                self.o.valid.eq(take),
-                self.o.payload.eq(beats.o.payload.word_select(word, 32)),
-            ]
+            m.d.sync += [self.o.valid.eq(spare_full | take), self.o.payload.eq(offered)]
         with m.If(~active):
             m.d.sync += [
                 active.eq(pending.o.valid),
