@@ -1,0 +1,119 @@
+"""One edit to the source of a real module, swapped in for the length of a test."""
+
+import importlib
+import inspect
+from types import CodeType
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    proof: str
+    breaks: str  # a regular expression for the assertion
+    function: str  # under tercet.rtl
+    old: str
+    new: str
+
+
+FAULTS = {
+    "takes an item when full": Fault(
+        "queue",
+        "order_and_data_kept|never_overfull",
+        "buffers:Queue.elaborate",
+        "self.i.ready.eq(self.stored != self.depth)",
+        "self.i.ready.eq(1)",
+    ),
+    "forgets an item during a stall": Fault(
+        "deep-queue",
+        "order_and_data_kept|offers_within_three_cycles",
+        "buffers:Queue.elaborate",
+        "ahead.eq(pop | ahead & ~advance)",
+        "ahead.eq(pop)",
+    ),
+    "room for one item too many": Fault(
+        "outlet", "queue_never_overflows", "buffers:outlet", "in_flight - 1)", "in_flight)"
+    ),
+    "bursts ignore boundaries": Fault(
+        "reader",
+        "request_within_4_kib",
+        "memory.readers:Fetcher.elaborate",
+        "(burst - beat[: exact_log2(burst)])[: len(beats)]",
+        "burst",
+    ),
+    "an owner is dropped on every beat": Fault(
+        "arbiter",
+        "answers_go_to_the_asker",
+        "memory.arbiter:ReadArbiter.elaborate",
+        "response.valid & response.payload.last",
+        "response.valid",
+    ),
+    "an address is withdrawn": Fault(
+        "axi-reads",
+        "ar_stays",
+        "memory.master:AxiMaster._read",
+        'm.State("offer"), m.If(bus.arready)',
+        'm.State("offer")',
+    ),
+    "a burst runs over a boundary": Fault(
+        "gatherer",
+        "burst_within_4_kib",
+        "memory.writer:BurstGatherer.elaborate",
+        "last | lane.all() & place.all()",
+        "last",
+    ),
+    "halves are not counted as beats": Fault(
+        "narrow-gatherer",
+        "length_counts_its_beats",
+        "memory.writer:BurstGatherer.elaborate",
+        "m.Elif(new_beat)",
+        "m.Elif(~half.any())",
+    ),
+    "a length is one too long": Fault(
+        "axi-writes",
+        "last_beat_matches_length",
+        "memory.master:AxiMaster._write",
+        "bus.awlen.eq(bursts.payload.extra_beats)",
+        "bus.awlen.eq(bursts.payload.extra_beats | 1)",
+    ),
+    "a write one beat past the limit": Fault(
+        "region",
+        "no_write_past_limit",
+        "memory.master:AxiMaster._write",
+        "last >= self.limit",
+        "last > self.limit",
+    ),
+    "a piece overwrites a waiting one": Fault(
+        "spreader",
+        r"ar_\d_stays",
+        "memory.spreader:Spreader._deal",
+        "busy & ~offering & ",
+        "busy & ",
+    ),
+    "an answer does not wait": Fault(
+        "registers",
+        "b_stays|one_answer_a_write",
+        "control.registers:Registers._write",
+        "writing | bus.bvalid & ~bus.bready",
+        "writing",
+    ),
+    "the last stop id is ignored": Fault(
+        "path",
+        "accepts_the_specified_path",
+        "verify.path:Path.elaborate",
+        "for stop in self.stops)",
+        "for stop in list(self.stops)[:-1])",
+    ),
+}
+
+
+def plant(monkeypatch, fault):
+    module_name, _, name = fault.function.partition(":")
+    function = module = importlib.import_module(f"tercet.rtl.{module_name}")
+    for step in name.split("."):
+        function = getattr(function, step)
+    source = inspect.getsource(module)
+    assert source.count(fault.old) == 1, f"the source no longer has {fault.old!r} just once"
+
+    code = compile(source.replace(fault.old, fault.new), module.__file__, "exec")
+    for step in name.split("."):
+        (code,) = (x for x in code.co_consts if isinstance(x, CodeType) and x.co_name == step)
+    monkeypatch.setattr(function, "__code__", code)
