@@ -44,4 +44,4 @@ def _summary(proof: dict) -> str:
         return f"FAILED, breaks {', '.join(proof['broken'])} (trace: {proof['trace']})"
     if proof["unreached"]:
         return f"FAILED, cannot reach {', '.join(proof['unreached'])} (log: {proof['log']})"
-    return f"passed, {len(proof['assertions'])} assertions and {len(proof['covers'])} covers"
+    return f"passed (assertions: {len(proof['assertions'])}, covers: {len(proof['covers'])})"

@@ -59,7 +59,7 @@ class Verdict:
 
 def judge(harness: Harness) -> Verdict:
     """Prove the assertions for all time, then reach every cover."""
-    prover, design = require_prover(), harness.rtlil()
+    design, prover = harness.rtlil(), require_prover()
     proved = _prove(prover, design, harness)
     if broken := _refuted(proved):
         return Verdict(broken, [], proved / "engine_0" / "trace.vcd", proved / _LOG)
