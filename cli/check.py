@@ -59,7 +59,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
     if args.prompt is None and args.tokens is None:
         args.tokens = [1, 0, 1]  # any model has these
     if args.dump:
-        make_folder(args.dump)
+        make_folder(args.dump, "--dump")
     image = image_for(model, config, args.planes)
     with closing(Lockstep(config, verilog)) as device:
         try:

@@ -77,9 +77,9 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def _run_unit(unit: str, config: Config, args: argparse.Namespace) -> dict:
+    from ..host.outputs import make_folder
     from ..sim.cosim import cosimulate
     from ..sim.matrix_files import read_matrices
-    from ..sim.packaging.bundle import make_folder
     from ..sim.packaging.ports import ports_of
     from ..sim.vectors import RECORDING, save_vectors
 

@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> dict:
         "python": _found(platform.python_version(), sys.executable),
         **_simulation_tools(),
         "iverilog": _icarus(),
+        "yosys-abc": _prover(),
         **_fpga_tools(),
     }
     if not args.json:
@@ -74,6 +75,17 @@ def _icarus() -> dict:
     if downloads_allowed():
         return _missing("`cosim --simulator icarus` installs it into the cache")
     return _missing("only `cosim --simulator icarus` needs it")
+
+
+def _prover() -> dict:
+    from ..formal.tools import find_prover
+    from ..sim.conda import downloads_allowed
+
+    if prover := find_prover():
+        return _found(prover.version, prover.abc)
+    if downloads_allowed():
+        return _missing("the first proof installs it into the cache")
+    return _missing("only `prove` needs it")
 
 
 def _fpga_tools() -> dict[str, dict]:

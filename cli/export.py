@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict:
     from ..host.models import image_for
-    from ..sim.packaging.bundle import make_folder, write_files
+    from ..host.outputs import make_folder
+    from ..sim.packaging.bundle import write_files
     from ..sim.packaging.c_headers import model_header
 
     model, config = options.model_from(args)

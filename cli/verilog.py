@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ..sim.packaging.bundle import design_files, make_folder, write_files
+    from ..host.outputs import make_folder
+    from ..sim.packaging.bundle import design_files, write_files
 
     config, design = options.config_from(args), args.unit
     if design != "core" and args.axi_ports:

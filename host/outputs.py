@@ -16,8 +16,10 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
-def make_folder(path: Path) -> None:
+def make_folder(path: Path, flag: str = "-o") -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make {path}: {error.strerror}. Choose another folder.") from None
+        raise InputError(
+            f"cannot make the folder {path}: {error.strerror}; choose another with {flag}"
+        ) from None

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ...spec.config import Config
-from ...spec.errors import InputError
 from ...spec.files import replace_atomically
 from ...spec.settings import to_toml
 from ..designs import is_core, top_name, unit_verilog
@@ -33,15 +32,6 @@ def design_files(design: str, config: Config) -> dict[str, tuple[str, str]]:
         "fusesoc": (f"{top}.core", core_file(top)),
     }
     return files | ({"header": (f"{top}.h", core_header(config))} if is_core(design) else {})
-
-
-def make_folder(folder: Path, flag: str = "-o") -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {folder}: {error.strerror}; choose another with {flag}"
-        ) from None
 
 
 def write_files(folder: Path, contents: Mapping[str, str | memoryview]) -> None:

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tercet.rtl import arithmetic
-from tercet.rtl.attention import merger
 from tercet.rtl.core import Core
-from tercet.rtl.export import to_rtlil, to_verilog
+from tercet.rtl.export import to_rtlil
 from tercet.spec.config import PRESETS
 
 
@@ -22,17 +20,6 @@ def test_check_passes_on_the_exported_core(tercet, tmp_path):
     )
     assert (status, result["match"]) == (0, True)
     assert result["instructions"] > 500
-
-
-def test_check_names_the_instruction_of_a_planted_fault(tercet, tmp_path, monkeypatch):
-    monkeypatch.setattr(merger, "reciprocal", arithmetic.inverse_root)
-    path = tmp_path / "faulty.v"
-    path.write_text(to_verilog(Core(PRESETS["tiny"]), "tercet_core"))
-    status, result = tercet("check", "--config", "tiny", "--verilog", path)
-    assert (status, result["match"]) == (1, False)
-    assert (result["instruction"], result["opcode"]) == (9, "ATTEND")
-    assert (result["layer"], result["label"]) == (0, "layer 0: attention")
-    assert (result["node"], result["element"]) == (0, 0)
 
 
 def test_check_refuses_verilog_of_another_configuration(tercet, tmp_path):

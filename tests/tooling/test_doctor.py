@@ -12,7 +12,7 @@ def test_doctor_reports_missing_tools_without_installing_them(tmp_path, monkeypa
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
     tools = json.loads(json.dumps(doctor.run(Namespace(json=True, where=None))))["tools"]
     assert capsys.readouterr().out == ""
-    assert not tools["verilator"]["found"] and not tools["iverilog"]["found"]
+    assert not any(tools[name]["found"] for name in ("verilator", "iverilog", "yosys-abc"))
     assert "yowasp" in tools["yosys"]["location"]
     assert not (tmp_path / "cache").exists()
 
