@@ -34,7 +34,7 @@ def _tensors(error: MismatchError, replay: Replay) -> dict:
     for node, row in enumerate(rtl):
         given = results_of(error.events, node)["value"][: len(row)]
         row[: len(given)] = given
-    tensors = {"input": replay.inputs().view(np.float32)}
+    tensors: dict[str, np.ndarray] = {"input": replay.inputs().view(np.float32)}
     for side, words in (("golden", step.results), ("rtl", rtl)):
         tensors[side] = (words & np.uint32(0xFFFF_FF00)).view(np.float32)
         if isinstance(step.instruction, Quantise):

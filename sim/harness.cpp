@@ -1,5 +1,6 @@
 // The Verilated core with its memory, for sim/harness.py to drive through ctypes.
 
+#include <memory>
 #include <vector>
 
 #include "Vtop.h"
@@ -23,9 +24,26 @@ struct Event {
 // A core that answers no register access in this many cycles is broken.
 constexpr int kPatience = 1000;
 
-struct Harness {
+struct Model {
     VerilatedContext context;
     Vtop top{&context};
+};
+
+// To set up and write the coverage counters takes seconds, so there all harnesses take turns on
+// one model, and its counts add up.
+std::shared_ptr<Model> take_model() {
+#if VM_COVERAGE
+    static const auto only = std::make_shared<Model>();
+    return only;
+#else
+    return std::make_shared<Model>();
+#endif
+}
+
+struct Harness {
+    const std::shared_ptr<Model> model = take_model();
+    VerilatedContext& context = model->context;
+    Vtop& top = model->top;
     MemoryModel<PORT_BYTES> memory;
     std::vector<Event> events;
     bool recording = false;

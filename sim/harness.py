@@ -134,6 +134,7 @@ class Harness:
         self._call("trace", os.fsencode(path), cycles.start, cycles.stop)
 
     def write_coverage(self, path: Path) -> None:
+        """The counts of every harness of this build so far."""
         self._call("write_coverage", os.fsencode(path))
 
     def _call(self, name: str, *arguments: object) -> int:
