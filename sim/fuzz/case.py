@@ -59,7 +59,7 @@ class Case:
             extremes=pick(0, 15, 50),
             passes=pick(1, 2, 3, 4),
             nodes=pick(1, 3, 16, 16, 16),
-            context=pick(0, 6, 6, 20, 20, 40, 270, 270, 1100),
+            context=pick(0, 6, 6, 20, 20, 40, 270, 270, 2100),
             sampling=pick(0, 1, 1, 1),
             fault=pick(*range(len(FAULTS)), *[0] * 6),
             stalls=pick(0, 0, 0, 20, 20, 60),

@@ -109,7 +109,7 @@ class Requests:
     def _tree(self, root: int, length: int, cache: int) -> list[Node]:
         draws, last = self._draws, self._last_root(length)
         near_boundary = last // SEGMENT * SEGMENT - draws.between(0, length)
-        position = max(draws.choice([near_boundary, *[draws.between(0, last)] * 2]), 0)
+        position = max(draws.choice([near_boundary, last, *[draws.between(0, last)] * 2]), 0)
         first = Node(token=self._token(), root=True, position=position, cache=cache)
         nodes, forced = [replace(first, seed=self._seed())], draws.choice([0, 0.5, 1])
         for index in range(1, length):
