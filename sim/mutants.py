@@ -19,7 +19,7 @@ _ASSIGNMENT = re.compile(
 )
 _BRANCH = re.compile(r" *(?:end else )?if \((?P<condition>.*)\) begin")
 # Nearly every register has two resets, so to remove one changes nothing.
-_RESETS = ("rst", "idle")
+_RESET = re.compile(r"rst|idle|\\idle\$\d+ ")
 _TEMPORARY = re.compile(r"\\\$\d+(?= )")
 
 
@@ -75,7 +75,7 @@ def _in_module(module: str, lines: Sequence[str], first: int) -> Iterator[Mutant
             else:
                 continue
             yield Mutant(first + index, module, sources[found["wire"]], change, original, mutated)
-        elif (branch := _BRANCH.fullmatch(line)) and branch["condition"] not in _RESETS:
+        elif (branch := _BRANCH.fullmatch(line)) and not _RESET.fullmatch(branch["condition"]):
             condition = branch["condition"]
             source = sources.get(condition.strip(), "")
             yield Mutant(first + index, module, source, "branch never taken", condition, "1'b0")

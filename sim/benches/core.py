@@ -148,6 +148,16 @@ async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
 
 
 @cocotb.test()
+async def a_pass_of_no_instructions(dut: Any) -> None:
+    """It ends well without a read, which here would be out of range."""
+    bench = Bench(dut)
+    await reset(dut)
+    await bench.start(bench.request(instructions=0, writable=range(0)))
+    outcome = await bench.finish()
+    assert (outcome.status, outcome.instruction, outcome.verified) == (Status.OK, 0, False)
+
+
+@cocotb.test()
 async def malformed_trees(dut: Any) -> None:
     bench = Bench(dut)
     await reset(dut)

@@ -8,6 +8,8 @@ from ...spec.config import Config, ceil_div
 from ...spec.errors import TercetError
 from ...spec.passes import Pass
 
+_IN_REGISTERS = 8  # beats between the memory and the engine, beside those in the queue
+
 
 def check_counters(
     counters: dict[str, int],
@@ -15,8 +17,12 @@ def check_counters(
     steps: Sequence[Step],
     ends: Sequence[int],
     config: Config,
+    memory_rate: float,
 ) -> None:
-    """`ends` are the cycles in which the instructions retired, by the harness's clock."""
+    """`ends` are the cycles in which the instructions retired, by the harness's clock.
+
+    The core was built from `config`, and its memory now gives `memory_rate`.
+    """
     lengths = [end - start for start, end in zip([0, *ends], ends, strict=False)]
 
     def of(*kinds: type[isa.Instruction]) -> list[int]:
@@ -29,9 +35,15 @@ def check_counters(
         return sum(len(span) for k in of(*kinds) for span in steps[k].read) // config.port_bytes
 
     matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
-    beats = sum(op.rows * op.blocks * op.planes for op in matmuls)
+    sizes = [op.rows * op.blocks * op.planes for op in matmuls]
+    beats = sum(sizes)
     fetched = ceil_div(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes)
     stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))
+    # What the weight queue cannot hold beforehand must arrive at the memory's rate.
+    queued, period = config.prefetch_beats + _IN_REGISTERS, config.port_bytes / memory_rate
+    starved = sum(max(int((size - queued) * period) - size, 0) for size in sizes)
+    if stalls < starved:
+        raise TercetError(f"the engine counts {stalls} stalls, where memory forces {starved}")
     written = sum(len(words) for step in steps for _, words in step.written)
     written += sum(steps[k].results.size for k in of(isa.Head)) * request.sampler.spill
     vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]

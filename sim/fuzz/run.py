@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from ...spec import registers as at
 from ...spec.config import Config, round_up
 from ...spec.errors import TercetError
 from ...spec.passes import Pass, Result
@@ -56,7 +57,7 @@ class Fuzzer:
             harness.cycle_limit = patience or 64 * harness.idle_limit
             harness.stall_randomly(case.stalls / 100, case.seed % 2**32)
             requests.upload(device)
-            run, failure = _Run(case, device, requests), None
+            run, failure = _Run(case, core, device, requests), None
             try:
                 run.passes(program.instructions)
             except (TercetError, ValueError) as error:  # the latter from an impossible register
@@ -74,8 +75,9 @@ class Fuzzer:
 
 
 class _Run:
-    def __init__(self, case: Case, device: Lockstep, requests: Requests) -> None:
-        self._case, self._device, self._requests = case, device, requests
+    def __init__(self, case: Case, core: Config, device: Lockstep, requests: Requests) -> None:
+        self._case, self._core, self._device, self._requests = case, core, device, requests
+        self._litter = case.random("litter")
         self.points: set[str] = set()
         self.cycles = 0
 
@@ -97,11 +99,18 @@ class _Run:
             result = self._check(request)
 
     def _check(self, request: Pass) -> Result:
-        device = self._device
+        device, harness = self._device, self._device.rtl.harness
+        # A host writes only the words that a pass uses, so the others must not matter.
+        litter = self._litter.integers(2**32, size=at.request_length(device.config))
+        harness.write_registers(at.REQUEST, litter.tolist())
         result = device.run(request)
-        events = device.rtl.harness.events()
+        outcome = at.Outcome.from_words(harness.read_registers(at.OUTCOME, at.Outcome.word_count()))
+        if outcome.accepted >> len(request.nodes):
+            raise TercetError(f"of {len(request.nodes)} nodes, {outcome.accepted:#b} are accepted")
+        events = harness.events()
         ends = events["cycle"][events["kind"] == RETIRE].tolist()
-        check_counters(result.counters, request, device.steps, ends, device.config)
+        rate = device.config.memory_rate
+        check_counters(result.counters, request, device.steps, ends, self._core, rate)
         self.points |= points.reached(device.config, request, device.steps, result)
         self.cycles += result.counters["cycles"]
         return result
