@@ -39,16 +39,13 @@ def run(args: argparse.Namespace) -> dict:
     with progress_bar("Mutating", len(numbers), "mutants") as bar:
         for number, catcher in zip(numbers, campaign.run(numbers), strict=True):
             mutant = campaign.mutants[number - 1]
-            where = {"module": mutant.module, "source": mutant.source, "change": mutant.change}
+            what = {key: getattr(mutant, key) for key in ("module", "source", "signal", "change")}
             tried.append(
-                {"number": number, **where, "verilog": mutant.original, "caught_by": catcher}
+                {"number": number, **what, "verilog": mutant.original, "caught_by": catcher}
             )
             if not (catcher or args.json):
-                bar.write(
-                    "survivor {number}: {module} {source}: {change} in {verilog}".format(
-                        **tried[-1]
-                    )
-                )
+                where = " ".join(filter(None, (mutant.module, mutant.source, mutant.signal)))
+                bar.write(f"survivor {number}: {where}: {mutant.change} in {mutant.original}")
             bar.update()
     caught = sum(mutant["caught_by"] is not None for mutant in tried)
     if not args.json:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 # The number of the one mutant that is active, read when a simulation starts. 0 is none.
@@ -18,6 +19,7 @@ _ASSIGNMENT = re.compile(
     r'\(\* src = "(?P<source>[^"]*)" \*\) (?P<right>.*);'
 )
 _BRANCH = re.compile(r" *(?:end else )?if \((?P<condition>.*)\) begin")
+_BLOCKING, _CLOCKED = re.compile(r" +([^\s\[]+).* <?= "), re.compile(r" +(\S+) +<= (\S+?) ?;")
 # Nearly every register has two resets, so to remove one changes nothing.
 _RESET = re.compile(r"rst|idle|\\idle\$\d+ ")
 _TEMPORARY = re.compile(r"\\\$\d+(?= )")
@@ -27,6 +29,7 @@ class Mutant(NamedTuple):
     line: int  # in the Verilog, from 0
     module: str
     source: str  # the Python line, where it is known
+    signal: str  # that a branch decides, since the Verilog repeats each `if` for every signal
     change: str
     original: str
     mutated: str
@@ -43,10 +46,10 @@ def find_mutants(verilog: str) -> list[Mutant]:
     return mutants
 
 
-def with_mutants(verilog: str, mutants: Sequence[Mutant]) -> str:
-    """Verilog in which SWITCH chooses among `mutants`, counting from 1."""
+def with_mutants(verilog: str, mutants: Mapping[int, Mutant]) -> str:
+    """Verilog in which SWITCH chooses among `mutants` by their numbers."""
     lines = verilog.splitlines()
-    for number, mutant in enumerate(mutants, 1):
+    for number, mutant in mutants.items():
         either = f"(active_mutant == {number} ? ({mutant.mutated}) : ({mutant.original}))"
         line = lines[mutant.line]
         if assignment := _ASSIGNMENT.fullmatch(line):
@@ -61,24 +64,28 @@ def with_mutants(verilog: str, mutants: Sequence[Mutant]) -> str:
 def _in_module(module: str, lines: Sequence[str], first: int) -> Iterator[Mutant]:
     assignments = {k: x for k, line in enumerate(lines) if (x := _ASSIGNMENT.fullmatch(line))}
     sources = {x["wire"]: _own(x["source"]) for x in assignments.values()}
-    unread = _unread(lines, list(assignments.values()))
+    registers = {x[2]: x[1] for line in lines if (x := _CLOCKED.match(line))}
+    unread, levels = _unread(lines, list(assignments.values())), cycle((0, 1))
     for index, line in enumerate(lines):
         if (found := assignments.get(index)) and found["wire"] not in unread:
             left, operator, right = found["left"], found["operator"], found["right"]
             original = f"{left}{operator} {right}"
             if operator == "?":
-                stuck = index % 2
+                stuck = next(levels)
                 change, mutated = f"select stuck at {stuck}", f"1'b{stuck} ? {right}"
             elif (swap := (_SWAPS if left else _UNARY_SWAPS).get(operator)) is not None:
                 change = f"{operator} becomes {swap}" if swap else f"{operator} dropped"
                 mutated = f"{left}{swap} {right}"
             else:
                 continue
-            yield Mutant(first + index, module, sources[found["wire"]], change, original, mutated)
+            source = sources[found["wire"]]
+            yield Mutant(first + index, module, source, "", change, original, mutated)
         elif (branch := _BRANCH.fullmatch(line)) and not _RESET.fullmatch(branch["condition"]):
             condition = branch["condition"]
             source = sources.get(condition.strip(), "")
-            yield Mutant(first + index, module, source, "branch never taken", condition, "1'b0")
+            wire = next(x[1] for later in lines[index:] if (x := _BLOCKING.match(later)))
+            signal, change = registers.get(wire, wire).lstrip("\\"), "branch never taken"
+            yield Mutant(first + index, module, source, signal, change, condition, "1'b0")
 
 
 def _unread(lines: Sequence[str], assignments: Sequence[re.Match[str]]) -> set[str]:

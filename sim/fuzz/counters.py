@@ -49,7 +49,7 @@ def check_counters(
     vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]
     bounds = {
         "cycles": (ends[-1] - ends[0], ends[-1]),
-        "matmul_cycles": (beats + stalls, during(isa.Matmul)),
+        "matmul_cycles": (beats + stalls + len(matmuls), during(isa.Matmul)),
         "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
         "attention_cycles": (len(of(isa.Attend)), during(isa.Attend)),
         "cache_cycles": (len(of(isa.Store, isa.Commit)), during(isa.Store, isa.Commit, isa.Head)),

@@ -52,8 +52,10 @@ def test_the_switch_turns_on_one_mutant_at_a_time(tmp_path, monkeypatch):
     verilog = to_verilog(Small(), "small", sources=True)
     mutants = find_mutants(verilog)
     assert len({mutant.change for mutant in mutants}) == len(mutants) == 6
+    assert {x.signal for x in mutants if x.change == "branch never taken"} == {"o"}
     (tmp_path / "small.cpp").write_text(HARNESS)
-    path = build_library(with_mutants(verilog, mutants), "small", [tmp_path / "small.cpp"])
+    switched = with_mutants(verilog, dict(enumerate(mutants, 1)))
+    path = build_library(switched, "small", [tmp_path / "small.cpp"])
     library = ctypes.CDLL(str(path))
     for number, change in enumerate(["none", *(mutant.change for mutant in mutants)]):
         monkeypatch.setenv(SWITCH, str(number))
