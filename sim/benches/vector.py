@@ -214,6 +214,18 @@ async def extreme_values(dut: Any) -> None:
 
 
 @cocotb.test()
+async def every_step_of_dequantising_overflows_and_underflows(dut: Any) -> None:
+    bench = Bench(dut, tokens=bench_config().tokens)
+    await reset(dut)
+    for finish in isa.Finish:
+        await bench.put(0, bench.floats(bench.tokens, 40, spread=130))
+        await bench.quantise(blocks=1, size=2)
+        for accumulate in (True, False):
+            op = isa.Matmul(rows=40, accumulate=accumulate, finish=finish)
+            await bench.project(op, spread=150)
+
+
+@cocotb.test()
 async def an_element_every_cycle(dut: Any) -> None:
     bench = Bench(dut, tokens=min(bench_config().tokens, bench_config().vector_lanes + 1))
     await reset(dut)
