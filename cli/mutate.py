@@ -1,6 +1,7 @@
 """`tercet mutate`: inject faults into the core, and count how many the tests catch."""
 
 import argparse
+from collections import Counter
 
 from ..spec.errors import InputError
 from ..spec.progress import progress_bar
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
+    from ..formal.equivalence import is_equivalent
     from ..sim.fuzz.case import draw_cases
     from ..sim.mutation import Campaign
 
@@ -40,15 +42,21 @@ def run(args: argparse.Namespace) -> dict:
         for number, catcher in zip(numbers, campaign.run(numbers), strict=True):
             mutant = campaign.mutants[number - 1]
             what = {key: getattr(mutant, key) for key in ("module", "source", "signal", "change")}
-            tried.append(
-                {"number": number, **what, "verilog": mutant.original, "caught_by": catcher}
-            )
+            equivalent = not catcher and is_equivalent(campaign.original, mutant)
+            verdict = {"caught_by": catcher, "equivalent": equivalent}
+            tried.append({"number": number, **what, "verilog": mutant.original, **verdict})
             if not (catcher or args.json):
                 where = " ".join(filter(None, (mutant.module, mutant.source, mutant.signal)))
-                bar.write(f"survivor {number}: {where}: {mutant.change} in {mutant.original}")
+                proof = " (proved equivalent)" if equivalent else ""
+                bar.write(
+                    f"survivor {number}{proof}: {where}: {mutant.change} in {mutant.original}"
+                )
             bar.update()
-    caught = sum(mutant["caught_by"] is not None for mutant in tried)
+    catchers = Counter(x["caught_by"].split()[0] for x in tried if x["caught_by"])
+    caught, proved = catchers.total(), sum(mutant["equivalent"] for mutant in tried)
     if not args.json:
         share = f"{caught} of {len(tried)} mutants caught ({caught / len(tried):.1%})"
         print(f"{share}, drawn from {campaign.candidates:,}")
+        print("Caught by:", ", ".join(f"{kind} {count}" for kind, count in catchers.most_common()))
+        print(f"Survivors proved equivalent: {proved}")
     return {"caught": caught, "survived": len(tried) - caught, "mutants": tried}

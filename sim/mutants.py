@@ -50,15 +50,18 @@ def with_mutants(verilog: str, mutants: Mapping[int, Mutant]) -> str:
     """Verilog in which SWITCH chooses among `mutants` by their numbers."""
     lines = verilog.splitlines()
     for number, mutant in mutants.items():
-        either = f"(active_mutant == {number} ? ({mutant.mutated}) : ({mutant.original}))"
-        line = lines[mutant.line]
-        if assignment := _ASSIGNMENT.fullmatch(line):
-            lines[mutant.line] = f"  assign {assignment['wire']}  = {either};"
-        else:
-            lines[mutant.line] = line.replace(f"if ({mutant.original})", f"if {either}")
+        lines[mutant.line] = switched(lines[mutant.line], mutant, f"active_mutant == {number}")
     switch = f'integer active_mutant; initial active_mutant = $c32("atoi(getenv(\\"{SWITCH}\\"))");'
     plain = re.sub(r"\(\* .*? \*\)", "", "\n".join(lines))
     return re.sub(r"(?ms)^module .*?;$", lambda header: f"{header[0]}\n  {switch}", plain)
+
+
+def switched(line: str, mutant: Mutant, condition: str) -> str:
+    """The mutant's line, which has the fault while `condition` holds."""
+    either = f"({condition} ? ({mutant.mutated}) : ({mutant.original}))"
+    if assignment := _ASSIGNMENT.fullmatch(line):
+        return f"  assign {assignment['wire']}  = {either};"
+    return line.replace(f"if ({mutant.original})", f"if {either}")
 
 
 def _in_module(module: str, lines: Sequence[str], first: int) -> Iterator[Mutant]:

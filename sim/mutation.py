@@ -32,6 +32,7 @@ class Campaign:
     cases: Sequence[Case]
     mutants: Sequence[Mutant]
     candidates: int  # that the mutants were drawn from
+    original: str  # the core's Verilog, whose lines the mutants name
     designs: Mapping[str, str]  # the Verilog of the core and of each unit, with its mutants
 
     @classmethod
@@ -48,7 +49,7 @@ class Campaign:
             twins = _twins(unit, candidates, find_mutants(verilog))
             own = {number: twins[x] for number, x in numbered.items() if x in twins}
             designs[unit] = with_mutants(verilog, own)
-        return cls(config, cases, mutants, len(candidates), designs)
+        return cls(config, cases, mutants, len(candidates), core, designs)
 
     def run(self, numbers: Sequence[int]) -> Iterator[str | None]:
         """What caught each of these mutants, counting from 1; None for a survivor."""
@@ -81,7 +82,7 @@ class Campaign:
             try:
                 verdict = fuzzer.run(case, patience=_SLOWDOWN * length)
             except TercetError:  # only the reading of these comes before a case
-                return "the identity registers"
+                return "identity registers"
             if verdict.failure:
                 return f"case {case.seed}"
             cycles += verdict.cycles

@@ -103,7 +103,8 @@ class Bench:
             self.token_scales = scales[:, 0]
         return cycles
 
-    async def project(self, op: isa.Matmul, spread: int = 3) -> int:
+    async def project(self, op: isa.Matmul, spread: int = 3, cancel: bool = False) -> int:
+        """With `cancel`, the scratchpad first gets the opposite of each product."""
         bits = self.config.accumulator_bits - 1
         shape = (self.tokens, op.rows)
         products = self.rng.integers(-(1 << bits), 1 << bits, shape) >> self.rng.integers(
@@ -111,7 +112,10 @@ class Bench:
         )
         scales = round_float(self.floats(op.rows, spread=spread) * 2.0**-12)
         held = self.scratch[:, op.destination : op.destination + op.rows]
-        values = golden.dequantise(op, products.astype(float), scales, self.token_scales, held)
+        terms = products.astype(float), scales, self.token_scales, held
+        if cancel:
+            await self.put(op.destination, 0.0 - golden.dequantise(isa.Matmul(), *terms))
+        values = golden.dequantise(op, *terms)
         self.products.send(pack(records.products(self.config), row) for row in products.T.tolist())
         cycles = await self._run(op, to_words(scales).tolist(), trace_words(values))
         layout = records.logits(self.config)
@@ -223,6 +227,16 @@ async def every_step_of_dequantising_overflows_and_underflows(dut: Any) -> None:
         for accumulate in (True, False):
             op = isa.Matmul(rows=40, accumulate=accumulate, finish=finish)
             await bench.project(op, spread=150)
+
+
+@cocotb.test()
+async def a_residual_that_cancels(dut: Any) -> None:
+    bench = Bench(dut)
+    await reset(dut)
+    await bench.load(0, 2)
+    await bench.quantise(blocks=1, size=2)
+    await bench.project(isa.Matmul(rows=20, accumulate=True), cancel=True)
+    assert not bench.scratch[:, :20].any()
 
 
 @cocotb.test()

@@ -7,6 +7,7 @@ from amaranth import Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from tercet.formal.equivalence import is_equivalent
 from tercet.rtl.export import to_verilog
 from tercet.sim.mutants import SWITCH, find_mutants, with_mutants
 from tercet.sim.verilator import build_library
@@ -61,6 +62,26 @@ def test_the_switch_turns_on_one_mutant_at_a_time(tmp_path, monkeypatch):
         monkeypatch.setenv(SWITCH, str(number))
         wanted = [MUTATED[change](a, b) % 16 for a, b in INPUTS]
         assert [library.result(a, b) for a, b in INPUTS] == wanted, change
+
+
+class Larger(wiring.Component):
+    a: In(4)
+    b: In(4)
+    o: Out(4)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.inner = inner = Small()
+        m.d.comb += [inner.a.eq(Mux(self.a < self.b, self.b, self.a)), inner.b.eq(self.b)]
+        m.d.sync += self.o.eq(inner.o)
+        return m
+
+
+def test_only_a_mutant_that_changes_nothing_is_proved_equivalent():
+    verilog = to_verilog(Larger(), "larger", sources=True)
+    mutants = find_mutants(verilog)
+    proved = [(x.module, x.change) for x in mutants if is_equivalent(verilog, x)]
+    assert (len(mutants), proved) == (8, [("larger", "< becomes <=")])
 
 
 @pytest.mark.parametrize("flags", [["--only", "201"], ["--mutants", "0"]])
