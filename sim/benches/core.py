@@ -148,6 +148,24 @@ async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
 
 
 @cocotb.test()
+async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
+    """With p equal to q, even unlikely tokens pass, unless a node reads another draft's logits."""
+    bench = Bench(dut)
+    await reset(dut)
+    sampler = replace(make_sampler(bench.config, temperature=0.2), spill=True, spill_address=SPILL)
+    chain, drafts = [Node(token=1, root=True, cache=CACHE)], []
+    for position in range(bench.config.tokens - 1):
+        alone = replace(chain[0], token=chain[-1].token, position=position)
+        own = replace(sampler, spill_address=SPILL - 64 * (position + 1))
+        [report] = await bench.check(bench.request(alone, sampler=own))
+        chain.append(Node(token=report.candidates[-1][0], parent=position))
+        drafts.append(report.distribution)
+    judging = bench.request(*chain, sampler=replace(sampler, resample=True), drafts=tuple(drafts))
+    reports = await bench.check(judging)
+    assert [report.sample for report in reports[:-1]] == [node.token for node in chain[1:]]
+
+
+@cocotb.test()
 async def a_pass_of_no_instructions(dut: Any) -> None:
     """It ends well without a read, which here would be out of range."""
     bench = Bench(dut)
