@@ -9,7 +9,7 @@ HELP = "measure line, toggle and functional coverage of the core under random ca
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_case_arguments(parser, cases=100)
+    options.add_case_arguments(parser)
     parser.add_argument(
         "-o",
         dest="folder",

@@ -13,7 +13,7 @@ HELP = "run random cores, models, programs, trees and bus timing against the gol
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_case_arguments(parser, cases=100)
+    options.add_case_arguments(parser)
     parser.add_argument(
         "--case", metavar="seed=1,...", help="run this one case, as a failure printed it"
     )

@@ -11,7 +11,7 @@ HELP = "inject faults into the core's Verilog, and count how many the benches ca
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_case_arguments(parser, cases=100)
+    options.add_case_arguments(parser)
     parser.add_argument(
         "--mutants",
         type=options.whole_number(1),

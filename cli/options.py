@@ -118,15 +118,15 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
     )
 
 
-def add_case_arguments(parser: argparse.ArgumentParser, cases: int) -> None:
+def add_case_arguments(parser: argparse.ArgumentParser) -> None:
     """--cases and --seed of the random cases, --config and --set."""
     add_config_arguments(parser)
     parser.add_argument(
         "--cases",
         type=whole_number(1, 1_000_000),
-        default=cases,
+        default=100,
         metavar="N",
-        help=f"random cases to run (default: {cases})",
+        help="random cases to run (default: 100)",
     )
     parser.add_argument(
         "--seed",
