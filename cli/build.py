@@ -1,19 +1,16 @@
 """`tercet build`: a bitstream for a board, with its reports."""
 
 import argparse
-from pathlib import Path
 
 from ..fpga.protocol import BAUD_RATES
-from .options import add_config_arguments, config_from, whole_number
+from .options import add_config_arguments, add_output_argument, config_from, whole_number
 
 HELP = "build a bitstream for a board"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("board", metavar="BOARD", help="ecpix5, ulx3s or tangnano20k")
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("build"), metavar="DIR", help="(default: build)"
-    )
+    add_output_argument(parser)
     parser.add_argument("--program", action="store_true", help="load it with openFPGALoader")
     parser.add_argument(
         "--baud",

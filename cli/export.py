@@ -1,7 +1,6 @@
 """`tercet export`: a model as raw memory and a C header, for a host without Python."""
 
 import argparse
-from pathlib import Path
 
 from . import options
 
@@ -10,9 +9,7 @@ HELP = "write a model's memory image and a C header for it"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("build"), metavar="DIR", help="(default: build)"
-    )
+    options.add_output_argument(parser)
 
 
 def run(args: argparse.Namespace) -> dict:

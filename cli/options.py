@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..sim.designs import UNITS
@@ -115,6 +116,12 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
         type=whole_number(1, MAX_PLANES),
         metavar="N",
         help="trit planes of a draft model (default: as --planes)",
+    )
+
+
+def add_output_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("build"), metavar="DIR", help="(default: build)"
     )
 
 

@@ -1,7 +1,6 @@
 """`tercet verilog`: write a unit as Verilog, with what another design needs to use it."""
 
 import argparse
-from pathlib import Path
 
 from ..sim.designs import FOUR_PORT_CORE, top_name
 from ..spec.errors import InputError
@@ -12,9 +11,7 @@ HELP = "write a unit as Verilog, with lint waivers, a C header and a FuseSoC cor
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_unit_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("build"), metavar="DIR", help="(default: build)"
-    )
+    options.add_output_argument(parser)
     parser.add_argument(
         "--axi-ports",
         type=int,
