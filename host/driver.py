@@ -1,6 +1,7 @@
 """Drives a core through its registers, wherever the core is."""
 
 import time
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,15 @@ from .device import Bytes
 
 PENALTY_REVISION = 1
 NO_PENALTY = "the core is too old for a repetition penalty; leave it out, or build the core again"
+
+Span = tuple[int, int]  # of registers: an offset, and a count of words
+
+
+def result_spans(request: Pass) -> list[Span]:
+    """Every register that may be needed after the pass, so that a link can fetch all at once."""
+    outcome = at.OUTCOME, at.Outcome.word_count() + len(at.COUNTER_NAMES)
+    reports = (at.REPORTS + node * at.REPORT_STRIDE for node in range(len(request.nodes)))
+    return [outcome, *((offset, REPORT_WORDS) for offset in reports)]
 
 
 class Bus(Protocol):
@@ -91,21 +101,22 @@ class CoreDriver:
         started = time.perf_counter()
         self.bus.wait()
         seconds = time.perf_counter() - started
-        length = at.Outcome.word_count()
-        words = self.bus.read_registers(at.OUTCOME, length + len(at.COUNTER_NAMES))
+        blocks = self._read_spans(result_spans(request))
+        words, length = next(blocks), at.Outcome.word_count()
         outcome = at.Outcome.from_words(words[:length])
         if outcome.status != Status.OK:
             raise DeviceFaultError(outcome.status, outcome.instruction)
         nodes = range(len(request.nodes) if outcome.verified else 0)
-        reports = (at.REPORTS + node * at.REPORT_STRIDE for node in nodes)
         return Result(
             accepted=tuple(bool(outcome.accepted >> node & 1) for node in nodes),
-            reports=tuple(
-                NodeReport.from_words(self.bus.read_registers(x, REPORT_WORDS)) for x in reports
-            ),
+            reports=tuple(NodeReport.from_words(next(blocks)) for _ in nodes),
             counters=dict(zip(at.COUNTER_NAMES, words[length:], strict=True)),
             seconds=seconds,
         )
+
+    def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
+        """The words of each span in turn. Here a span is read only when it is asked for."""
+        return (self.bus.read_registers(*span) for span in spans)
 
     def close(self) -> None:
         self.bus.close()

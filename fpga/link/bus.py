@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...host.driver import Span
 from ...support.errors import InputError, TercetError
 from ...support.progress import progress_bar
 from ..protocol import MAGIC, MAX_PAYLOAD, NAME_BYTES, VERSION, Operation, Register
@@ -45,8 +46,12 @@ class SerialBus:
             raise
 
     def read_registers(self, offset: int, count: int) -> list[int]:
-        data = self._read(Operation.READ_REGISTERS, offset, 4 * count, unit=4)
-        return list(struct.unpack(f"<{count}I", data))
+        return self.read_spans([(offset, count)])[0]
+
+    def read_spans(self, spans: Sequence[Span]) -> list[list[int]]:
+        """The words of several runs of registers, in one round trip."""
+        asked = [self._ask(Operation.READ_REGISTERS, at, 4 * count, unit=4) for at, count in spans]
+        return [[word for (word,) in struct.iter_unpack("<I", self._answer(x))] for x in asked]
 
     def write_registers(self, offset: int, values: Sequence[int]) -> None:
         data = struct.pack(f"<{len(values)}I", *values)
@@ -103,10 +108,15 @@ class SerialBus:
             )
 
     def _read(self, operation: Operation, address: int, size: int, unit: int) -> bytes:
-        requests = [
+        return self._answer(self._ask(operation, address, size, unit))
+
+    def _ask(self, operation: Operation, address: int, size: int, unit: int) -> list[Request]:
+        return [
             self.transport.submit(operation, address + at, min(MAX_PAYLOAD, size - at) // unit)
             for at in range(0, size, MAX_PAYLOAD)
         ]
+
+    def _answer(self, requests: list[Request]) -> bytes:
         return b"".join(map(self.transport.complete, requests))
 
     def _write(self, operation: Operation, address: int, data: Bytes, unit: int) -> list[Request]:

@@ -1,9 +1,10 @@
 """The `board` backend: a core at the far end of a serial line, or in the processor's own chip."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from ...host.driver import Bus, CoreDriver
+from ...host.driver import Bus, CoreDriver, Span
 from ...spec import registers as at
 from ...spec.config import Config
 from ...spec.passes import Pass, Result
@@ -41,6 +42,17 @@ class BoardCore(CoreDriver):
         self._maybe_running = False
 
 
+class LinkedCore(BoardCore):
+    """A pass takes two round trips: one to start it and learn of its end, one for its results."""
+
+    def __init__(self, bus: SerialBus) -> None:
+        super().__init__(bus)
+        self._link = bus
+
+    def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
+        return iter(self._link.read_spans(spans))
+
+
 class UioCore(BoardCore):
     """The core's window is the buffer that Linux gave, and its memory is no larger than that."""
 
@@ -76,6 +88,6 @@ def open_device(config: Config, port: str) -> BoardCore:
         else:
             serial = SerialBus(port)
             on_failure.callback(serial.transport.close)
-            core = BoardCore(serial)
+            core = LinkedCore(serial)
         on_failure.pop_all()
     return core
