@@ -1,9 +1,6 @@
-"""Calibration text that the model writes itself, many windows at once.
+"""Text that the model writes itself, many windows at once."""
 
-Each window starts with a random token, and goes on with draws from the model's own distribution.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,47 +19,62 @@ _FIRST_TOKENS = 8192
 _CONVERTED = 1 << 17  # weights that become floats at once, and stay in the processor's cache
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def write_windows(model: Model, count: int, length: int) -> list[list[int]]:
-    shape, random = model.architecture, np.random.default_rng(_SEED)
-    window_bytes = 8 * length * shape.layers * shape.kv_heads * shape.head_size
-    batches = min(ceil_div(count * window_bytes, _CACHE_BYTES), count)
-    layers = [_Decoder(x, shape, shape.window(index)) for index, x in enumerate(model.layers)]
-    head, windows = _Bytes(model.head), []
+    """Each starts with a random token, and goes on with draws from the model's own distribution."""
+    random, writer, windows = np.random.default_rng(_SEED), Writer(model), []
+    batches = min(ceil_div(count * writer.window_bytes(length), _CACHE_BYTES), count)
     with progress_bar("Writing calibration text", count * (length - 1), "tokens") as progress:
-        for firsts in np.array_split(
-            random.integers(min(shape.vocab, _FIRST_TOKENS), size=count), batches
-        ):
+        for firsts in np.array_split(writer.first_tokens(count, random), batches):
+            writer.start(len(firsts), length)
             columns = [firsts]
-            for tokens in _continue(model, layers, head, firsts, length, random):
-                columns.append(tokens)
-                progress.update(len(tokens))
+            for _ in range(length - 1):
+                columns.append(draw(writer.step(columns[-1])[1], random))
+                progress.update(len(firsts))
             windows += np.stack(columns, axis=1).tolist()
     return windows
 
 
-def _continue(
-    model: Model,
-    layers: list["_Decoder"],
-    head: "_Bytes",
-    tokens: NDArray,
-    length: int,
-    random: np.random.Generator,
-) -> Iterator[NDArray]:
-    for layer in layers:
-        layer.start(len(tokens), length)
-    for _ in range(length - 1):
+def draw(logits: NDArray, random: np.random.Generator) -> NDArray:
+    """An index for each row. The logits are lost."""
+    totals = softmax_in_place(logits).cumsum(axis=1, dtype=np.float64)
+    return (totals < random.random((len(logits), 1)) * totals[:, -1:]).sum(axis=1)
+
+
+class Writer:
+    """Runs the next token of each window through the model."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, shape = model, model.architecture
+        self._layers = [_Decoder(x, shape, shape.window(n)) for n, x in enumerate(model.layers)]
+        self._head = _Bytes(model.head)
+
+    def window_bytes(self, length: int) -> int:
+        shape = self._model.architecture
+        return 8 * length * shape.layers * shape.kv_heads * shape.head_size
+
+    def first_tokens(self, count: int, random: np.random.Generator) -> NDArray:
+        return random.integers(min(self._model.architecture.vocab, _FIRST_TOKENS), size=count)
+
+    def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:
+        """All the windows share the `opening`, which runs only once."""
+        for layer in self._layers:
+            layer.start(windows, length)
+        for token in opening:
+            self.step(np.array([token]))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def step(self, tokens: NDArray) -> tuple[NDArray, NDArray]:
+        """The residual stream after the last layer, and the logits."""
+        model = self._model
         x = np.vstack([model.embedding.rows(token, token + 1) for token in tokens])
-        for layer in layers:
+        for layer in self._layers:
             x = layer(x)[0]
-        logits = head.times(rms_norm(x, model.final_norm, model.architecture.norm_eps)[0])
+        logits = self._head.times(rms_norm(x, model.final_norm, model.architecture.norm_eps)[0])
         if not np.isfinite(logits).all():
             raise InputError(
                 f"{model.name} overflows float32 on its own text; repair the checkpoint"
             )
-        totals = softmax_in_place(np.ascontiguousarray(logits)).cumsum(axis=1, dtype=np.float64)
-        tokens = (totals < random.random((len(tokens), 1)) * totals[:, -1:]).sum(axis=1)
-        yield tokens
+        return x, logits
 
 
 class _Bytes:
@@ -72,11 +84,11 @@ class _Bytes:
         self._blocks = []
         for block in matrix.row_blocks(_CONVERTED):
             scales = np.maximum(np.abs(block).max(axis=1, keepdims=True), np.float32(1e-30)) / 127
-            self._blocks.append((np.rint(block / scales).astype(np.int8), scales))
+            self._blocks.append((np.rint(block / scales).astype(np.int8), scales.T))
 
     def times(self, x: NDArray) -> NDArray:
-        parts = [block.astype(np.float32) @ x.T * scales for block, scales in self._blocks]
-        return np.vstack(parts).T
+        parts = [x @ block.astype(np.float32).T * scales for block, scales in self._blocks]
+        return np.hstack(parts)
 
 
 class _Decoder(FloatLayer):
@@ -101,7 +113,7 @@ class _Decoder(FloatLayer):
         self._cache[:, :, :, self._cached] = k[:, 0], v[:, 0]
         self._cached += 1
         first = max(self._cached - self._window, 0) if self._window else 0
-        keys, values = self._cache[:, :, :, first : self._cached]
+        keys, values = self._cache[:, :, : q.shape[2], first : self._cached]
         scores = (q * q.shape[-1] ** -0.5).swapaxes(1, 2) @ keys.mT
         return (softmax_in_place(scores) @ values).swapaxes(1, 2), _no_gradient
 

@@ -1,0 +1,1 @@
+"""A small recurrent network that guesses the next few tokens. See docs/draft-head.md."""
