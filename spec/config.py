@@ -336,6 +336,23 @@ PRESETS = {
         clock_mhz=50,
     ),
     "ecpix5": _ECPIX5,
+    # Eight tokens fit the block RAMs only with these lower limits.
+    "trellisboard": replace(
+        _ECPIX5,
+        port_bytes=16,
+        tokens=8,
+        table_sharing=2,
+        tile_rows=512,
+        attention_lanes=16,
+        attention_queries=2,
+        max_hidden=1024,
+        max_ffn=2560,
+        max_head_size=64,
+        max_query_group=4,
+        memory_bytes=1 << 30,
+        memory_rate=14.8,
+        memory_latency=26,
+    ),
     "kv260": Config(
         port_bytes=64,
         tokens=8,

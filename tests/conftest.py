@@ -32,6 +32,7 @@ LONG = (
     "rtl/test_benches.py::*-add-subtract",
     "rtl/test_benches.py::*-uneven",
     "rtl/test_whole_models.py::*kv260",
+    "rtl/test_whole_models.py::*trellisboard",
     "rtl/test_whole_models.py::*ulx3s",
     "rtl/test_whole_models.py::test_200_tokens_",
 )
