@@ -162,7 +162,7 @@ class CycleModel:
                 steps, size = work.tokens * op.count, 2 * work.tokens * op.count
                 wait = 2 * self._latency + 60
             case isa.Load():
-                steps, size, wait = turns * op.count, 4 * op.count, 40
+                steps, size, wait = turns * op.count * (1 + op.multiply), 4 * op.count, 40
             case _:
                 steps, size, wait = op.count, 4 * op.count, 6
         return Cost(max(steps, size / self._byte_rate) + wait, size / self._byte_rate)

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.activations import ACTIVATIONS
 from ..spec.config import MAX_PLANES
 from ..spec.isa import INSTRUCTION_BYTES
 from .image import Image
@@ -63,6 +64,8 @@ def _check_consistent(image: Image) -> None:
         raise ValueError("norm_eps, a RoPE frequency or a stop id is negative")
     if shape.heads % shape.kv_heads or 2 * len(shape.rope_frequencies) != shape.head_size:
         raise ValueError("the heads do not fit together")
+    if shape.activation not in ACTIVATIONS:
+        raise ValueError(f"there is no activation {shape.activation!r:.40}")
     room = len(image.memory) // INSTRUCTION_BYTES
     if not 0 < image.body_instructions < image.instructions <= room:
         raise ValueError("the program does not fit the memory")

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..spec.curves import INVERSE_ROOT, RECIPROCAL, SIGMOID, SINE
+from ..spec.activations import TAILS
+from ..spec.curves import INVERSE_ROOT, RECIPROCAL, SINE
 from ..spec.numbers import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -63,8 +64,9 @@ def inverse_root(x: Reals) -> Reals:
     return scale(INVERSE_ROOT.values[significand % _ONE + power % 2 * _ONE], -16 - power // 2)
 
 
-def sigmoid(x: Reals) -> Reals:
-    tail = SIGMOID.values[to_fixed(np.abs(x), 16, SIGMOID_FRACTION)]
+def sigmoid(x: Reals, which: int = 0) -> Reals:
+    """One of `SIGMOIDS`."""
+    tail = TAILS.values[which << 15 | to_fixed(np.abs(x), 16, SIGMOID_FRACTION)]
     return scale(np.where(x < 0, tail, (1 << 17) - tail), -17)
 
 

@@ -14,7 +14,6 @@ from ..spec.numbers import Integers, Reals, from_words, round_float, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
 from ..support.errors import InputError
 from . import matmul, vector
-from .arithmetic import add
 from .attention import attend
 from .cache import Cache, sequences, within_window
 from .memory import Memory, OutOfRangeError
@@ -127,9 +126,7 @@ class _Execution:
                 return self._put(op.destination, self._embed(op)), None
             case isa.Load():
                 values = self.memory.read_floats(self._request.base + op.address, op.count)
-                held = self._scratch[:, op.destination : op.destination + op.count]
-                loaded = add(round_float(values), held if op.accumulate else 0.0)
-                return self._put(op.destination, loaded.reshape(-1, op.count)), None
+                return self._put(op.destination, vector.load(op, values, self._scratch)), None
             case isa.Frequencies():
                 words = self.memory.read(self._request.base + op.address, 4 * op.count)
                 frequencies = words.view(np.uint32).astype(np.int64)

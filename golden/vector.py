@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.isa import Finish, Matmul, Quantise
+from ..spec.isa import Finish, Load, Matmul, Quantise
 from ..spec.numbers import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -32,6 +32,14 @@ from .arithmetic import (
 Turns = tuple[Reals, Reals]  # cosines and sines
 
 
+def load(op: Load, constants: Reals, scratch: Reals) -> Reals:
+    """What the destination [tokens, count] is to hold."""
+    v = np.broadcast_to(round_float(constants), (len(scratch), op.count))
+    if op.multiply:
+        v = multiply(v, scratch[:, op.source : op.source + op.count])
+    return add(v, scratch[:, op.destination : op.destination + op.count]) if op.accumulate else v
+
+
 def dequantise(
     op: Matmul, products: Reals, row_scales: Reals, token_scales: Reals, held: Reals
 ) -> Reals:
@@ -42,8 +50,8 @@ def dequantise(
     match op.finish:
         case Finish.NONE:
             return v
-        case Finish.SILU:
-            return multiply(v, sigmoid(v))
+        case Finish.SIGMOID:
+            return multiply(v, sigmoid(v, op.sigmoid))
         case Finish.RELU2:
             return multiply(v, np.maximum(v, 0))
         case Finish.GATE:

@@ -65,6 +65,9 @@ def _of_instruction(
             yield from _vector(scores, operations=4)
         case isa.Embed():
             yield "dram_bytes", 2 * work.tokens * op.count
+        case isa.Load() if op.multiply:
+            yield "dram_bytes", 4 * op.count
+            yield from _vector(work.tokens * op.count, operations=1 + op.accumulate)
         case isa.Transfer():
             yield "dram_bytes", 4 * op.count
 

@@ -15,7 +15,8 @@ class Curve:
 
     index_bits: int
     fraction_bits: int
-    # Takes the piece's number and the position within it, from 0 to 1.
+    # Takes the piece's number and the position within it, from 0 to 1. It may give several
+    # tables end to end, and then the bits above i choose one.
     function: Callable[[Reals, float], Reals]
     lowest: int
     highest: int
@@ -55,14 +56,6 @@ RECIPROCAL = _significand(6, 9, lambda i, f: 2**16 / (1 + (i + f) / 64))
 # 2 / sqrt(m), and in the upper half 2 / sqrt(2m), for odd exponents.
 INVERSE_ROOT = _significand(
     7, 9, lambda i, f: 2**16 / np.sqrt((1 + (i % 64 + f) / 64) * (1 + i // 64))
-)
-# sigmoid(-x) for 0 <= x < 16, scaled by 2^17.
-SIGMOID = Curve(
-    index_bits=7,
-    fraction_bits=8,
-    function=lambda i, f: 2**17 / (1 + np.exp((i + f) / 8)),
-    lowest=0,
-    highest=2**16,
 )
 # A quarter turn, scaled by 2^16. Inputs stand half a step in, so inverting the bits mirrors it.
 SINE = Curve(

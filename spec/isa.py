@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
 
+from .activations import SIGMOIDS
 from .config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
 from .record import Record, bits
 
@@ -37,9 +38,10 @@ class Finish(IntEnum):
     """The last step of a MATMUL's result v."""
 
     NONE = 0
-    SILU = 1
+    SIGMOID = 1  # v times a sigmoid of v
     RELU2 = 2
     GATE = 3  # v times what the destination holds
+    SILU = SIGMOID  # with the first sigmoid
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,8 @@ class Load(Transfer):
     OPCODE = Opcode.LOAD
 
     accumulate: bool = bits(1, "add them to what the destination holds", False)
+    multiply: bool = bits(1, "first multiply each by a float of the token's scratchpad", False)
+    source: int = bits(17, "with `multiply`: the first of those; none is in the destination")
 
 
 class Frequencies(Transfer):
@@ -119,9 +123,12 @@ class Matmul(Instruction):
 
     destination: int = bits(17, "first scratchpad address")
     accumulate: bool = bits(1, "add what the destination holds", False)
-    finish: Finish = bits(2, "0 nothing, 1 SiLU, 2 ReLU², 3 times the destination", Finish.NONE)
+    finish: Finish = bits(
+        2, "times: 0 nothing, 1 its sigmoid, 2 its ReLU, 3 the destination", Finish.NONE
+    )
     planes: int = bits(3, "trit planes, 1 to 5")
     grouped: bool = bits(1, "each 128 columns of a row have a factor; `blocks` counts bands", False)
+    sigmoid: int = bits(2, "which: " + ", ".join(f"{n} `{x}`" for n, x in enumerate(SIGMOIDS)))
     scales: int = bits(32, "one float per row, in memory")
     rows: int = bits(19, "matrix rows")
     tile_rows: int = bits(13, "rows a tile; the last tile may have fewer")
@@ -204,7 +211,7 @@ def decode(encoded: bytes, config: Config) -> Instruction | None:
 
 def revision_needed(op: Instruction) -> int:
     """The first revision of the core that runs it. Older ones ignore fields that they lack."""
-    later = ("narrow_keys", "narrow_values", "window", "grouped")
+    later = ("narrow_keys", "narrow_values", "window", "grouped", "sigmoid", "multiply")
     adds = isinstance(op, Load) and op.accumulate
     return int(adds or isinstance(op, _LATER_KINDS) or any(vars(op).get(name) for name in later))
 
@@ -218,7 +225,8 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
         return [x.count != 0, x.count <= config.max_head_size // 2]
     if issubclass(kind, Transfer):
         whole_words = x.count & 1 == 0 if kind is Embed else True
-        return [x.count != 0, whole_words, x.destination + x.count <= config.scratch_words]
+        fits = x.destination + x.count <= config.scratch_words
+        return [x.count != 0, whole_words, fits, *(_source_fits(x, config) if kind is Load else [])]
     if issubclass(kind, Quantise):
         for_matmul_or_heads = (x.to_attention == 1) | (x.blocks == 1)
         return [
@@ -237,8 +245,14 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
     return [x.head_size != 0, x.head_size <= config.max_head_size, x.kv_heads != 0, *grouped]
 
 
+def _source_fits(x: Any, config: Config) -> list[Any]:
+    unused, end = x.multiply == 0, x.source + x.count
+    apart = (end <= x.destination) | (x.destination + x.count <= x.source)
+    return [unused | (end <= config.scratch_words), unused | apart]
+
+
 def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any]:
-    fits = [x.destination + x.rows <= config.scratch_words]
+    fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
     logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.finish == Finish.NONE]
     divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)

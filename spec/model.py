@@ -6,7 +6,6 @@ compiled a matrix at a time.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +27,7 @@ class Architecture:
     vocab: int
     context: int
     norm_eps: float
-    activation: Literal["silu", "relu2"]
+    activation: str  # one of `ACTIVATIONS`
     # Radians per position, with any RoPE scaling applied. Element i turns with i + head_size / 2.
     rope_frequencies: tuple[float, ...]
     # The model was trained with int8 inputs to its projections, so a faithful float run has them.

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...golden.machine import Step
 from ...spec import isa
+from ...spec.activations import SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SEGMENT, Config
 from ...spec.numbers import FLOAT_MAX, from_words
 from ...spec.passes import Node, Pass, Result, Status, place_nodes
@@ -39,6 +40,10 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         **{f"opcode: {code.name}": op.OPCODE == code for code in isa.Opcode},
         **{f"matmul: {n} planes": matmul.planes == n for n in range(1, MAX_PLANES + 1)},
         **{f"matmul: finish {x.name}": matmul.finish == x for x in isa.Finish if x},
+        **{
+            f"matmul: {name}": matmul.finish == isa.Finish.SIGMOID and matmul.sigmoid == n
+            for n, name in enumerate(SIGMOIDS)
+        },
         "matmul: accumulate": matmul.accumulate,
         "matmul: several bands of groups": matmul.grouped and matmul.blocks > 1,
         "shortlist: tokens share a bucket": isinstance(op, isa.Refine) and op.rows > BUCKETS,
@@ -62,6 +67,7 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "attend: a window": attend.window > config.tokens,
         "attend: a window within the tree": 0 < attend.window <= config.tokens,
         "load: accumulate": isinstance(op, isa.Load) and op.accumulate,
+        "load: multiply": isinstance(op, isa.Load) and op.multiply,
         "commit: narrow rows move": isinstance(op, isa.Commit)
         and bool(step.written)
         and (op.narrow_keys or op.narrow_values),

@@ -10,6 +10,7 @@ from ...compiler.assembler import Assembler
 from ...compiler.cache_format import CacheFormat
 from ...compiler.random_model import random_image
 from ...spec import isa
+from ...spec.activations import SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
 from ...spec.groups import pack_grouped_tile
 from ...spec.layout import HeadLayout, pack_tile
@@ -154,13 +155,25 @@ class _Writer:
             lambda: self._load(count - 1, accumulate=self._draws.chance(0.5)),
             lambda: self._embed(count),
             self._frequencies,
-            *[self._transform] * 2,
+            *[self._transform, self._join] * 2,
         ]
         self._draws.choice(kinds)()
 
     def _load(self, count: int, accumulate: bool = False) -> None:
         address, place = self._floats(count), self._place(count)
         self._emit(isa.Load(destination=place, address=address, count=count, accumulate=accumulate))
+
+    def _join(self) -> None:
+        """A LOAD with a source, on one side of its destination or the other."""
+        draws, scratch = self._draws, self._scratch
+        count = draws.size(len(scratch) // 2)
+        low = draws.between(scratch.start, scratch.stop - 2 * count)
+        high = draws.choice([low + count, draws.between(low + count, scratch.stop - count)])
+        source, destination = draws.choice([(low, high), (high, low)])
+        fields: dict = {"address": self._floats(count), "accumulate": draws.chance(0.5)}
+        self._emit(
+            isa.Load(destination=destination, count=count, multiply=True, source=source, **fields)
+        )
 
     def _transform(self) -> None:
         size = self._size()
@@ -224,7 +237,8 @@ class _Writer:
             rows = self._draws.size(len(self._scratch))
             accumulate, finish = self._draws.chance(0.5), self._draws.choice(list(isa.Finish))
             fields = {"destination": self._place(rows), "accumulate": accumulate, "finish": finish}
-            self._multiply(isa.Matmul, *vector, rows, **fields)
+            sigmoid = self._draws.between(0, len(SIGMOIDS) - 1)
+            self._multiply(isa.Matmul, *vector, rows, sigmoid=sigmoid, **fields)
 
     def _multiply(
         self, kind: type[isa.Matmul], size: int, grouped: bool, rows: int, **fields: Any

@@ -135,6 +135,8 @@ def _scratch_read(op: isa.Instruction) -> range:
         return range(op.source, op.source + op.blocks * op.size)
     if isinstance(op, isa.Matmul) and (op.accumulate or op.finish == isa.Finish.GATE):
         return range(op.destination, op.destination + op.rows)
+    if isinstance(op, isa.Load) and op.multiply:
+        return range(min(op.source, op.destination), max(op.source, op.destination) + op.count)
     if isinstance(op, isa.Load) and op.accumulate:
         return range(op.destination, op.destination + op.count)
     return range(0)

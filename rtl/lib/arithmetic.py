@@ -8,7 +8,8 @@ from amaranth.hdl import Shape
 from amaranth.lib import data
 from amaranth.lib.memory import Memory
 
-from ...spec.curves import INVERSE_ROOT, RECIPROCAL, SIGMOID, SINE, Curve
+from ...spec.activations import TAILS
+from ...spec.curves import INVERSE_ROOT, RECIPROCAL, SINE, Curve
 from ...spec.numbers import (
     EXPONENT_BIAS,
     FLOAT_BITS,
@@ -254,7 +255,7 @@ def interpolate(m: Module, curve: Curve, x: Timed) -> Timed:
         for base, slope in zip(bases, slopes, strict=True)
     ]
     # Small tables would waste most of a block RAM, and the lookup engine wants them all.
-    attrs = {"rom_style": "logic"} if len(entries) <= 128 else {}
+    attrs = {"rom_style": "logic"} if curve.index_bits <= 7 else {}
     table = Memory(shape=entry.size, depth=len(entries), init=entries, attrs=attrs)
     m.submodules += table
     port = table.read_port()
@@ -295,9 +296,11 @@ def inverse_root(m: Module, x: Timed) -> Timed:
     return s.wire("float", Cat(s[y][:FRACTION_BITS], s[biased], 0))
 
 
-def sigmoid(m: Module, x: Timed) -> Timed:
+def sigmoid(m: Module, x: Timed, which: Operand = 0) -> Timed:
     negative = Stage.after(m, x).wire("negative", sign(x.value))
-    tail = interpolate(m, SIGMOID, to_magnitude(m, x, 15, SIGMOID_FRACTION))
+    place = to_magnitude(m, x, 15, SIGMOID_FRACTION)
+    s = Stage.after(m, place, which)
+    tail = interpolate(m, TAILS, s.wire("place", Cat(s[place], s[which])))
     s = Stage.after(m, tail)
     # The tail itself, or 1 less the tail.
     mirrored = ~s[negative]

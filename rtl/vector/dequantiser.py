@@ -38,6 +38,7 @@ class _Kind(NamedTuple):
     refine: Value
     matmul: Value  # of any kind
     accumulating: Value
+    multiplying: Value  # a LOAD that reads a source
 
 
 class _Cursor(NamedTuple):
@@ -50,11 +51,19 @@ class _Cursor(NamedTuple):
     turn: Value  # for the others
 
 
+class _Held(NamedTuple):
+    """What the destination holds. It comes a cycle before the values, to choose an addend in."""
+
+    address: Timed
+    floats: list[Timed]
+
+
 class Dequantiser(wiring.Component):
     """finish(integer x constant x token scale + held), one element a lane and cycle.
 
     The constant is a row's scale. For EMBED and LOAD it is the value itself, and the other
-    factors are 1. Twin of `dequantise` in golden/vector.py.
+    factors are 1, but that a LOAD's source stands in for the token scale. Twin of `load` and
+    `dequantise` in golden/vector.py.
     """
 
     command: stream.Interface
@@ -87,9 +96,10 @@ class Dequantiser(wiring.Component):
         room, drained, empty = Signal(), Signal(), Signal()
         cursor = self._walk(m, kind, room, drained, empty)
         lanes, turn = self._choose_lanes(m, kind, cursor)
-        values = self._scale(m, kind, cursor, turn)
+        values, sourced = self._scale(m, kind, cursor, turn)
         self._send_logits(m, kind, cursor, turn, values, room, empty)
-        stored = self._store(m, kind, cursor, lanes, turn, values)
+        held = self._read(m, kind, cursor, turn, sourced, Stage.after(m, *values).previous())
+        stored = self._store(m, kind, cursor, lanes, turn, values, held)
         m.d.comb += drained.eq(stored[cursor.final])
         return m
 
@@ -99,15 +109,15 @@ class Dequantiser(wiring.Component):
     def _classify(self, m: Module) -> _Kind:
         code = records.opcode(self.command.payload)
         matmul = records.is_one_of(self.command.payload, *records.MATMULS)
-        adds_constants = (code == Opcode.LOAD) & self._fields(Load).accumulate
+        loading, load = code == Opcode.LOAD, self._fields(Load)
+        accumulating = matmul & self._fields(Matmul).accumulate | loading & load.accumulate
         return _Kind(
             registered(m, "embed", code == Opcode.EMBED),
             registered(m, "head", matmul & (code != Opcode.MATMUL)),
             registered(m, "refine", code == Opcode.REFINE),
             registered(m, "matmul", matmul),
-            registered(
-                m, "accumulating", matmul & self._fields(Matmul).accumulate | adds_constants
-            ),
+            registered(m, "accumulating", accumulating),
+            registered(m, "multiplying", loading & load.multiply),
         )
 
     def _walk(self, m: Module, kind: _Kind, room: Value, drained: Value, empty: Value) -> _Cursor:
@@ -119,8 +129,12 @@ class Dequantiser(wiring.Component):
         active, step, last_element, last_node = Signal(), Signal(), Signal(), Signal()
         element_done = embed | (turn == self.batch.last_turn)
         final = step & element_done & last_element & (~embed | last_node)
+        # With a source, an element needs the read port twice, so only every other cycle is open.
+        open_cycle = Signal()
+        m.d.sync += open_cycle.eq(~(kind.multiplying & open_cycle))
+        supplied = self.constants.valid & (self.products.valid | ~matmul)
         m.d.comb += [
-            step.eq(active & room & self.constants.valid & (self.products.valid | ~matmul)),
+            step.eq(active & room & open_cycle & supplied),
             self.constants.ready.eq(step & Mux(embed, index[0], element_done)),
             self.products.ready.eq(step & element_done & matmul),
         ]
@@ -162,8 +176,10 @@ class Dequantiser(wiring.Component):
             s.register("turn", Mux(kind.embed, turn, cursor.turn)[: len(cursor.turn)]),
         )
 
-    def _scale(self, m: Module, kind: _Kind, cursor: _Cursor, turn: Timed) -> list[Timed]:
-        """integer x constant x token scale."""
+    def _scale(
+        self, m: Module, kind: _Kind, cursor: _Cursor, turn: Timed
+    ) -> tuple[list[Timed], Stage]:
+        """integer x constant x token scale, and the stage that takes a source's floats."""
         s, word = Stage(m, 0), self.constants.payload
         bfloat = to_word(word.word_select(s[cursor.element][0], 16))
         factor = s.register("factor", Mux(kind.embed, bfloat, word))
@@ -176,10 +192,11 @@ class Dequantiser(wiring.Component):
 
         s = Stage.after(m, *values).previous()
         scales = for_turn(self._config, records.elements(self.token_scales), s[turn])
+        others = [Mux(kind.multiplying, x, constant(1.0)) for x in self.held.values]
         return [
-            multiply(m, value, s.register("token_scale", Mux(kind.matmul, scale, constant(1.0))))
-            for value, scale in zip(values, scales, strict=True)
-        ]
+            multiply(m, value, s.register("token_scale", Mux(kind.matmul, scale, other)))
+            for value, scale, other in zip(values, scales, others, strict=True)
+        ], s
 
     def _send_logits(
         self,
@@ -203,6 +220,21 @@ class Dequantiser(wiring.Component):
             empty.eq(is_empty),
         ]
 
+    def _read(
+        self, m: Module, kind: _Kind, cursor: _Cursor, turn: Timed, sourced: Stage, arrival: Stage
+    ) -> _Held:
+        """Have an element's source come in the one stage, and its destination in the other."""
+        assert (arrival.time - sourced.time) % 2, "the reads of two elements would collide"
+        early, s = (x.previous(SCRATCH_LATENCY + 1) for x in (sourced, arrival))
+        for_source = early[Stage(m, 0).wire("for_source", cursor.step & kind.multiplying)]
+        load = self._fields(Load)
+        first = Mux(for_source, load.source, load.destination)
+        element = Mux(for_source, early[cursor.element], s[cursor.element])
+        address = s.register("address", (first + element)[: len(self.held.address)])
+        m.d.sync += self.held.turn.eq(Mux(for_source, early[turn], s[turn]))
+        m.d.comb += self.held.address.eq(address.value)
+        return _Held(address, [arrival.wire("held", x) for x in self.held.values])
+
     def _store(
         self,
         m: Module,
@@ -211,29 +243,19 @@ class Dequantiser(wiring.Component):
         lanes: Timed,
         turn: Timed,
         values: list[Timed],
+        held: _Held,
     ) -> Stage:
-        """Read what the destination holds, finish, and write back. Returns the write's stage."""
+        """Finish, and write back. Returns the write's stage."""
         op = self._fields(Matmul)
         write = Stage(m, 0).wire("write", cursor.step & ~kind.head)
-        # The held floats come a cycle before the values, which gives time to choose an addend.
-        arrival = Stage.after(m, *values).previous()
-        reading = arrival.previous(SCRATCH_LATENCY)
-        s = reading.previous()
-        address = s.register(
-            "address", (op.destination + s[cursor.element])[: len(self.held.address)]
-        )
-        m.d.comb += [self.held.address.eq(reading[address]), self.held.turn.eq(reading[turn])]
-        results = [
-            self._finish(m, op, kind, value, arrival.wire("held", held))
-            for value, held in zip(values, records.elements(self.held.values), strict=True)
-        ]
+        results = [self._finish(m, op, kind, *x) for x in zip(values, held.floats, strict=True)]
 
         s = Stage.after(m, *results)
         m.d.comb += [
             self.write.values.eq(Cat(s[result] for result in results)),
             self.write.lanes.eq(Mux(s[write], s[lanes], 0)),
             self.write.turn.eq(s[turn]),
-            self.write.address.eq(s[address]),
+            self.write.address.eq(s[held.address]),
         ]
         return s
 
@@ -241,13 +263,13 @@ class Dequantiser(wiring.Component):
         """Accumulate, then multiply by whatever makes the activation function."""
         s = Stage.after(m, held)
         value = add(m, value, s.register("addend", Mux(kind.accumulating, s[held], 0)))
-        logistic = sigmoid(m, value)
+        share = sigmoid(m, value, op.sigmoid)
 
-        s = Stage.after(m, logistic)
+        s = Stage.after(m, share)
         factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]
         with m.Switch(Mux(kind.matmul, op.finish, Finish.NONE)):
-            with m.Case(Finish.SILU):
-                m.d.sync += factor.eq(s[logistic])
+            with m.Case(Finish.SIGMOID):
+                m.d.sync += factor.eq(s[share])
             with m.Case(Finish.RELU2):
                 m.d.sync += factor.eq(Mux(sign(v), 0, v))
             with m.Case(Finish.GATE):

@@ -10,10 +10,10 @@ import numpy as np
 from cocotb.triggers import FallingEdge
 
 from ...golden import vector as golden
-from ...golden.arithmetic import add
 from ...golden.machine import trace_words
 from ...rtl.lib import records
 from ...spec import isa
+from ...spec.activations import SIGMOIDS
 from ...spec.config import ceil_div
 from ...spec.numbers import (
     FLOAT_MAX,
@@ -27,6 +27,11 @@ from ...spec.numbers import (
 from ...spec.passes import Node
 from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
 from .streams import Sink, Source, bench_config, pack, reset, start_clock
+
+FINISHES: list[dict] = [
+    *({"finish": finish} for finish in isa.Finish),
+    *({"finish": isa.Finish.SIGMOID, "sigmoid": n} for n in range(1, len(SIGMOIDS))),
+]
 
 
 class Bench:
@@ -77,11 +82,13 @@ class Bench:
         await self._run(op, halves.view(np.uint32).ravel().tolist(), trace_words(values))
         self.scratch[:, address : address + count] = values
 
-    async def load(self, address: int, count: int, accumulate: bool = False) -> None:
-        values, loaded = self.scratch[:, address : address + count], self.floats(count)
-        values[:] = add(loaded, values) if accumulate else loaded
-        op = isa.Load(destination=address, count=count, accumulate=accumulate)
-        await self._run(op, to_words(loaded).tolist(), trace_words(values))
+    async def load(self, address: int, count: int, spread: int = 3, **fields: Any) -> int:
+        op = isa.Load(destination=address, count=count, **fields)
+        constants = self.floats(count, spread=spread)
+        values = self.scratch[:, address : address + count] = golden.load(
+            op, constants, self.scratch
+        )
+        return await self._run(op, to_words(constants).tolist(), trace_words(values))
 
     async def set_frequencies(self, count: int) -> None:
         self.frequencies = self.rng.integers(0, 1 << 32, count)
@@ -206,11 +213,9 @@ async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> Non
     await bench.embed(0, 16)
     await bench.load(2, 41)
     await bench.quantise(source=2, blocks=1, size=16, norm=True)
-    for finish in isa.Finish:
+    for finish in FINISHES:
         for accumulate in (False, True):
-            await bench.project(
-                isa.Matmul(destination=2, rows=41, accumulate=accumulate, finish=finish)
-            )
+            await bench.project(isa.Matmul(destination=2, rows=41, accumulate=accumulate, **finish))
     await bench.project(isa.Head(rows=50))
     await bench.project(isa.Matmul(destination=bench.config.scratch_words - 1, rows=1))
 
@@ -226,6 +231,19 @@ async def floats_change_in_place(dut: Any, traffic: tuple[float, float]) -> None
     await bench.load(2, 13, accumulate=True)
     await bench.transform(source=1, blocks=2, size=8, rotation=3)
     await bench.quantise(source=1, blocks=1, size=16)
+
+
+@cocotb.test()
+@cocotb.parametrize(**TRAFFIC)
+async def one_vector_joins_another(dut: Any, traffic: tuple[float, float]) -> None:
+    bench = Bench(dut, *traffic, tokens=bench_config().tokens)
+    await reset(dut)
+    top = bench.config.scratch_words - 19
+    await bench.put(top, bench.floats(bench.tokens, 19))
+    await bench.load(1, 19, multiply=True, source=top)
+    await bench.load(top, 19, multiply=True, source=1, accumulate=True)
+    await bench.load(2, 1, multiply=True, source=3, accumulate=True)
+    await bench.load(1, 19, source=top, accumulate=True)
 
 
 @cocotb.test()
@@ -252,19 +270,20 @@ async def extreme_values(dut: Any) -> None:
         await bench.quantise(blocks=4, size=4, rotation=2, norm=True, rope=True, to_attention=True)
         await bench.quantise(blocks=1, size=16, rotation=4, norm=True)
         await bench.quantise(blocks=1, size=16)
-        for finish in isa.Finish:
-            await bench.project(isa.Matmul(rows=16, accumulate=True, finish=finish), spread=100)
+        await bench.load(8, 8, spread=100, multiply=True, accumulate=True)
+        for finish in FINISHES:
+            await bench.project(isa.Matmul(rows=16, accumulate=True, **finish), spread=100)
 
 
 @cocotb.test()
 async def every_step_of_dequantising_overflows_and_underflows(dut: Any) -> None:
     bench = Bench(dut, tokens=bench_config().tokens)
     await reset(dut)
-    for finish in isa.Finish:
+    for finish in FINISHES:
         await bench.put(0, bench.floats(bench.tokens, 40, spread=130))
         await bench.quantise(blocks=1, size=2)
         for accumulate in (True, False):
-            op = isa.Matmul(rows=40, accumulate=accumulate, finish=finish)
+            op = isa.Matmul(rows=40, accumulate=accumulate, **finish)
             await bench.project(op, spread=150)
 
 
@@ -286,3 +305,5 @@ async def an_element_every_cycle(dut: Any) -> None:
     await bench.load(0, size)
     assert await bench.quantise(blocks=1, size=size, norm=True) <= (bench.turns + 1) * (size + 50)
     assert await bench.project(isa.Matmul(rows=size)) <= bench.turns * size + 60
+    half = size // 2
+    assert await bench.load(0, half, multiply=True, source=half) <= bench.turns * size + 60

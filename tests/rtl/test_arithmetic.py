@@ -9,6 +9,7 @@ from tercet.golden import arithmetic as golden
 from tercet.rtl.lib import arithmetic as rtl
 from tercet.rtl.lib.pipeline import Timed
 from tercet.spec import numbers
+from tercet.spec.activations import SIGMOIDS
 
 COUNT = 1500
 
@@ -70,9 +71,23 @@ def test_products_that_round_to_two_at_the_ends_of_the_range():
 
 
 @pytest.mark.parametrize("spread", [4, 130])
-@pytest.mark.parametrize("name", ["reciprocal", "inverse_root", "sigmoid"])
+@pytest.mark.parametrize("name", ["reciprocal", "inverse_root"])
 def test_functions(name, spread):
     check(getattr(rtl, name), getattr(golden, name), floats(np.random.default_rng(1), spread))
+
+
+@pytest.mark.parametrize("spread", [4, 130])
+def test_sigmoids(spread):
+    rng = np.random.default_rng(1)
+    which = rng.integers(len(SIGMOIDS), size=COUNT)
+    check(rtl.sigmoid, golden.sigmoid, floats(rng, spread), which, shapes=[rtl.FLOAT, 2])
+
+
+@pytest.mark.parametrize(("which", "name"), list(enumerate(SIGMOIDS)))
+def test_a_sigmoid_is_close_to_the_real_one_on_both_sides(which, name):
+    x = numbers.round_float(np.linspace(-30, 30, 5000))
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(golden.sigmoid(x, which), SIGMOIDS[name](x), atol=3.5e-4)
 
 
 def test_sine():

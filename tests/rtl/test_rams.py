@@ -14,7 +14,7 @@ SMALL_DEPTH, SMALL_BITS = 64, 4096
 
 
 def built(fragment):
-    if isinstance(fragment, MemoryInstance):
+    if isinstance(fragment, MemoryInstance) and fragment._attrs.get("rom_style") != "logic":
         uram = fragment._attrs.get("ram_style") == "ultra"
         yield Shape.cast(fragment._data.shape).width, fragment._data.depth, uram
     for child, *_ in fragment.subfragments:
