@@ -19,8 +19,7 @@ _AWAY = 31
 
 
 def score_banks(config: Config) -> RamSize:
-    several = config.attention_queries > 1
-    return RamSize(scored_row(config), SCORE_BANKS * SEGMENT, config.uram and several)
+    return RamSize(scored_row(config), SCORE_BANKS * SEGMENT)
 
 
 def _powers(score: Value, value_scale: Value) -> dict[str, Value]:

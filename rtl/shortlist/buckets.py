@@ -18,7 +18,7 @@ _BEST = data.StructLayout({"rank": RANK_BITS, "lap": records.INDEX_BITS - BUCKET
 
 def bucket_ram(config: Config) -> RamSize:
     lanes = data.ArrayLayout(_BEST, config.vector_lanes)
-    return RamSize(lanes, BUCKETS * config.token_groups, config.uram)
+    return RamSize(lanes, BUCKETS * config.token_groups)
 
 
 def entry(config: Config) -> data.StructLayout:
