@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+from ..spec.config import TooLargeError
 from ..support.errors import InputError, TercetError
 from ..support.printable import printable
 from ..support.process import Interrupted, interruptible
@@ -58,6 +59,10 @@ def _run_and_report(arguments: list[str]) -> int:
     try:
         with interruptible():
             return _run(arguments)
+    except TooLargeError as error:
+        from ..perf.growth import with_verdict
+
+        status, message = 2, with_verdict(error)
     except InputError as error:
         status, message = 2, str(error)
     except (TercetError, OSError) as error:

@@ -11,7 +11,8 @@ from .assembler import Assembler, Sizer
 from .cache_format import WIDE_CACHE, CacheFormat
 from .checkpoint import check_weights
 from .image import Image, StoredMatrix
-from .limits import check_limits
+from .limits import check_limits, exceeded_memory, too_large
+from .memory_plan import Footprint
 from .planes import MatrixKey, Rounder, round_to_nearest
 from .program import Program
 from .storage import choose_storage
@@ -39,10 +40,7 @@ def compile_model(
     rounder: Rounder = round_to_nearest,
     cache: CacheFormat = WIDE_CACHE,
 ) -> Image:
-    check_limits(model.name, model.architecture, config)
-    plan, sizer, body = dry_run(model, config, planes, cache)
-    check_size(model, config, plan)
-    check_weights(model)
+    plan, sizer, body = checked_dry_run(model, config, planes, cache)
     for text in plan.notices:
         notice(text)
     # Data follows the program, whose length is now known.
@@ -61,13 +59,17 @@ def compile_model(
     )
 
 
-def check_size(model: Model, config: Config, plan: StoragePlan) -> None:
+def checked_dry_run(
+    model: Model, config: Config, planes: Planes, cache: CacheFormat
+) -> tuple[StoragePlan, Sizer, int]:
+    """A `dry_run` that refuses whatever can be refused before the long work."""
+    check_limits(model.name, model.architecture, config)
+    plan, sizer, body = dry_run(model, config, planes, cache)
     if plan.size > config.memory_bytes:
-        raise InputError(
-            f"{model.name} needs {plan.size / 2**20:,.1f} MiB, but the configuration has "
-            f"{config.memory_bytes / 2**20:,.1f} MiB of memory. Use fewer --planes, a larger "
-            "preset, or --set memory_bytes=N"
-        )
+        needed = Footprint(model.name, model.architecture, plan.size, cache).least_bytes(config)
+        raise too_large(model.name, config, exceeded_memory(needed, config))
+    check_weights(model)
+    return plan, sizer, body
 
 
 def dry_run(

@@ -1,15 +1,13 @@
 """Compiled images, kept in the cache folder by the weights and the options that made them."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from ..spec.config import Config
 from ..spec.model import Model, TextFormat
-from ..support.cache import build_folder, cached_build, is_built
+from ..support.cache import PACKAGE, build_folder, cached_build, is_built, source_digest
 from ..support.errors import InputError
 from .image import Image
 from .image_file import load_image, save_image
@@ -20,7 +18,8 @@ _FILE_NAME = "image.tercet"
 
 def cached_image(model: Model, config: Config, options: str, make: Callable[[], Image]) -> Image:
     """The weights themselves are hashed, so no change to a checkpoint can go unnoticed."""
-    inputs = [fingerprint(model), repr(model.architecture), repr(config), options, _source_digest()]
+    choices = repr(model.architecture), repr(config), options
+    inputs = [fingerprint(model), *choices, source_digest(_sources)]
     if is_built(folder := build_folder("images", inputs)):
         return replace(load_image(folder / _FILE_NAME), name=model.name, text=model.text)
     image = make()
@@ -30,8 +29,5 @@ def cached_image(model: Model, config: Config, options: str, make: Callable[[], 
     return image
 
 
-@cache
-def _source_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    files = sorted(x for name in ("spec", "compiler") for x in (package / name).rglob("*.py"))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).digest()
+def _sources() -> list[Path]:
+    return [x for name in ("spec", "compiler") for x in (PACKAGE / name).rglob("*.py")]

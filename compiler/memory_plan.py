@@ -13,9 +13,9 @@ from ..spec.config import SEGMENT, Config, ceil_div, round_up
 from ..spec.layout import ALIGNMENT, score_pitch
 from ..spec.model import Architecture
 from ..spec.sampling import history_bytes
-from ..support.errors import InputError
 from .cache_format import CacheFormat
 from .image import Image
+from .limits import exceeded_memory, too_large
 
 LOGIT_BYTES = 4
 
@@ -37,6 +37,16 @@ class Footprint(NamedTuple):
 
     def segment_bytes(self, config: Config) -> int:
         return round_up(self.cache.segment_bytes(self.architecture, config), ALIGNMENT)
+
+    @property
+    def node_bytes(self) -> int:
+        """Of one node's logits."""
+        return round_up(LOGIT_BYTES * self.architecture.vocab, ALIGNMENT)
+
+    def least_bytes(self, config: Config) -> int:
+        """The memory in which it runs alone, with the shortest KV cache."""
+        spill = config.tokens * self.node_bytes
+        return round_up(self.size, ALIGNMENT) + self.segment_bytes(config) + spill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +72,7 @@ def plan_memory(
     config: Config, image: Footprint, draft: Footprint | None = None, max_nodes: int = 0
 ) -> MemoryPlan:
     """Only the spill grows with `max_nodes`, so every backend has the same context and lanes."""
-    node_bytes = round_up(LOGIT_BYTES * image.architecture.vocab, ALIGNMENT)
-    segment_bytes = image.segment_bytes(config)
+    node_bytes, segment_bytes = image.node_bytes, image.segment_bytes(config)
     draft_segment_bytes = draft.segment_bytes(config) if draft else 0
 
     draft_base = round_up(image.size, ALIGNMENT)
@@ -76,11 +85,8 @@ def plan_memory(
     room = (config.memory_bytes - fixed_bytes) // (segment_bytes + draft_segment_bytes)
     if room < 1:
         names = f"{image.name} with its draft model" if draft else image.name
-        raise InputError(
-            f"{names} needs {fixed_bytes + segment_bytes + draft_segment_bytes:,} bytes with the "
-            f"shortest KV cache, beyond memory_bytes = {config.memory_bytes:,}. Choose a larger "
-            "preset with --config, use fewer --planes, or raise it with --set memory_bytes=N."
-        )
+        needed = fixed_bytes + segment_bytes + draft_segment_bytes
+        raise too_large(names, config, exceeded_memory(needed, config))
 
     context = min(image.architecture.context, config.max_context, room * SEGMENT)
     lanes = 1 if draft else config.tokens

@@ -4,10 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..spec.model import Floats, Matrix, Model
+
+# Hashing reads every weight, and both the image cache and the image's origin ask for it.
+_fingerprints: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,12 @@ def full_name(source: str | Path | None) -> str | None:
 
 def fingerprint(model: Model) -> str:
     """SHA-256 of the weights as float32, so that how files store or share them does not count."""
+    if model not in _fingerprints:
+        _fingerprints[model] = _hash(model)
+    return _fingerprints[model]
+
+
+def _hash(model: Model) -> str:
     digest = hashlib.sha256()
     for name, tensor in _tensors(model):
         digest.update(name.encode())

@@ -91,6 +91,10 @@ class Projection:
             return parts[0]
         return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
 
+    @cached_property
+    def _factors(self) -> tuple[NDArray, Factors]:
+        return _as_factors(self._rounded[1])
+
     def _round(self, part: Storage) -> tuple[NDArray[np.int8], Floats]:
         if part.exact:
             assert part.matrix.ternary is not None
@@ -106,15 +110,14 @@ class Projection:
         return integers, scales
 
     def _scales(self, group: int) -> Iterator[NDArray[np.uint32]]:
-        scales = self._rounded[1]
-        yield to_words(_as_factors(scales)[0] if self.form.grouped else scales[:, group])
+        yield to_words(self._factors[0] if self.form.grouped else self._rounded[1][:, group])
 
     def _grouped_tiles(self) -> Iterator[NDArray[np.uint8]]:
-        trits, factors = self._rounded[0], _as_factors(self._rounded[1])[1]
+        trits, factors = self._rounded[0], self._factors[1]
         for row in range(0, self.rows, self._tile_rows):
             rows = slice(row, row + self._tile_rows)
             yield pack_grouped_tile(trits[rows], factors[rows], self._config)
-        del self._rounded
+        del self._rounded, self._factors
 
     def _one_tile(self) -> Iterator[NDArray[np.uint8]]:
         width = self._config.block_columns

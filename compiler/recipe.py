@@ -15,7 +15,8 @@ from .cache_format import CacheFormat
 from .compile import StoragePlan, compile_model, plan_storage
 from .image import Image
 from .image_cache import cached_image
-from .limits import check_limits
+from .limits import exceeded_limits, exceeded_memory, too_large
+from .memory_plan import Footprint
 from .outline import Outline
 from .random_model import random_image, with_random_coarse_head
 
@@ -63,7 +64,7 @@ class Recipe:
             self._check_agrees(model)
             model.check_runs_on(config)
             return model
-        check_limits(model.name, model.architecture, config)
+        self._check_limits(model, config)
         if self._fits_coarse_head(model):
             from .calibration import compile_with_shortlist
 
@@ -82,7 +83,7 @@ class Recipe:
         """A number of `windows` asks the model to write so many."""
         from .calibration import compile_calibrated
 
-        check_limits(model.name, model.architecture, config)
+        self._check_limits(model, config)
         options = self.planes, mean_planes, self.cache, self._fits_coarse_head(model)
         make = partial(compile_calibrated, model, config, windows, *options)
         return self._cached(model, config, repr((windows, mean_planes)), make)
@@ -99,6 +100,14 @@ class Recipe:
 
     def outline(self, name: str, shape: Architecture, config: Config) -> Outline:
         return Outline.of_shape(name, shape, config, self.planes, self.cache, self._shortlist)
+
+    def _check_limits(self, model: Model, config: Config) -> None:
+        """The remedy counts the memory too, so that it is the only one needed."""
+        name, shape = model.name, model.architecture
+        if excesses := exceeded_limits(shape, config):
+            footprint = Footprint(name, shape, self.outline(name, shape, config).size, self.cache)
+            excesses += exceeded_memory(footprint.least_bytes(config), config)
+            raise too_large(name, config, excesses)
 
     @property
     def _shortlist(self) -> bool:

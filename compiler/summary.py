@@ -3,13 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..spec.config import PRESETS, Config
+from ..spec.config import PRESETS, Config, TooLargeError
 from ..spec.model import Model
 from ..support.errors import InputError
 from ..support.progress import notice
 from .checkpoint import read_settings
 from .image import Image, count_weights, head_of
-from .limits import check_limits, exceeded_limit
+from .limits import check_limits
 from .memory_plan import Footprint, plan_memory
 from .random_model import random_model
 from .recipe import Recipe
@@ -46,8 +46,6 @@ def without_weights(source: str) -> Model:
 
 
 def _fit(model: Model | Image, config: Config, recipe: Recipe) -> dict[str, Any]:
-    if exceeded := exceeded_limit(model.architecture, config):
-        return {"fits": False, "reason": exceeded[0]}
     try:
         check_limits(model.name, model.architecture, config)
         if isinstance(model, Image):
@@ -56,6 +54,8 @@ def _fit(model: Model | Image, config: Config, recipe: Recipe) -> dict[str, Any]
         plan = plan_memory(
             config, Footprint(model.name, model.architecture, size, recipe.cache_of(model))
         )
+    except TooLargeError as error:
+        return {"fits": False, "reason": error.cause}
     except InputError as error:
         cause = str(error).removeprefix(model.name).split(". ")[0].split("; ")[0]
         return {"fits": False, "reason": f"it{cause}"}

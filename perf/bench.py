@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -22,9 +22,8 @@ from ..sim.tools import require_verilator
 from ..spec.config import SEGMENT, Config, ceil_div
 from ..spec.passes import Node, Pass
 from ..spec.sampling import Sampler
-from ..support.cache import cached_build
+from ..support.cache import PACKAGE, cached_build, source_digest
 
-_PACKAGE = Path(__file__).parents[1]
 # A remembered pass depends on all source but these folders', so no new file can be forgotten.
 _NOT_IN_A_PASS = ("cli", "export", "fpga")
 
@@ -88,7 +87,7 @@ class Bench:
         digest = hashlib.sha256(self._image.memory.data)
         digest.update(f"{self._verilog()}{self._config!r}{self._shares}".encode())
         digest.update(f"{require_verilator().identity} {np.__version__}".encode())
-        digest.update(_source_digest())
+        digest.update(source_digest(sources))
         return digest.digest()
 
     def _verilog(self) -> str:
@@ -150,16 +149,10 @@ def pass_cycles(image: Image, config: Config, context: int, nodes: int) -> int:
 
 def sources() -> list[Path]:
     """The files of the package that may decide what a pass measures, or whether it is right."""
-    folders = {marker.parent.name for marker in _PACKAGE.glob("*/__init__.py")}
+    folders = {marker.parent.name for marker in PACKAGE.glob("*/__init__.py")}
     return sorted(
-        path.relative_to(_PACKAGE)
+        path.relative_to(PACKAGE)
         for folder in folders.difference(_NOT_IN_A_PASS)
-        for path in (_PACKAGE / folder).rglob("*")
+        for path in (PACKAGE / folder).rglob("*")
         if path.suffix in (".py", ".cpp", ".h")
     )
-
-
-@cache
-def _source_digest() -> bytes:
-    """Read once, as Python imports once: an edit during a run must not change the keys."""
-    return hashlib.sha256(b"\0".join((_PACKAGE / path).read_bytes() for path in sources())).digest()

@@ -6,13 +6,14 @@ from functools import cache
 from typing import NamedTuple
 
 from ..compiler.cycles import CycleModel
-from ..compiler.limits import exceeded_limit
+from ..compiler.limits import exceeded_limits, exceeded_memory, too_large
 from ..compiler.memory_plan import Footprint, plan_memory
 from ..compiler.outline import Outline
 from ..compiler.workload import Workload
 from ..spec.config import Config
 from ..support.errors import InputError
 from .figures import Phase
+from .growth import with_verdict
 
 # Tokens a pass that each doubling of a tree adds, as `auto` gets them for SmolLM2.
 DRAFT_GAIN = 0.38
@@ -55,12 +56,12 @@ class Estimator:
     def obstacle(self, phases: Mapping[str, Sequence[Workload]]) -> str | None:
         """Why the configuration could not run these passes, if it could not."""
         image, config = self.outline.image, self.config
-        if exceeded := exceeded_limit(image.architecture, config):
-            return exceeded[0]
+        footprint = Footprint(image.name, image.architecture, self.outline.size, image.cache)
+        excesses = exceeded_limits(image.architecture, config)
+        if excesses := excesses + exceeded_memory(footprint.least_bytes(config), config):
+            return with_verdict(too_large(image.name, config, excesses))
         try:
-            plan = plan_memory(
-                config, Footprint(image.name, image.architecture, self.outline.size, image.cache)
-            )
+            plan = plan_memory(config, footprint)
             for passes in phases.values():
                 passes[-1].check_room(config, plan)
         except InputError as error:

@@ -282,6 +282,14 @@ class Config:
             )
 
 
+class TooLargeError(InputError):
+    """A model exceeds a configuration. `larger` is the nearest that holds it, if any does."""
+
+    def __init__(self, message: str, cause: str = "", larger: Config | None = None) -> None:
+        super().__init__(message)
+        self.cause, self.larger = cause, larger
+
+
 _ECPIX5 = Config(
     port_bytes=8,
     tokens=4,

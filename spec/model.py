@@ -153,7 +153,7 @@ class TextFormat:
     split_special_tokens: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
     name: str
     architecture: Architecture

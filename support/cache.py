@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -18,6 +19,7 @@ from .manifest import MANIFEST, find_damage, has_manifest, write_manifest
 from .progress import notice
 from .quantities import parse_size
 
+PACKAGE = Path(__file__).parents[1]
 # Installed programs. They need a network to come back, so they are outside the size limit.
 TOOLS = "tools"
 # Trimming reads every entry's size, so a run of quick builds does not do it after each.
@@ -69,6 +71,16 @@ def build_folder(kind: str, inputs: Iterable[str | bytes]) -> Path:
         data = item.encode(errors="surrogateescape") if isinstance(item, str) else item
         digest.update(hashlib.sha256(data).digest())
     return cache_root() / kind / digest.hexdigest()[:16]
+
+
+@cache
+def source_digest(list_files: Callable[[], Iterable[Path]]) -> bytes:
+    """Of some of the package's own files, which may be named from its root.
+
+    They are read once, as Python imports once: an edit during a run must not change the keys.
+    """
+    contents = ((PACKAGE / path).read_bytes() for path in sorted(list_files()))
+    return hashlib.sha256(b"\0".join(contents)).digest()
 
 
 def is_built(folder: Path) -> bool:

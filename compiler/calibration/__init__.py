@@ -11,8 +11,7 @@ from ...spec.model import Matrix, Model
 from ...support.errors import InputError
 from ...support.progress import notice, progress_bar
 from ..cache_format import WIDE_CACHE, CacheFormat
-from ..checkpoint import check_weights
-from ..compile import check_size, compile_model, plan_storage
+from ..compile import checked_dry_run, compile_model, plan_storage
 from ..image import BASIS, Image, count_weights, read_whole
 from ..limits import check_limits
 from ..planes import MatrixKey, Rounded, round_to_nearest
@@ -79,7 +78,6 @@ def compile_calibrated(
         notice("every matrix is exactly ternary, so there is nothing to calibrate")
         return compile_model(model, config, planes, cache=cache)
 
-    # Whatever can be refused is refused before the long work.
     stand_in = with_random_coarse_head(model) if shortlist else model
     chosen = dict.fromkeys(floats, planes)
     shared = [key for key in floats if mean_planes and not (stand_in.coarse_head and key == _HEAD)]
@@ -87,8 +85,7 @@ def compile_calibrated(
     if shared:
         even = min(trits // sum(math.prod(floats[key].shape) for key in shared), MAX_PLANES)
         chosen |= dict.fromkeys(shared, even)
-    check_size(model, config, plan_storage(stand_in, config, chosen, cache))
-    check_weights(model)
+    checked_dry_run(stand_in, config, chosen, cache)
 
     with TemporaryDirectory(prefix="tercet-calibration-") as folder:
         measured = Measurements(model, floats, Path(folder))
@@ -111,9 +108,7 @@ def compile_calibrated(
 
 def compile_with_shortlist(model: Model, config: Config, planes: int, cache: CacheFormat) -> Image:
     """Only the coarse head is fitted, so a shortlisted token has the logit of a plain image."""
-    check_limits(model.name, model.architecture, config)
-    check_size(model, config, plan_storage(with_random_coarse_head(model), config, planes, cache))
-    check_weights(model)
+    checked_dry_run(with_random_coarse_head(model), config, planes, cache)
     shape = model.architecture
     count = ceil_div(_TOKENS_AN_AXIS * shape.hidden, min(_WINDOW, shape.context))
     with TemporaryDirectory(prefix="tercet-calibration-") as folder:

@@ -246,7 +246,7 @@ def test_a_model_beyond_any_memory_has_a_size(tercet, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(large))
     result = tercet("info", tmp_path, "--config", "kv260")
     assert result["bytes"] > 2**32 and "memory_bytes" in result["reason"]
-    with pytest.raises(InputError, match="MiB of memory"):
+    with pytest.raises(InputError, match="No configuration holds it: memory_bytes"):
         random_image("large", read_architecture(tmp_path), PRESETS["kv260"])
 
 

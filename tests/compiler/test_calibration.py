@@ -184,7 +184,7 @@ def test_windows_are_spread_over_the_text(capsys):
         ({"mean_planes": 0.9}, "from 1 to 5"),
         ({"mean_planes": float("nan")}, "from 1 to 5"),
         ({"config": replace(CONFIG, max_ffn=16)}, "beyond max_ffn"),
-        ({"config": replace(CONFIG, memory_bytes=4096), "mean_planes": 2}, "MiB of memory"),
+        ({"config": replace(CONFIG, memory_bytes=4096), "mean_planes": 2}, "beyond memory_bytes"),
     ],
 )
 def test_refusals_come_before_the_long_work(changes, message, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from compiled import CONFIG, dense, float_matrix, with_layer
 from families import FAMILIES
 
-from tercet.compiler import recipe
+from tercet.compiler import origin, recipe
 from tercet.compiler.recipe import Recipe
 
 MODEL = FAMILIES["llama"].open()
@@ -42,6 +42,14 @@ def test_any_change_compiles_again(compiled):
     Recipe(planes=3).image(MODEL, CONFIG)
     Recipe(value_bits=4).image(MODEL, CONFIG)
     assert len(compiled) == 6
+
+
+def test_the_weights_are_hashed_once_for_the_cache_and_the_origin(compiled, monkeypatch):
+    hashed, model = [], FAMILIES["llama"].open()
+    monkeypatch.setattr(origin, "_hash", lambda x: hashed.append(x) or "0")
+    Recipe().image(model, CONFIG)
+    origin.origin_of(model, None)
+    assert hashed == [model]
 
 
 def test_a_damaged_image_is_compiled_again(compiled, tmp_path):

@@ -78,7 +78,7 @@ def test_a_model_runs_at_every_limit_and_is_refused_beyond_each(name):
     snug = replace(CONFIG, **limits)
     assert family.error(golden_logits(compile_model(model, snug, 5), family.tokens)) < TOLERANCE
     for key, needed in limits.items():
-        with pytest.raises(InputError, match=f"is {needed}, beyond {key} = .* --set {key}=N"):
+        with pytest.raises(InputError, match=f"is {needed}, beyond {key} = .* {key}={needed}\\."):
             compile_model(model, replace(snug, **{key: needed - 1}))
 
 

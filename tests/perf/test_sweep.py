@@ -91,7 +91,7 @@ def test_an_image_keeps_its_storage(tercet, no_plot):
 def test_a_name_is_no_formula_in_the_csv(tercet, no_plot):
     shutil.copytree(FIXTURES / "llama", "=1+1")
     result = tercet("sweep", "=1+1", "--vary", "memory_bytes=4096")[1]
-    assert saved(result)[0]["obstacle"].startswith("'=1+1 needs")
+    assert saved(result)[0]["obstacle"].startswith("'=1+1 does not fit")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from families import FAMILIES
 
 from tercet.checks.lockstep.device import Lockstep
-from tercet.compiler.limits import exceeded_limit
+from tercet.compiler.limits import exceeded_limits
 from tercet.host import load
 from tercet.sim.designs import unit_verilog
 from tercet.sim.device import SimulatedCore
@@ -57,7 +57,7 @@ def test_200_tokens_of_the_demo_model():
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
 def test_every_family_in_lockstep(family, preset):
     model, config = family.open(), PRESETS[preset]
-    if exceeded_limit(model.architecture, config):
+    if exceeded_limits(model.architecture, config):
         with pytest.raises(ValueError, match="max_head_size"):
             load(model, config=config)
         return
