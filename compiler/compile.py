@@ -11,7 +11,7 @@ from .assembler import Assembler, Sizer
 from .cache_format import WIDE_CACHE, CacheFormat
 from .checkpoint import check_weights
 from .image import Image, StoredMatrix
-from .limits import check_limits, exceeded_memory, too_large
+from .limits import check_limits, exceeded_limits, exceeded_memory, too_large
 from .memory_plan import Footprint
 from .planes import MatrixKey, Rounder, round_to_nearest
 from .program import Program
@@ -81,7 +81,10 @@ def dry_run(
         body = Program(model, config, storage, round_to_nearest, cache, sizer).emit()
     except InputError:
         raise
-    except ValueError as error:
+    except ValueError as error:  # some field of an instruction overflows
+        excesses = exceeded_limits(model.architecture, config)
+        if excesses and (refusal := too_large(model.name, config, excesses)).larger is None:
+            raise refusal from None
         raise InputError(f"{model.name} is too large for any configuration: {error}") from None
     notices = dict.fromkeys(stored.notice for stored in storage.values() if stored.notice)
     summaries = tuple(stored.summary() for stored in storage.values())

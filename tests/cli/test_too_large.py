@@ -44,6 +44,13 @@ def test_the_verdict_on_the_chip(tercet, tmp_path, preset, changes, ending):
     assert re.search(ending + r"\.$", result["obstacle"])
 
 
+def test_a_size_that_no_instruction_can_name_is_refused_by_its_key(tercet, tmp_path):
+    settings = SHAPE | {"num_hidden_layers": 1, "intermediate_size": 2**16}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    status, result = tercet("info", tmp_path)
+    assert status == 2 and "No configuration holds it: max_ffn is 65536" in result["error"]
+
+
 def test_many_small_heads_are_told_the_least_hidden_size():
     changes = {"heads": 384, "kv_heads": 384, "head_size": 4}
     shape = replace(FAMILIES["llama"].open().architecture, **changes)
