@@ -124,5 +124,6 @@ def _check_categories(names: set[str], unread: set[str]) -> None:
         notice(f'prompts with the key {key!r} are filed under "other"; did you mean "category"?')
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
-            notice(f"the categories {first!r} and {name!r} differ only in case, and count as two")
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;:")
+        if (first := spellings.setdefault(plain, name)) != name:
+            notice(f"the categories {first!r} and {name!r} look like one, but count as two")

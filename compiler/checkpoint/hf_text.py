@@ -1,5 +1,6 @@
 """The tokenizer, chat template and stop ids of a Hugging Face checkpoint."""
 
+import re
 from pathlib import Path
 
 from ...spec.model import TextFormat
@@ -40,12 +41,13 @@ def read_text_format(files: Files, config: Fields, vocab: int, notices: list[str
 def read_chat_template(file: str | Path) -> str:
     """The template in a Jinja file, or in a JSON file such as tokenizer_config.json."""
     template = read_text(file, MAX_SETTINGS_BYTES)
-    if str(file).lower().endswith(".json"):
+    # JSON would render as a template too, and editors add .txt to a name.
+    if str(file).lower().endswith(".json") or re.match(r'\s*\{\s*"', template):
         template = _template_of(parse_json(template, str(file)))
-    if not template or template.isspace():
+    if not template or "messages" not in template:
         raise InputError(
-            f"{file} holds no chat template. Name a Jinja file, or a tokenizer_config.json that "
-            "has a chat_template."
+            f"{file} holds no chat template that uses `messages`. Name a Jinja file, or a "
+            "tokenizer_config.json that has a chat_template."
         )
     return template
 

@@ -50,6 +50,7 @@ def files(tmp_path, monkeypatch):
     save_image(replace(image(), origin=origin_of(demo(), None)), "demo.tercet")
     (tmp_path / "cut.tercet").write_bytes((tmp_path / "demo.tercet").read_bytes()[:-9])
     (tmp_path / "text.txt").write_text((PROMPT + ".\n\n") * 90)
+    (tmp_path / "chat.jinja").write_text(TEMPLATE)
     (tmp_path / "prompts.jsonl").write_text("\n".join(map(json.dumps, PROMPT_LINES)))
     (tmp_path / "bad.jsonl").write_text('{"prompt": "a"}\n\n{"question": "b"}\n')
     return tmp_path
@@ -108,7 +109,7 @@ def test_an_image_brings_its_configuration(tercet, files):
         ("run --tokens=", "prompt is empty"),
         ("run --tokens 1,x", "not a list of ids"),
         ("run --tokens 1,,3", "entry 2 is empty"),
-        ("run --tokens 1 --chat-template text.txt", "Leave out --chat-template"),
+        ("run --tokens 1 --chat-template chat.jinja", "Leave out --chat-template"),
         ("run --tokens 1,512", "Token id 512 is out of range. Use 0 to 511"),
         ("run --tokens=-1", "Token id -1 is out of range"),
         ("run --tokens 1 --prompt a", "not allowed with"),
@@ -251,7 +252,6 @@ def test_a_model_beyond_any_memory_has_a_size(tercet, tmp_path):
 
 
 def test_a_template_file_replaces_the_models(tercet, files):
-    (files / "chat.jinja").write_text(TEMPLATE)
     template, prompt = ("--chat-template", "chat.jinja"), ("--prompt", "Hail")
     expected = golden().generate("USER:\nHail\n\nKING:", max_new=8).tokens
     assert tercet(*RUN, *prompt, *template)["tokens"] == expected

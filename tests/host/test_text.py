@@ -80,7 +80,7 @@ def test_bad_chat_template(template, message):
         tokenizer_of("llama", chat_template=template).chat(USER)
 
 
-@pytest.mark.parametrize("name", ["sound.jinja", "tokenizer_config.json"])
+@pytest.mark.parametrize("name", ["sound.jinja", "tokenizer_config.json", "config.json.txt"])
 def test_a_named_template_replaces_the_models(tmp_path, name):
     template = "{{ messages[0].content }}!"
     text = template if name.endswith("jinja") else json.dumps({"chat_template": template})
@@ -91,7 +91,9 @@ def test_a_named_template_replaces_the_models(tmp_path, name):
         )
 
 
-@pytest.mark.parametrize(("name", "text"), [("empty.jinja", "\n"), ("config.json", "{}")])
+@pytest.mark.parametrize(
+    ("name", "text"), [("empty.jinja", "\n"), ("config.json", "{}"), ("ollama", "{{ .Prompt }}")]
+)
 def test_a_file_without_a_template(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=f"{name} holds no chat template"):

@@ -50,7 +50,10 @@ def test_an_empty_category_is_other(read, category):
     ("text", "note"),
     [
         ('{"catgory": "qa", "prompt": "a"}', 'did you mean "category"'),
-        ('{"category": "qa", "prompt": "a"} {"category": "QA", "prompt": "a"}', "only in case"),
+        *(
+            (f'{{"category": "qa", "prompt": "a"}} {{"category": "{x}", "prompt": "a"}}', "as two")
+            for x in ("QA", "qa.", "\uff51\uff41")
+        ),
     ],
 )
 def test_a_likely_slip_gets_a_note(read, capsys, text, note):
