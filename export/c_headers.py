@@ -47,6 +47,7 @@ def core_header(config: Config) -> str:
         "drafts": (at.REQUEST + 4 * at.drafts_word(config), "write: a DISTRIBUTION for each"),
         "penalty": (at.REQUEST + 4 * at.penalty_word(config), "write, if the sampler penalises"),
         "outcome": (at.OUTCOME, "read"),
+        "proposals": (at.PROPOSALS, "read: levels of candidates; a REPORT_STRIDE a sequence"),
         "reports": (at.REPORTS, "read: a SUMMARY, a DISTRIBUTION and candidates for each node"),
     }
     constants: list[Macro] = [

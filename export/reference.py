@@ -7,9 +7,18 @@ from ..spec import isa
 from ..spec import registers as at
 from ..spec.passes import MAX_STOP_IDS, Node, Status
 from ..spec.record import Record
-from ..spec.sampling import CANDIDATES, Distribution, Penalty, Sampler, Summary
+from ..spec.sampling import (
+    CANDIDATES,
+    MAX_LEVELS,
+    PROPOSED_SEQUENCES,
+    Distribution,
+    Penalty,
+    Proposal,
+    Sampler,
+    Summary,
+)
 
-REGISTER_RECORDS = (at.Launch, Sampler, Node, Distribution, Penalty, at.Outcome, Summary)
+REGISTER_RECORDS = (at.Launch, Sampler, Node, Distribution, Penalty, at.Outcome, Summary, Proposal)
 CAUSES = {
     Status.OK: "Every instruction ran",
     Status.ILLEGAL_INSTRUCTION: "An unknown opcode, or fields that overrun the on-chip buffers",
@@ -64,7 +73,7 @@ def register_sections() -> list[str]:
         (
             at.REVISION,
             "read",
-            "Revision: 1 has windows, narrow caches, TRANSFORM and Penalty",
+            "Revision: 1 has windows, narrow caches, Penalty, `margin` and the opcodes from 10",
         ),
         (
             at.WINDOW,
@@ -84,6 +93,12 @@ def register_sections() -> list[str]:
         ),
         (at.OUTCOME, "read", "Outcome"),
         (at.COUNTERS, "read", "Counters"),
+        (
+            at.PROPOSALS,
+            "read",
+            f"Every {at.REPORT_STRIDE:#x} bytes, for the last accepted node of each of the first "
+            f"{PROPOSED_SEQUENCES} sequences: {MAX_LEVELS} levels of {CANDIDATES} Proposals",
+        ),
         (
             at.REPORTS,
             "read",

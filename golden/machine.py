@@ -1,6 +1,7 @@
 """The golden model: an interpreter of the instruction set that gives the core's exact bits."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,13 +13,14 @@ from ..spec.config import Config
 from ..spec.groups import spread_groups
 from ..spec.numbers import Integers, Reals, from_words, round_float, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
+from ..spec.sampling import Candidates
 from ..support.errors import InputError
 from . import matmul, vector
 from .attention import attend
 from .cache import Cache, sequences, within_window
 from .memory import Memory, OutOfRangeError
 from .shortlist import Scores, full_products, shortlists
-from .verify import verify
+from .verify import propose, verify
 
 _decode = lru_cache(maxsize=1 << 14)(isa.decode)
 
@@ -74,7 +76,8 @@ class Machine:
             if self.observer:
                 results = trace_words(floats, integers)
                 self.observer(Step(op, results, memory.written, memory.read_ranges.copy()))
-        return execution.result
+        levels = (execution.proposals[level] for level in range(request.levels))
+        return replace(execution.result, proposals=tuple(zip(*levels, strict=True)))
 
     def close(self) -> None:
         self._weights.forget(range(len(self._memory)))
@@ -104,6 +107,7 @@ class _Execution:
         self._request = request
         self.memory = Memory(contents, request.writable)
         self.result = Result()
+        self.proposals: dict[int, list[Candidates]] = {}  # by level
 
         nodes = len(request.nodes)
         self._positions = np.array([place.position for place in self._places])
@@ -115,6 +119,7 @@ class _Execution:
         self._input_scales = np.zeros(nodes)
         self._heads = np.zeros((nodes, 0, 0), np.int8)
         self._head_scales = np.zeros((nodes, 0))
+        self._chosen = [0] * nodes
         self._shortlists = np.zeros((nodes, 0), np.int64)
         self._scores = Scores(self.memory, request.sampler.spill_address, nodes, config)
 
@@ -145,6 +150,12 @@ class _Execution:
                 logits = self._refine(op) if isinstance(op, isa.Refine) else self._project(op)
                 positions, written = self._positions.tolist(), self.memory.written
                 self.result = verify(logits, self._request, positions, self._contents, written)
+                self._chosen = [report.sample for report in self.result.reports]
+                return logits, None
+            case isa.Propose():
+                logits, nodes = self._project(op), self._request.nodes
+                self.proposals[op.destination] = propose(logits, nodes, self.result.accepted)
+                self._chosen = logits.argmax(axis=1).tolist()
                 return logits, None
             case isa.Matmul():
                 return self._put(op.destination, self._project(op)), None
@@ -171,7 +182,8 @@ class _Execution:
 
     def _embed(self, op: isa.Embed) -> Reals:
         table, size = self._request.base + op.address, 2 * op.count
-        rows = [self.memory.read(table + node.token * size, size) for node in self._request.nodes]
+        tokens = self._chosen if op.chosen else [node.token for node in self._request.nodes]
+        rows = [self.memory.read(table + token * size, size) for token in tokens]
         return round_float(from_words(np.stack(rows).view(np.uint16).astype(np.uint32) << 16))
 
     def _operands(self, op: isa.Quantise) -> tuple[Reals, Reals | None, vector.Turns | None]:

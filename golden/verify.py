@@ -7,12 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec.numbers import Integers, Reals, to_words
-from ..spec.passes import Pass, Result
-from ..spec.sampling import CANDIDATES, Distribution, NodeReport
+from ..spec.passes import Node, Pass, Result
+from ..spec.sampling import (
+    CANDIDATES,
+    PROPOSED_SEQUENCES,
+    Candidates,
+    Distribution,
+    NodeReport,
+    proposals_from,
+)
 from ..spec.verify import Purpose
 from ..support.errors import InputError
 from .memory import Memory
-from .verify_distribution import Odds, describe, passes, rank, residual, sharpness_of, survivors
+from .verify_arithmetic import gumbel, score, uniform
+from .verify_distribution import (
+    Choices,
+    Odds,
+    describe,
+    passes,
+    rank,
+    residual,
+    sharpness_of,
+    survivors,
+)
 from .verify_penalty import penalise
 
 
@@ -66,8 +83,37 @@ def _report(logits: Reals, request: Pass, index: int, position: int) -> NodeRepo
         if sampler.spill:
             address = (sampler.spill_address & ~3) + 4 * index
             distribution = describe(logits, choices, sampler, address)
+    if sampler.margin and (guess := _favoured(logits, request, index, position)) is not None:
+        sample = guess
     candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
     return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
+
+
+def _favoured(logits: Reals, request: Pass, index: int, position: int) -> int | None:
+    """The guess that lossy acceptance takes for the node's sample, if any."""
+    sampler, nodes = request.sampler, request.nodes
+    guesses = [x.token for x in nodes if x.parent == index and not x.root and not x.forced]
+    if not sharpness_of(sampler):
+        every_token = Choices(np.arange(len(logits)), score(logits, 1.0))
+        return every_token.favoured(0, guesses, sampler.margin)
+    choices = survivors(logits, sampler)
+    noise = gumbel(uniform(nodes[index].seed, position, choices.tokens, Purpose.SAMPLE))
+    return choices.favoured(noise, guesses, sampler.margin)
+
+
+def propose(logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool]) -> list[Candidates]:
+    """The best rows after the last accepted node of each sequence that gets a report."""
+    ends: list[int] = []
+    for index, node in enumerate(nodes):
+        if node.root:
+            ends.append(index)
+        elif accepted and accepted[index]:
+            ends[-1] = index
+    proposals = []
+    for end in ends[:PROPOSED_SEQUENCES]:
+        best = rank(logits[end], CANDIDATES)
+        proposals += proposals_from((to_words(logits[end, best]) >> 16 << 16 | best).tolist())
+    return proposals
 
 
 def _has_sampled_draft(request: Pass, index: int) -> bool:

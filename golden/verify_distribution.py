@@ -1,12 +1,19 @@
 """One node's sampling distribution: filtering it, drawing from it and judging a draft by it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..spec.numbers import FLOAT_MAX, SCORE_FRACTION, Integers, Reals, float_bits, float_value
-from ..spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Distribution, Sampler
+from ..spec.sampling import (
+    MARGIN_SHIFT,
+    NORMALISER_BITS,
+    PROBABILITY_FRACTION,
+    Distribution,
+    Sampler,
+)
 from ..spec.verify import (
     EMPTYING_STEPS,
     STEP_MASK,
@@ -32,6 +39,14 @@ class Choices:
         """A token for each seed, by Gumbel-max. The earliest of equals wins."""
         noise = gumbel(uniform(np.expand_dims(seeds, -1), position, self.tokens, purpose))
         return self.tokens[np.argmax(self.scores + noise, axis=-1)]
+
+    def favoured(self, noise: Integers | int, guesses: Sequence[int], margin: int) -> int | None:
+        """The best of the guesses, if it is less than the margin below the best of all."""
+        sums, guessed = self.scores + noise, np.flatnonzero(np.isin(self.tokens, guesses))
+        if not len(guessed):
+            return None
+        best = guessed[np.argmax(sums[guessed])]
+        return int(self.tokens[best]) if sums.max() - sums[best] < margin << MARGIN_SHIFT else None
 
 
 def sharpness_of(sampler: Sampler) -> float:

@@ -10,7 +10,7 @@ from ..spec import isa
 from ..spec import registers as at
 from ..spec.config import Config
 from ..spec.passes import MAX_STOP_IDS, DeviceFaultError, Pass, Result, Status
-from ..spec.sampling import REPORT_WORDS, NodeReport
+from ..spec.sampling import CANDIDATES, PROPOSED_SEQUENCES, REPORT_WORDS, NodeReport, proposals_from
 from ..support.errors import InputError, TercetError
 from .device import Bytes
 
@@ -24,7 +24,15 @@ def result_spans(request: Pass) -> list[Span]:
     """Every register that may be needed after the pass, so that a link can fetch all at once."""
     outcome = at.OUTCOME, at.Outcome.word_count() + len(at.COUNTER_NAMES)
     reports = (at.REPORTS + node * at.REPORT_STRIDE for node in range(len(request.nodes)))
-    return [outcome, *((offset, REPORT_WORDS) for offset in reports)]
+    return [outcome, *_proposal_spans(request), *((offset, REPORT_WORDS) for offset in reports)]
+
+
+def _proposal_spans(request: Pass) -> list[Span]:
+    sequences = sum(node.root for node in request.nodes) if request.levels else 0
+    return [
+        (at.PROPOSALS + sequence * at.REPORT_STRIDE, request.levels * CANDIDATES)
+        for sequence in range(min(sequences, PROPOSED_SEQUENCES))
+    ]
 
 
 class Bus(Protocol):
@@ -78,6 +86,8 @@ class CoreDriver:
         if request.sampler.penalise and self.revision < PENALTY_REVISION:
             raise InputError(NO_PENALTY)
         if self.revision < at.CORE_REVISION:
+            if request.sampler.margin:
+                raise InputError("the core is too old for --accept-within; build it again")
             self._check_program(request.program, request.instructions)
         self.bus.write_registers(at.REQUEST, at.request_words(request, self.config))
         self.bus.write_registers(at.CONTROL, [at.Control.START])
@@ -108,6 +118,7 @@ class CoreDriver:
             raise DeviceFaultError(outcome.status, outcome.instruction)
         nodes = range(len(request.nodes) if outcome.verified else 0)
         return Result(
+            proposals=tuple(proposals_from(next(blocks)) for _ in _proposal_spans(request)),
             accepted=tuple(bool(outcome.accepted >> node & 1) for node in nodes),
             reports=tuple(NodeReport.from_words(next(blocks)) for _ in nodes),
             counters=dict(zip(at.COUNTER_NAMES, words[length:], strict=True)),

@@ -65,6 +65,8 @@ class Core(wiring.Component):
             master.window.eq(registers.window),
             verifier.report_node.eq(registers.report_node),
             verifier.report_word.eq(registers.report_word),
+            verifier.proposals.reading.eq(registers.report_proposal),
+            verifier.proposals.sequence.eq(registers.report_sequence),
             registers.report_data.eq(verifier.report_data),
             registers.events.eq(datapath.events),
             registers.events.cycles.eq(outcome.busy),

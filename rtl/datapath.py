@@ -12,7 +12,7 @@ from .bus.arbiter import share_read_port
 from .bus.ports import ReadPort, read_port, widen, write_item
 from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
-from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, WEIGHT_LENGTH_BITS, Decoder
+from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, LOOKAHEAD, WEIGHT_LENGTH_BITS, Decoder
 from .control.issuer import Issuer
 from .control.registers import request_layout
 from .lib import records
@@ -22,9 +22,6 @@ from .shortlist.unit import ShortlistUnit
 from .vector.unit import VectorUnit
 from .verify.penalty import penalty_within
 from .verify.unit import Verifier
-
-# Instructions decoded ahead: enough to reach from any MATMUL to the next.
-_LOOKAHEAD = 16
 
 
 def _weight_queue(config: Config) -> RamSize:
@@ -155,7 +152,7 @@ class Datapath(wiring.Component):
             ("weight", self.decoder.weights, self.shortlist.weights, self.weights),
             ("constant", self.decoder.constants, self.shortlist.scales, self.constants),
         ):
-            m.submodules[f"{name}_spans"] = queue = Queue(spans.payload.shape(), _LOOKAHEAD)
+            m.submodules[f"{name}_spans"] = queue = Queue(spans.payload.shape(), LOOKAHEAD)
             m.d.comb += [
                 queue.i.valid.eq(spans.valid | gathered.valid),
                 queue.i.payload.eq(Mux(gathered.valid, gathered.payload, spans.payload)),
@@ -165,8 +162,8 @@ class Datapath(wiring.Component):
             wiring.connect(m, queue.o, reader.spans)
 
     def _issue(self, m: Module) -> None:
-        m.submodules.instructions = queue = Queue(DECODED, _LOOKAHEAD)
-        issuer, verify = self.issuer, self.verifier.command
+        m.submodules.instructions = queue = Queue(DECODED, LOOKAHEAD)
+        issuer, verify, proposals = self.issuer, self.verifier.command, self.verifier.proposals
         wiring.connect(m, self.decoder.o, queue.i)
         wiring.connect(m, queue.o, issuer.i)
         wiring.connect(m, issuer.vector, self.vector.command)
@@ -181,6 +178,10 @@ class Datapath(wiring.Component):
             verify.payload.eq(records.fields_of(issuer.verify.payload, Matmul).rows),
             verify.valid.eq(issuer.verify.valid),
             issuer.verify.ready.eq(verify.ready),
+            proposals.making.eq(records.opcode(issuer.verify.payload) == Opcode.PROPOSE),
+            proposals.level.eq(records.fields_of(issuer.verify.payload, Matmul).destination),
+            self.decoder.judged.eq(fired(verify)),
+            self.decoder.chosen.eq(proposals.chosen),
             issuer.made.eq(self.vector.activations.payload),
             issuer.making.eq(self.vector.activations.valid),
             issuer.writing.eq(self.writing),
@@ -217,7 +218,7 @@ class Datapath(wiring.Component):
             ]
 
         # COMMIT needs the verdict of the HEAD before it.
-        with m.If(fired(verifier.command)):
+        with m.If(fired(verifier.command) & ~verifier.proposals.making):
             m.d.sync += [self.verified.eq(1), self.accepted.eq(verifier.accepted)]
         m.d.comb += attention.accepted.eq(self.accepted)
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from .activations import SIGMOIDS
 from .config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
 from .record import Record, bits
+from .sampling import CANDIDATES, MAX_LEVELS, MAX_PROPOSED_ROWS
 
 INSTRUCTION_BYTES = 32
 OPCODE_BITS = 4
@@ -32,6 +33,7 @@ class Opcode(IntEnum):
     TRANSFORM = 10
     SCORE = 11
     REFINE = 12
+    PROPOSE = 13
 
 
 class Finish(IntEnum):
@@ -65,10 +67,13 @@ class Transfer(Instruction):
     count: int = bits(19, "elements")
 
 
+@dataclass(frozen=True, kw_only=True)
 class Embed(Transfer):
     """Copy each token's row of a bfloat16 table, `count` elements a row, to the scratchpad."""
 
     OPCODE = Opcode.EMBED
+
+    chosen: bool = bits(1, "the row is the node's last sample, or its best proposal since", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +160,12 @@ class Refine(Head):
     OPCODE = Opcode.REFINE
 
 
+class Propose(Matmul):
+    """A MATMUL whose best rows are reported as guesses. `destination` is their level."""
+
+    OPCODE = Opcode.PROPOSE
+
+
 @dataclass(frozen=True, kw_only=True)
 class CacheAccess(Instruction):
     """The fields of the instructions that touch the KV cache."""
@@ -194,7 +205,7 @@ class Commit(CacheAccess):
 
 
 _KINDS = Embed, Load, Frequencies, Quantise, Matmul, Head, Store, Attend, Commit
-_LATER_KINDS = Transform, Score, Refine
+_LATER_KINDS = Transform, Score, Refine, Propose
 INSTRUCTIONS: dict[int, type[Instruction]] = {x.OPCODE: x for x in (*_KINDS, *_LATER_KINDS)}
 
 
@@ -211,7 +222,7 @@ def decode(encoded: bytes, config: Config) -> Instruction | None:
 
 def revision_needed(op: Instruction) -> int:
     """The first revision of the core that runs it. Older ones ignore fields that they lack."""
-    later = ("narrow_keys", "narrow_values", "window", "grouped", "sigmoid", "multiply")
+    later = ("narrow_keys", "narrow_values", "window", "grouped", "sigmoid", "multiply", "chosen")
     adds = isinstance(op, Load) and op.accumulate
     return int(adds or isinstance(op, _LATER_KINDS) or any(vars(op).get(name) for name in later))
 
@@ -255,12 +266,14 @@ def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any
     fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
     logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.finish == Finish.NONE]
     divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
+    reportable = [x.destination < MAX_LEVELS, x.rows >= CANDIDATES, x.rows < MAX_PROPOSED_ROWS]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)
     whole_beats = x.tile_rows & config.factor_rows - 1 == 0
     return [
         x.rows != 0,
         *(fits if kind is Matmul else logits),
         *([x.grouped == 0, *divides_shortlist] if kind is Refine else []),
+        *(reportable if kind is Propose else []),
         x.planes != 0,
         x.planes <= MAX_PLANES,
         x.tile_rows != 0,

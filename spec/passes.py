@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..support.errors import InputError, TercetError
 from .config import SEGMENT
 from .record import Record, bits
-from .sampling import Distribution, NodeReport, Penalty, Sampler
+from .sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
 
 MAX_STOP_IDS = 8
 
@@ -63,6 +63,7 @@ class Pass:
     # When the sampler resamples: the distribution that node k + 1's token was drawn from.
     drafts: tuple[Distribution, ...] = ()
     penalty: Penalty = field(default_factory=Penalty)  # when the sampler penalises
+    levels: int = 0  # how many levels of proposals its instructions make
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,8 @@ class Result:
 
     accepted: tuple[bool, ...] = ()
     reports: tuple[NodeReport, ...] = ()
+    # [sequence][level]: the best rows of each PROPOSE, for the sequence's last accepted node.
+    proposals: tuple[tuple[Candidates, ...], ...] = ()
     counters: dict[str, int] = field(default_factory=dict)  # empty on the golden model
     # How long the host waited for the interrupt, on a device that has one.
     seconds: float | None = field(default=None, compare=False)

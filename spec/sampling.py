@@ -10,12 +10,18 @@ import numpy as np
 
 from ..support.errors import InputError
 from .config import Config, round_up
-from .numbers import SCORE_BITS, float_bits, from_words
+from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits, from_words
 from .record import Record, bits
 
 CANDIDATES = 8
 PROBABILITY_FRACTION = 16
 NORMALISER_BITS = SCORE_BITS + 1
+# A margin's step is so many bits coarser than a score's.
+MARGIN_BITS, MARGIN_SHIFT = 15, 3
+MAX_MARGIN = 40.0
+# A pass reports a draft head's proposals for so many levels, and for its first few sequences.
+MAX_LEVELS, PROPOSED_SEQUENCES = 4, 4
+MAX_PROPOSED_ROWS = 1 << 16
 # Any colder, and the scores of ordinary logits would saturate.
 MIN_TEMPERATURE = 0.01
 MAX_TEMPERATURE = 100.0
@@ -38,6 +44,9 @@ class Sampler(Record):
     top_k: int = bits(9, "candidates kept, or 0 for the whole vocabulary")
     top_p: int = bits(17, "with top_k: probability kept, in 2^-16, or 0 for all")
     min_p: int = bits(17, "with top_k: least probability relative to the best, in 2^-16")
+    margin: int = bits(
+        MARGIN_BITS, "lossy: a guess wins if its score is less than this behind, in 2^-9"
+    )
     spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
 
 
@@ -68,6 +77,26 @@ class Summary(Record):
     candidates: int = bits(4, "how many of the report's candidates exist")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Proposal(Record):
+    """One of the best rows of a PROPOSE."""
+
+    row: int = bits(16, "its index in the matrix")
+    logit: int = bits(16, "the top half of a float32")
+
+
+# The best (token or row, logit) pairs, best first.
+Candidates = tuple[tuple[int, float], ...]
+
+
+def proposals_from(words: Sequence[int]) -> tuple[Candidates, ...]:
+    """Level by level."""
+    packed = np.array(words, np.uint32)
+    rows, logits = (packed & 0xFFFF).tolist(), (packed >> 16 << 16).view(np.float32).tolist()
+    pairs = tuple(zip(rows, logits, strict=True))
+    return tuple(pairs[x : x + CANDIDATES] for x in range(0, len(pairs), CANDIDATES))
+
+
 # A report is its Summary, its Distribution, and a token and a float32 logit for each candidate.
 FIRST_CANDIDATE_WORD = 1 + Distribution.word_count()
 REPORT_WORDS = FIRST_CANDIDATE_WORD + 2 * CANDIDATES
@@ -76,7 +105,7 @@ REPORT_WORDS = FIRST_CANDIDATE_WORD + 2 * CANDIDATES
 @dataclass(frozen=True, kw_only=True)
 class NodeReport:
     sample: int  # the token that follows this node
-    candidates: tuple[tuple[int, float], ...]  # the best (token, logit) pairs, best first
+    candidates: Candidates
     distribution: Distribution  # all zeros unless the pass sampled and spilled
 
     @classmethod
@@ -97,6 +126,7 @@ def make_sampler(
     top_k: int = 0,
     top_p: float = 1.0,
     min_p: float = 0.0,
+    accept_within: float = 0.0,
 ) -> Sampler:
     """Check and encode the settings. Top-p or min-p without top-k keep `max_top_k` candidates."""
     if temperature != 0 and not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
@@ -113,14 +143,22 @@ def make_sampler(
         raise InputError(f"top-p is {top_p}; set it above 0 and at most 1, which turns it off")
     if not 0 <= min_p <= 1:
         raise InputError(f"min-p is {min_p}; set it from 0, which turns it off, to 1")
+    if not 0 <= accept_within <= MAX_MARGIN:
+        raise InputError(
+            f"accept-within is {accept_within}; set it from 0, which is lossless, to {MAX_MARGIN:g}"
+        )
+    # A greedy score is the logit itself, and a sampled one is in bits.
+    steps = 2 ** (SCORE_FRACTION - MARGIN_SHIFT) * (math.log2(math.e) if temperature else 1)
+    margin = math.floor(accept_within * steps)
     if temperature == 0:
-        return Sampler()
+        return Sampler(margin=margin)
     one = 1 << PROBABILITY_FRACTION
     return Sampler(
         sharpness=float_bits(math.log2(math.e) / temperature),
         top_k=int(top_k) or (config.max_top_k if top_p < 1 or min_p > 0 else 0),
         top_p=max(round(top_p * one), 1) if top_p < 1 else 0,
         min_p=round(min_p * one),
+        margin=margin,
     )
 
 

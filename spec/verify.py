@@ -37,6 +37,7 @@ class Purpose(IntEnum):
 
 # Bits below the leading one that place a uniform number within its octave.
 OCTAVE_BITS = 12
+NOISE_BITS = 18
 _PIECES = 8
 
 
@@ -51,7 +52,7 @@ def _gumbel(piece: Reals, position: float) -> Reals:
 # 5 - log2(-ln u), as a score; the 5 keeps it positive. The input says which of 0 and 1 is nearer
 # to u, then the octave of u's distance from it, then the place in that octave. So both tails
 # are as fine as the middle.
-GUMBEL = Curve(index_bits=9, fraction_bits=9, function=_gumbel, lowest=0, highest=2**18 - 1)
+GUMBEL = Curve(index_bits=9, fraction_bits=9, function=_gumbel, lowest=0, highest=2**NOISE_BITS - 1)
 
 # log2(m) for a significand 1 <= m < 2, as a score.
 LOG2 = Curve(

@@ -1,4 +1,4 @@
-"""The proof of rtl/verify/path.py."""
+"""The proof of rtl/verify/path.py, and that lossy acceptance favours only what it follows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from amaranth import Array, Cat, Const, Signal, Value
 
 from ...rtl.lib.records import INDEX_BITS
 from ...rtl.verify.path import STOPS, Path
+from ...rtl.verify.race import Guesses
 from ...spec.config import Config
 from .harness import Harness, implies
 
@@ -37,6 +38,13 @@ class Specification:
     def follows(self, parent: int, n: int) -> Value:
         guessed = self.holds_sample(parent, n) & ~self.stops_after(parent)
         return self.is_child(parent, n) & (self.batch.nodes[n].forced | guessed)
+
+    def is_guessed(self, parent: int) -> Value:
+        """Whether its sample is the token of a child that is not forced."""
+        return Cat(
+            self.is_child(parent, n) & ~node.forced & self.holds_sample(parent, n)
+            for n, node in enumerate(self.batch.nodes)
+        ).any()
 
     def is_child(self, parent: int, n: int) -> Value:
         node = self.batch.nodes[n]
@@ -80,6 +88,14 @@ def path(h: Harness, config: Config) -> None:
     h.assume("samples_in_order_and_held", implies(in_pass & dut.decide, held))
 
     h.check("accepts_the_specified_path", implies(watched, dut.accepted == spec.accepted(decided)))
+
+    m.submodules.guesses = marks = Guesses(config)
+    m.d.comb += [marks.batch.eq(dut.batch), marks.token.eq(dut.sample)]
+    guessed = Array(spec.is_guessed(n) for n in indices)[dut.node]
+    settled = held & h.lasted(in_pass, 4)
+    h.check(
+        "favours_guesses_alone", implies(settled, marks.after.bit_select(dut.node, 1) == guessed)
+    )
 
     h.induction_cycles, h.compares_words = 5, True
 

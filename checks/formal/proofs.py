@@ -6,7 +6,7 @@ from functools import partial
 
 from ...spec.config import PRESETS, Config
 from ...support.errors import InputError
-from . import buffers, interleaver, master, path, reading, registers, writing
+from . import buffers, interleaver, master, path, race, reading, registers, writing
 from .harness import Harness
 
 
@@ -39,6 +39,7 @@ PROOFS: dict[str, Callable[[Harness], None]] = {
     "drain": partial(interleaver.drain, wide_bytes=16),
     "registers": partial(registers.registers, config=PRESETS["tiny"]),
     "path": partial(path.path, config=_ECPIX5),
+    "race": partial(race.race, turns=2),
 }
 
 

@@ -59,14 +59,14 @@ def check_counters(
     tables = sum(history_bytes(op.rows) for op in matmuls if isinstance(op, isa.Head))
     verifier_reads = bool(request.drafts) or request.sampler.penalise or bool(of(isa.Refine))
     vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]
-    logits = isa.Head, isa.Score
+    logits = isa.Head, isa.Score, isa.Propose
     bounds = {
         "cycles": (ends[-1] - ends[0], ends[-1]),
         "matmul_cycles": (beats + stalls + len(matmuls), during(isa.Matmul)),
         "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
         "attention_cycles": (len(of(isa.Attend)), during(isa.Attend)),
         "cache_cycles": (len(of(isa.Store, isa.Commit)), during(isa.Store, isa.Commit, *logits)),
-        "verify_cycles": (len(of(isa.Head)), during(*logits)),
+        "verify_cycles": (len(of(isa.Head, isa.Propose)), during(*logits)),
         "table_stalls": (len(matmuls) * config.fill_cycles, cycles),
         "attention_stalls": (0, counters["attention_cycles"]),
         "weight_beats": (beats, beats),

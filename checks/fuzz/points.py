@@ -11,6 +11,7 @@ from ...spec.activations import SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SEGMENT, Config
 from ...spec.numbers import FLOAT_MAX, from_words
 from ...spec.passes import Node, Pass, Result, Status, place_nodes
+from ...spec.sampling import MAX_LEVELS
 
 
 def ending(status: Status) -> str:
@@ -79,6 +80,7 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
     nodes, sampler, sampled = request.nodes, request.sampler, bool(result.reports)
     places = place_nodes(nodes, config.max_context)
     guesses = list(_guesses(request, result))
+    lenient = sampler.margin > 0 and any(x.sample != x.candidates[0][0] for x in result.reports)
     penalised = sampled and sampler.penalise
     return {
         "pass: one node": len(nodes) == 1,
@@ -108,6 +110,11 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         "verify: stop id on the path": "stopped" in guesses,
         "verify: draft passes p/q": sampler.resample and "accepted" in guesses,
         "verify: residual drawn": sampler.resample and "rejected" in guesses,
+        "lossy: a runner-up is taken, greedy": lenient and sampler.sharpness == 0,
+        "lossy: sampled": sampler.margin > 0 and sampler.sharpness > 0 and "accepted" in guesses,
+        "propose: every level": request.levels == MAX_LEVELS,
+        "propose: after an accepted guess": request.levels > 0 and "accepted" in guesses,
+        "propose: several sequences": len(result.proposals) > 1,
         "penalty: greedy": penalised and sampler.sharpness == 0,
         "penalty: sampled": penalised and sampler.sharpness > 0,
         "penalty: spilled": penalised and sampler.spill,

@@ -16,6 +16,7 @@ from ...spec.groups import pack_grouped_tile
 from ...spec.layout import HeadLayout, pack_tile
 from ...spec.model import Architecture, rope_frequencies
 from ...spec.numbers import float_bits, to_words
+from ...spec.sampling import CANDIDATES, MAX_LEVELS
 from .case import Case
 from .draws import Draws
 
@@ -34,6 +35,7 @@ class Program(NamedTuple):
     cached_heads: int
     head: HeadLayout
     has_shortlist: bool
+    levels: int = 0  # of proposals
 
 
 def random_program(case: Case, config: Config) -> Program:
@@ -106,7 +108,7 @@ class _Writer:
 
     def __init__(self, draws: Draws, config: Config, steps: int) -> None:
         self._draws, self._config, self._steps = draws, config, steps
-        self._out = Assembler((steps + 2) * _MOST_INSTRUCTIONS_A_STEP)
+        self._out = Assembler((steps + 2 + MAX_LEVELS) * _MOST_INSTRUCTIONS_A_STEP)
         self._vocab, self._shortlist = _vocabulary(draws, config)
         self._head_size, self._group, self._kv_heads = _heads(draws, config)
         narrow = {name: draws.chance(0.3) for name in ("narrow_keys", "narrow_values")}
@@ -129,11 +131,21 @@ class _Writer:
             self._multiply(isa.Score if self._shortlist else isa.Head, *self._vector(), self._vocab)
             if self._shortlist:
                 self._matmul(isa.Refine, self._vector(grouping=0)[0], self._vocab)
-        self._emit(isa.Commit(**self._cache(range(self._kv_heads))))
+        levels = self._draws.choice([0, 0, 1, 2, MAX_LEVELS]) * (self._vocab >= CANDIDATES)
+        commit = self._draws.between(0, levels)  # a PROPOSE must leave the accepted path alone
+        for level in range(levels + 1):
+            if level == commit:
+                self._emit(isa.Commit(**self._cache(range(self._kv_heads))))
+            if level < levels:
+                self._propose(level)
         count, memory = len(self._out.instructions), self._out.link()
-        return Program(
-            memory, count, body, self._vocab, self._kv_heads, self._head, self._shortlist
-        )
+        cache = self._kv_heads, self._head
+        return Program(memory, count, body, self._vocab, *cache, self._shortlist, levels)
+
+    def _propose(self, level: int) -> None:
+        self._embed(len(self._scratch) // 2 * 2, chosen=True)
+        rows = self._draws.between(CANDIDATES, self._vocab)
+        self._multiply(isa.Propose, *self._vector(), rows, destination=level)
 
     def _emit(self, instruction: isa.Instruction) -> None:
         self._out.emit("", instruction)
@@ -180,10 +192,10 @@ class _Writer:
         blocks = self._draws.between(1, min(len(self._scratch) // size, 20))
         self._quantise(size, blocks, isa.Transform)
 
-    def _embed(self, count: int) -> None:
+    def _embed(self, count: int, chosen: bool = False) -> None:
         table = (to_words(self._draws.floats(self._vocab * count)) >> 16).astype(np.uint16)
-        address = self._data(table)
-        self._emit(isa.Embed(destination=self._place(count), address=address, count=count))
+        address, place = self._data(table), self._place(count)
+        self._emit(isa.Embed(destination=place, address=address, count=count, chosen=chosen))
 
     def _frequencies(self) -> None:
         count = self._config.max_head_size // 2

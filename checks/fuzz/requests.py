@@ -11,6 +11,7 @@ from ...spec.layout import ALIGNMENT, SCORE_ALIGNMENT, score_pitch
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
 from ...spec.sampling import (
     HISTORIES,
+    MARGIN_BITS,
     NodeReport,
     Penalty,
     Sampler,
@@ -43,7 +44,7 @@ class Requests:
         self.base = ALIGNMENT * place.between(0, place.choice([40, 40, 2**25 - 2**19]))
         first = self.base + len(program.memory)
         self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
-        self._penalties = Draws(case, "penalty")
+        self._penalties, self._margins = Draws(case, "penalty"), Draws(case, "margin")
         self._histories = self._caches.stop + 4 * self._penalties.between(0, 40)
         step, nodes = 4, (1, self._nodes)
         if program.has_shortlist:
@@ -72,10 +73,12 @@ class Requests:
             left = count - len(nodes)
             length = left if cache == self._caches[-1] else draws.choice([left, left, left // 2])
             nodes += self._tree(len(nodes), length, cache) if length else []
+        whole = not draws.chance(0.1)
         return Pass(
             base=self.base,
             program=self.base,
-            instructions=program.body_instructions if draws.chance(0.1) else program.instructions,
+            instructions=program.instructions if whole else program.body_instructions,
+            levels=program.levels * whole,
             nodes=tuple(nodes),
             writable=self.writable,
             sampler=self._sampler(),
@@ -85,6 +88,8 @@ class Requests:
     def with_better_guesses(self, request: Pass, result: Result) -> Pass:
         """Random guesses are nearly all wrong. These repeat what the pass sampled."""
         draws, samples = self._draws, [report.sample for report in result.reports]
+        if request.sampler.margin:  # a runner-up may do
+            samples = [self._margins.choice(report.candidates[:3])[0] for report in result.reports]
         nodes = [
             node if node.root or draws.chance(0.25) else replace(node, token=samples[node.parent])
             for node in request.nodes
@@ -153,6 +158,8 @@ class Requests:
                 min_p=draws.choice([0.0, 0.0, 0.0, draws.random.random() ** 2]),
             )
         sampler = replace(sampler, penalise=self._case.sampling > 0 and self._penalties.chance(0.4))
+        if self._case.sampling and self._margins.chance(0.3):
+            sampler = replace(sampler, margin=2 ** self._margins.between(1, MARGIN_BITS) - 1)
         return replace(sampler, spill=draws.chance(0.4), spill_address=self._spill)
 
     def _penalty(self) -> Penalty:

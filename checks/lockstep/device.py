@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...host.device import Bytes
 from ...sim.device import SimulatedCore
 from ...sim.harness import FAST, RESULT, RETIRE, WRITE, Build, HungError
 from ...spec.config import Config
-from ...spec.isa import Attend, Head, Opcode, Store
+from ...spec.isa import Attend, Head, Opcode, Propose, Store
 from ...spec.passes import DeviceFaultError, Pass, Result
 from ...support.errors import TercetError
 
@@ -73,6 +74,8 @@ class Lockstep:
 
         *done, unfinished = _by_instruction(self.rtl.harness.events(), self.steps)
         heads = [k for k, step in enumerate(self.steps) if isinstance(step.instruction, Head)]
+        ops = (step.instruction for step in self.steps)
+        proposing = {op.destination: k for k, op in enumerate(ops) if isinstance(op, Propose)}
         for index, step in enumerate(self.steps):
             if index >= len(done):
                 differences = iter([Difference(stopped or "the RTL never finished it")])
@@ -81,6 +84,8 @@ class Lockstep:
             else:
                 reports = (result, expected) if [index] == heads[-1:] and not stopped else None
                 differences = _compare(step, done[index], reports)
+                if not stopped and index in proposing.values():
+                    differences = chain(differences, _compare_proposals(step, result, expected))
             for difference in differences:
                 raise MismatchError(
                     pass_index=self.passes,
@@ -164,6 +169,17 @@ def _compare_writes(
         if got.get(address) != wanted.get(address):
             values = f"{got.get(address, 'nothing')}, and golden {wanted.get(address, 'nothing')}"
             yield Difference(f"to byte {address:#x} the RTL writes {values}")
+
+
+def _compare_proposals(step: Step, result: Result, expected: Result) -> Iterator[Difference]:
+    assert isinstance(step.instruction, Propose)
+    level = slice(step.instruction.destination, step.instruction.destination + 1)
+    for sequence, (got, wanted) in enumerate(
+        zip(result.proposals, expected.proposals, strict=True)
+    ):
+        if got[level] != wanted[level]:
+            both = f"{got[level][0]}, and golden {wanted[level][0]}"
+            yield Difference(f"for sequence {sequence} the RTL proposes {both}")
 
 
 def _compare_reports(result: Result, expected: Result) -> Iterator[Difference]:

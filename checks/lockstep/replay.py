@@ -55,6 +55,9 @@ class Replay:
             program.append(op)
             for read in [*steps[index].read, *_verifier_reads(op, request)]:
                 memory[int(read.start)] = _as_it_was(read, golden, steps[:index])
+        request = replace(request, levels=int(isinstance(program[-1], isa.Propose)))
+        if request.levels:
+            program[-1] = replace(program[-1], destination=0)
         if isinstance(program[-1], isa.Commit):
             program, request = _accepting(error.accepted, program[-1], request, free)
             free += ALIGNMENT
@@ -120,6 +123,8 @@ def _needed(steps: Sequence[Step]) -> list[int]:
     def feeds(earlier: isa.Instruction) -> bool:
         if isinstance(op, isa.Quantise):
             return op.rope and isinstance(earlier, isa.Frequencies)
+        if isinstance(op, isa.Embed):
+            return op.chosen and isinstance(earlier, (isa.Head, isa.Propose))
         if not isinstance(earlier, isa.Quantise) or isinstance(earlier, isa.Transform):
             return False
         return isinstance(op, (isa.Store, isa.Attend) if earlier.to_attention else isa.Matmul)

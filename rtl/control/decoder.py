@@ -15,8 +15,10 @@ from ..bus.ports import ReadPort, read_port, span
 from ..bus.readers import WordReader
 from ..lib import records
 from ..lib.buffers import fired
-from ..lib.pipeline import Stage, Timed
+from ..lib.pipeline import Stage, Timed, registered
 
+# Instructions decoded ahead: enough to reach from any MATMUL to the next.
+LOOKAHEAD = 16
 WEIGHT_LENGTH_BITS = 31
 CONSTANT_LENGTH_BITS = 19
 DECODED = data.StructLayout({"bits": records.INSTRUCTION_BITS, "legal": 1})
@@ -42,10 +44,13 @@ class Decoder(wiring.Component):
     """Runs the program once `enable` rises. An illegal instruction is the last that it gives.
 
     After a REFINE it waits for `gathered`, so that later reads queue behind the shortlists' rows.
+    An EMBED of the `chosen` rows waits until the verifier has `judged` all that came before it.
     """
 
     enable: Signal
     gathered: Signal
+    judged: Signal
+    chosen: data.View
     launch: data.View
     batch: data.View
     read: ReadPort
@@ -59,6 +64,8 @@ class Decoder(wiring.Component):
             {
                 "enable": In(1),
                 "gathered": In(1),
+                "judged": In(1),
+                "chosen": In(data.ArrayLayout(records.INDEX_BITS, config.tokens)),
                 "launch": In(records.layout_of(Launch)),
                 "batch": In(records.batch(config)),
                 "read": Out(read_port(config)),
@@ -100,7 +107,10 @@ class Decoder(wiring.Component):
         return s.next().register("legal", Cat(verdicts).any())
 
     def _classify(self, m: Module, bits: Value) -> _Kind:
-        code, whole_matrices = records.opcode(bits), (Opcode.MATMUL, Opcode.HEAD, Opcode.SCORE)
+        code, whole_matrices = (
+            records.opcode(bits),
+            [x for x in records.MATMULS if x != Opcode.REFINE],
+        )
         return _Kind(
             _settled(m, "is_matmul", records.is_one_of(bits, *whole_matrices)),
             _settled(m, "is_refine", code == Opcode.REFINE),
@@ -130,8 +140,10 @@ class Decoder(wiring.Component):
             records.fields_of(bits, x) for x in (isa.Matmul, isa.Quantise, isa.Transfer)
         )
         span, embed = self.constants.payload, kind.embed.value
-        tokens = Array(node.token for node in self.batch.nodes)
-        token = _settled(m, "token", tokens[number].as_unsigned())
+        own = Array(node.token for node in self.batch.nodes)[number]
+        chosen = Array(records.elements(self.chosen))[number]
+        token = Mux(records.fields_of(bits, isa.Embed).chosen, chosen, own)
+        token = _settled(m, "token", token.as_unsigned())
         # An embedding's elements take two bytes each.
         elements = (token.value * transfer.count[:_FACTOR_BITS])[: len(span.address) - 1]
         row = _settled(m, "row", elements, token)
@@ -150,6 +162,14 @@ class Decoder(wiring.Component):
         spans = Mux(embed, self.batch.count, Mux(norm, self.batch.last_turn + 1, matmul | transfer))
         return _settled(m, "repeats", spans, *kind)
 
+    def _await_choice(self, m: Module, bits: Value) -> Value:
+        """Whether the instruction needs a choice that the verifier has yet to make."""
+        asks = registered(m, "asks", fired(self.o) & records.is_one_of(bits, *records.VERIFIED))
+        unjudged = Signal(range(LOOKAHEAD + 4))
+        m.d.sync += unjudged.eq(unjudged + asks - registered(m, "judged", self.judged))
+        needs = (records.opcode(bits) == Opcode.EMBED) & records.fields_of(bits, isa.Embed).chosen
+        return registered(m, "awaiting", needs & unjudged.any())
+
     def _sequence(
         self,
         m: Module,
@@ -162,7 +182,7 @@ class Decoder(wiring.Component):
     ) -> None:
         """Shift an instruction in, outwait `latency`, then send it and its spans on their way."""
         wait, legal = Signal(range(_WORDS)), self.o.payload.legal
-        is_matmul = kind.matmul.value
+        is_matmul, awaiting = kind.matmul.value, self._await_choice(m, bits)
         assert latency + 1 < _WORDS
         with m.FSM():
             with m.State("idle"):
@@ -179,7 +199,9 @@ class Decoder(wiring.Component):
                         m.next = "settle"
             with m.State("settle"):
                 m.d.sync += wait.eq(wait + 1)
-                with m.If(wait == latency + 1):
+                with m.If(awaiting):
+                    m.d.sync += wait.eq(0)
+                with m.Elif(wait == latency + 1):
                     m.d.sync += wait.eq(0)
                     m.next = "issue"
                     with m.If(number.any()):

@@ -23,7 +23,7 @@ _UNITS = {
     ),
     "attention": (Opcode.STORE, Opcode.ATTEND, Opcode.COMMIT),
     "shortlist": (Opcode.SCORE, Opcode.REFINE),
-    "verify": (Opcode.HEAD, Opcode.REFINE),
+    "verify": records.VERIFIED,
 }
 _CHAINED_UNITS = ("matmul", "attention")
 

@@ -8,12 +8,12 @@ from amaranth.utils import exact_log2
 from ...spec import registers as at
 from ...spec.config import Config
 from ...spec.passes import MAX_STOP_IDS, Node
-from ...spec.sampling import REPORT_WORDS, Distribution, Penalty, Sampler
+from ...spec.sampling import PROPOSED_SEQUENCES, REPORT_WORDS, Distribution, Penalty, Sampler
 from ..bus.axi import Axi, axi4_lite
 from ..lib.pipeline import registered
 from ..lib.records import layout_of
 
-# Reads see the map as blocks of one size. Each node's report is a block.
+# Reads see the map as blocks of one size. A report is one, and so are a sequence's proposals.
 _BLOCK_WORDS = at.REPORT_STRIDE // 4
 _READ_ADDRESS = data.StructLayout(
     {"word": range(_BLOCK_WORDS), "block": range((1 << at.ADDRESS_BITS) // at.REPORT_STRIDE)}
@@ -42,6 +42,8 @@ class Registers(wiring.Component):
     control: Signal
     outcome: data.View
     events: data.View
+    report_proposal: Signal
+    report_sequence: Signal
     report_node: Signal
     report_word: Signal
     report_data: Signal
@@ -56,6 +58,8 @@ class Registers(wiring.Component):
                 "control": Out(len(at.Control)),
                 "outcome": In(layout_of(at.Outcome)),
                 "events": In(data.StructLayout(dict.fromkeys(at.COUNTER_NAMES, 1))),
+                "report_proposal": Out(1),
+                "report_sequence": Out(range(PROPOSED_SEQUENCES)),
                 "report_node": Out(range(config.tokens)),
                 "report_word": Out(range(REPORT_WORDS)),
                 "report_data": In(32),
@@ -110,6 +114,8 @@ class Registers(wiring.Component):
             bus.arready.eq(~bus.rvalid & (wait == 0)),
             self.report_word.eq(address.word),
             self.report_node.eq(address.block),
+            self.report_sequence.eq(address.block),
+            self.report_proposal.eq(address.as_value() < at.REPORTS // 4),
         ]
         with m.If(bus.arvalid & bus.arready):
             m.d.sync += [address.eq(bus.araddr[2:]), wait.eq(self._report_latency + 2)]
@@ -128,7 +134,7 @@ class Registers(wiring.Component):
                 at.OUTCOME: [*outcome, *counters],
             }
             m.d.sync += bus.rdata.eq(
-                Mux(address.as_value() >= at.REPORTS // 4, self.report_data, 0)
+                Mux(address.as_value() >= at.PROPOSALS // 4, self.report_data, 0)
             )
             for start, words in blocks.items():
                 padded = Array([*words, *[0] * (_BLOCK_WORDS - len(words))])

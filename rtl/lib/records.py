@@ -15,7 +15,8 @@ INDEX_BITS = 18
 # How many blocks of columns, or heads, a unit has been given of the QUANTISE that it is chained to.
 SUPPLY = 16
 ALL_SUPPLIED = 2**SUPPLY - 1
-MATMULS = Opcode.MATMUL, Opcode.HEAD, Opcode.SCORE, Opcode.REFINE
+MATMULS = Opcode.MATMUL, Opcode.HEAD, Opcode.SCORE, Opcode.REFINE, Opcode.PROPOSE
+VERIFIED = Opcode.HEAD, Opcode.REFINE, Opcode.PROPOSE
 
 
 def layout_of(kind: type[Record], width: int | None = None) -> data.Layout:

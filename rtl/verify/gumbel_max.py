@@ -1,23 +1,24 @@
 """Gumbel-max: every token adds noise to its score, and the highest sum wins."""
 
-from amaranth import Array, Module, Signal
+from amaranth import Array, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.numbers import SCORE_BITS
+from ...spec.sampling import MARGIN_BITS
 from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.pipeline import Stage, Timed
 from ..lib.records import INDEX_BITS, elements
 from .arithmetic import gumbel, threefry
+from .race import Guesses, Race
 from .records import SCORED, flow
 
 
 class GumbelMax(wiring.Component):
     """One lane's draws, one token a cycle. Twin of `Choices.draw`.
 
-    The arrays have an element for each turn. `restart` forgets the leading sums, but each winner
-    stands until a new token arrives. `uniform` follows the inputs, valid or not.
+    The arrays have an element for each turn. `guessed` comes `Guesses.LATENCY` cycles after its
+    token. `uniform` follows the inputs, valid or not. `Race` explains the rest.
     """
 
     i: stream.Interface
@@ -25,8 +26,12 @@ class GumbelMax(wiring.Component):
     seeds: data.View
     positions: data.View
     purpose: Signal
+    noisy: Signal
+    guessed: Signal
+    margin: Signal
     restart: Signal
     winners: data.View
+    favoured: Signal
     uniform: Signal
 
     latency: int  # from `i` to `winners`, known once elaborated
@@ -40,8 +45,12 @@ class GumbelMax(wiring.Component):
                 "seeds": In(data.ArrayLayout(32, turns)),
                 "positions": In(data.ArrayLayout(range(config.max_context), turns)),
                 "purpose": In(range(len(Purpose))),
+                "noisy": In(1),
+                "guessed": In(turns),
+                "margin": In(MARGIN_BITS),
                 "restart": In(1),
                 "winners": Out(data.ArrayLayout(INDEX_BITS, turns)),
+                "favoured": Out(turns),
                 "uniform": Out(UNIFORM_BITS),
             }
         )
@@ -60,22 +69,23 @@ class GumbelMax(wiring.Component):
         m.d.comb += self.uniform.eq(bits.value)
         noise = gumbel(m, bits)
 
-        s = Stage.after(m, noise)
-        noisy = s.register("noisy", (s[score] + s[noise])[: SCORE_BITS + 2].as_signed())
+        s = Stage(m, Guesses.LATENCY)
+        guessed = s.register("guessed", self.guessed.bit_select(s[turn], 1) & self.margin.any())
 
-        s = s.next()
-        leads = [
-            Signal.like(s[noisy], name=f"lead{n}", reset_less=True) for n in range(self._turns)
+        s = Stage.after(m, noise)
+        m.submodules.race = race = Race(self._turns)
+        m.d.comb += [
+            race.valid.eq(s[valid]),
+            race.turn.eq(s[turn]),
+            race.entrant.token.eq(s[token]),
+            race.entrant.score.eq(s[score]),
+            race.entrant.noise.eq(Mux(self.noisy, s[noise], 0)),
+            race.entrant.guessed.eq(s[guessed]),
+            race.margin.eq(self.margin),
+            race.restart.eq(self.restart),
+            self.winners.eq(race.winners),
+            self.favoured.eq(race.favoured),
         ]
-        started = Signal(self._turns)
-        ahead, leader = Signal(), s[token]
-        beats = ~started.bit_select(s[turn], 1) | (s[noisy] > Array(leads)[s[turn]])
-        m.d.comb += ahead.eq(s[valid] & beats)
-        for n, lead in enumerate(leads):
-            with m.If(ahead & (s[turn] == n)):
-                m.d.sync += [lead.eq(s[noisy]), self.winners[n].eq(leader), started[n].eq(1)]
-        with m.If(self.restart):
-            m.d.sync += started.eq(0)
         # As if the turn always had to be chosen, so that the cost of a node is one figure.
-        self.latency = s.time + 1 + (self._turns == 1)
+        self.latency = s.time + Race.LATENCY + (self._turns == 1)
         return m

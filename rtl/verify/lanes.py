@@ -6,12 +6,14 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
+from ...spec.sampling import MARGIN_BITS
 from ...spec.verify import UNIFORM_BITS, Purpose
-from ..lib.arithmetic import FLOAT
-from ..lib.pipeline import Stage, Timed
+from ..lib.arithmetic import FLOAT, constant
+from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import INDEX_BITS, batch, lane_and_turn, logits
 from .arithmetic import from_order, score
 from .gumbel_max import GumbelMax
+from .race import Guesses
 from .records import ENTRY, SCORED, flow
 from .top_k import TopK
 
@@ -21,6 +23,7 @@ class Lanes(wiring.Component):
 
     Once `sorted`, the lanes answer for `node`: `replay` enters its draw, `winner` leads it,
     `uniform` is the noise of its ACCEPT test, and `found` is the entry at `rank` in its list.
+    `favoured` marks a winner that is one of the node's guesses, and had the `margin` for it.
     """
 
     READ_LATENCY = TopK.READ_LATENCY + 1  # from `rank` to `found`
@@ -28,6 +31,8 @@ class Lanes(wiring.Component):
     i: stream.Interface
     batch: data.View
     sharpness: Signal
+    sampled: Signal
+    margin: Signal
     last_rank: Signal
     clear: Signal
     room: Signal
@@ -37,6 +42,7 @@ class Lanes(wiring.Component):
     purpose: Signal
     restart: Signal
     winner: Signal
+    favoured: Signal
     uniform: Signal
     rank: Signal
     found: data.View
@@ -50,6 +56,8 @@ class Lanes(wiring.Component):
                 "i": In(flow(logits(config))),
                 "batch": In(batch(config)),
                 "sharpness": In(FLOAT),
+                "sampled": In(1),
+                "margin": In(MARGIN_BITS),
                 "last_rank": In(range(config.max_top_k)),
                 "clear": In(1),
                 "room": Out(1),
@@ -59,6 +67,7 @@ class Lanes(wiring.Component):
                 "purpose": In(range(len(Purpose))),
                 "restart": In(1),
                 "winner": Out(INDEX_BITS),
+                "favoured": Out(1),
                 "uniform": Out(UNIFORM_BITS),
                 "rank": In(range(config.max_top_k)),
                 "found": Out(ENTRY),
@@ -80,12 +89,16 @@ class Lanes(wiring.Component):
         chosen_lane, chosen_turn = lane_and_turn(config, self.node)
         streaming = Timed(self.i.valid, name="streaming")
         token, turn = Timed(beat.index, name="token"), Timed(beat.turn, name="turn")
-        scores = [score(m, Timed(logit), self.sharpness) for logit in beat.values]
+        sharpness = registered(m, "sharpness", Mux(self.sampled, self.sharpness, constant(1.0)))
+        scores = [score(m, Timed(logit), sharpness) for logit in beat.values]
 
         s = Stage.after(m, *scores)
         replayed = Mux(self.purpose == Purpose.ACCEPT, 0, self.replay.payload.token)
         token = s.register("entering_token", Mux(s[streaming], s[token], replayed))
         turn = s.register("entering_turn", Mux(s[streaming], s[turn], chosen_turn))
+        m.submodules.guesses = guesses = Guesses(config)
+        m.d.comb += [guesses.batch.eq(self.batch), guesses.token.eq(token.value)]
+        guessed = Mux(self.purpose == Purpose.SAMPLE, guesses.after, 0)
         samplers = [GumbelMax(config) for _ in scores]
         for lane, sampler in enumerate(samplers):
             m.submodules[f"gumbel_max{lane}"] = Fragment.get(sampler, platform)
@@ -99,12 +112,17 @@ class Lanes(wiring.Component):
                 sampler.seeds.eq(Cat(node.seed for node in nodes)),
                 sampler.positions.eq(Cat(node.position for node in nodes)),
                 sampler.purpose.eq(self.purpose),
+                sampler.noisy.eq(self.sampled),
+                sampler.guessed.eq(Cat(guessed[n] for n in self._served(lane))),
+                sampler.margin.eq(self.margin),
                 sampler.restart.eq(self.restart),
             ]
 
         winners = Array(x.winners[n] for n in range(config.token_groups) for x in samplers)
+        favoured = Array(x.favoured[n] for n in range(config.token_groups) for x in samplers)
         m.d.sync += [
             self.winner.eq(winners[self.node]),
+            self.favoured.eq(favoured[self.node]),
             self.uniform.eq(Array(x.uniform for x in samplers)[chosen_lane]),
         ]
         self.latency = token.time + samplers[0].latency + 1

@@ -1,4 +1,4 @@
-"""Keeps the nodes' reports (see spec/sampling.py) for the host to read."""
+"""Keeps the nodes' reports and the proposals (see spec/sampling.py) for the host to read."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -6,7 +6,16 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ...spec.config import Config, next_power_of_two
-from ...spec.sampling import CANDIDATES, FIRST_CANDIDATE_WORD, REPORT_WORDS, Distribution, Summary
+from ...spec.sampling import (
+    CANDIDATES,
+    FIRST_CANDIDATE_WORD,
+    MAX_LEVELS,
+    PROPOSED_SEQUENCES,
+    REPORT_WORDS,
+    Distribution,
+    Proposal,
+    Summary,
+)
 from ..lib.arithmetic import to_word
 from ..lib.buffers import Ram, RamSize
 from ..lib.pipeline import Timed
@@ -18,14 +27,19 @@ HEADING = data.StructLayout(
     {"summary": layout_of(Summary), "distribution": layout_of(Distribution)}
 )
 
+PLACE = data.StructLayout({"level": range(MAX_LEVELS), "sequence": range(PROPOSED_SEQUENCES)})
+
 
 def report_ram(config: Config) -> RamSize:
-    return RamSize(32, config.tokens * next_power_of_two(REPORT_WORDS))
+    """Its lower half has a block for each node, and its upper half one for each sequence."""
+    blocks = next_power_of_two(max(config.tokens, PROPOSED_SEQUENCES))
+    return RamSize(32, 2 * blocks * next_power_of_two(REPORT_WORDS))
 
 
 class Reports(wiring.Component):
     """Files `node`'s heading and the candidates that `rank` finds. `i.ready` marks the end.
 
+    While `proposing`, it files only the candidates, as proposals at `place`, and only if `wanted`.
     The read port needs no state that a reset clears.
     """
 
@@ -35,6 +49,11 @@ class Reports(wiring.Component):
     node: Signal
     rank: Signal
     found: data.View
+    proposing: Signal
+    wanted: Signal
+    place: data.View
+    read_proposal: Signal
+    read_sequence: Signal
     read_node: Signal
     read_word: Signal
     read_data: Signal
@@ -47,6 +66,11 @@ class Reports(wiring.Component):
                 "node": In(range(config.tokens)),
                 "rank": Out(range(CANDIDATES)),
                 "found": In(ENTRY),
+                "proposing": In(1),
+                "wanted": In(1),
+                "place": In(PLACE),
+                "read_proposal": In(1),
+                "read_sequence": In(range(PROPOSED_SEQUENCES)),
                 "read_node": In(range(config.tokens)),
                 "read_word": In(range(REPORT_WORDS)),
                 "read_data": Out(32),
@@ -56,8 +80,14 @@ class Reports(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         word = Signal.like(self.read_word)
-        ram = Ram.of(m, "ram", report_ram(self._config))
-        m.d.comb += self.read_data.eq(ram.read(Timed(Cat(self.read_word, self.read_node))).value)
+        size = report_ram(self._config)
+        ram, upper = Ram.of(m, "ram", size), size.depth // 2
+        read = Mux(
+            self.read_proposal,
+            upper | Cat(self.read_word, self.read_sequence),
+            Cat(self.read_word, self.read_node),
+        )
+        m.d.comb += self.read_data.eq(ram.read(Timed(read)).value)
 
         with m.If(self.i.valid):
             m.d.sync += word.eq(Mux(self.i.ready, 0, word + 1))
@@ -69,5 +99,17 @@ class Reports(wiring.Component):
         is_token = word[0] == FIRST_CANDIDATE_WORD % 2
         candidate = Mux(is_token, self.found.token, to_word(self.found.logit))
         value = Mux(word < FIRST_CANDIDATE_WORD, heading, candidate)
-        ram.write(self.i.valid, Cat(word, self.node), value)
+
+        proposal, logit = Signal(layout_of(Proposal)), self.found.logit
+        m.d.comb += [
+            proposal.row.eq(self.found.token),
+            proposal.logit.eq(logit[-len(proposal.logit) :]),
+        ]
+        rank = (word - FIRST_CANDIDATE_WORD)[1:][: ceil_log2(CANDIDATES)]
+        # The heading's words land on the last ranks, which are written again later.
+        ram.write(
+            self.i.valid & (~self.proposing | self.wanted),
+            Mux(self.proposing, upper | Cat(rank, self.place), Cat(word, self.node)),
+            Mux(self.proposing, proposal.as_value(), value),
+        )
         return m

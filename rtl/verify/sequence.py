@@ -125,7 +125,8 @@ class Sequence:
             m.d.sync += rank.eq(self._parts.softmax.kept - 1)
             self._go("draw", Lanes.READ_LATENCY)
         with m.State("draw"), m.If(self._settled):
-            m.d.sync += sample.eq(Mux(settings.sampled, lanes.winner, lanes.found.token))
+            raced = settings.sampled | lanes.favoured
+            m.d.sync += sample.eq(Mux(raced, lanes.winner, lanes.found.token))
             self._describe()
             self._go("report")
             with m.If(settings.drafted & self._parts.path.accepted.bit_select(self._node, 1)):

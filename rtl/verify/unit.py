@@ -6,14 +6,21 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.sampling import CANDIDATES, REPORT_WORDS, Distribution, Sampler
+from ...spec.sampling import (
+    CANDIDATES,
+    MAX_LEVELS,
+    PROPOSED_SEQUENCES,
+    REPORT_WORDS,
+    Distribution,
+    Sampler,
+)
 from ...spec.verify import GUMBEL
 from ..bus.ports import WRITE, ReadPort, read_port
 from ..lib.arithmetic import curve_rom, exponent
 from ..lib.buffers import RamSize, fired
 from ..lib.layouts import struct
 from ..lib.pipeline import Stage, Timed, registered
-from ..lib.records import batch, layout_of, logits
+from ..lib.records import INDEX_BITS, batch, elements, layout_of, logits
 from .lanes import Lanes
 from .path import STOPS
 from .penalty import Penaliser, penalty_within
@@ -24,6 +31,19 @@ from .sequence import Parts, Sequence, Settings
 from .top_k import list_ram
 
 COMMAND = struct(vocab=(VOCAB_BITS, "the logits that each node will get"))
+
+
+class Proposals:
+    """What a draft head needs of the verifier. Only a core drives these; alone, they are all 0."""
+
+    def __init__(self, config: Config) -> None:
+        self.making = Signal(name="proposing")  # the command is a PROPOSE
+        self.level = Signal(range(MAX_LEVELS), name="level")
+        # In place of `report_node`.
+        self.reading = Signal(name="reading_proposal")
+        self.sequence = Signal(range(PROPOSED_SEQUENCES), name="report_sequence")
+        # Each node's sample, or its best row, in the last command.
+        self.chosen = Signal(data.ArrayLayout(INDEX_BITS, config.tokens), name="chosen")
 
 
 class Verifier(wiring.Component):
@@ -50,7 +70,7 @@ class Verifier(wiring.Component):
     report_data: Signal
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self.proposals = config, Proposals(config)
         super().__init__(
             {
                 "command": In(stream.Signature(COMMAND)),
@@ -84,6 +104,9 @@ class Verifier(wiring.Component):
         m.submodules.path, m.submodules.reports = parts.path, parts.reports
 
         node = Signal(range(self._config.tokens))
+        # A PROPOSE is greedy, and touches neither memory nor the accepted path.
+        self._proposing = registered(m, "proposing", self.proposals.making)
+        self._spill = registered(m, "spill", self.sampler.spill & ~self.proposals.making)
         settings = self._decode(m, parts, node)
         sequence = Sequence(m, parts, settings, node)
         penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
@@ -91,12 +114,14 @@ class Verifier(wiring.Component):
         m.d.comb += penaliser.ended.eq(ended)
         self._feed_softmax(m, parts, node, sequence.listing)
         self._share_state(m, parts, settings, node, sequence.starting)
+        self._propose(m, parts, node)
         sequence.run(self.command, ended, self.writing)
         return m
 
     def _decode(self, m: Module, parts: Parts, node: Signal) -> Settings:
         sampler, most = self.sampler, self._config.max_top_k
-        vocab, warm = self.command.payload.vocab, exponent(sampler.sharpness).any()
+        vocab = self.command.payload.vocab
+        warm = exponent(sampler.sharpness).any() & ~self._proposing
         filtered = registered(m, "filtered", warm & sampler.top_k.any())
         described = registered(m, "described", warm & sampler.spill)
         top_k = registered(m, "top_k", Mux(sampler.top_k > most, most, sampler.top_k))
@@ -143,9 +168,10 @@ class Verifier(wiring.Component):
         m.submodules.penaliser = penaliser = Penaliser(self._config)
         wiring.connect(m, wiring.flipped(self.logits), penaliser.i)
         words = Signal(VOCAB_BITS, reset_less=True)
+        enabled = self.sampler.penalise & ~self._proposing
         m.d.sync += [
-            penaliser.enabled.eq(self.sampler.penalise),
-            rereader.lending.eq(streaming & self.sampler.penalise),
+            penaliser.enabled.eq(enabled),
+            rereader.lending.eq(streaming & enabled),
             words.eq(settings.last_token[1:] + 1),
         ]
         m.d.comb += [
@@ -164,7 +190,7 @@ class Verifier(wiring.Component):
         self, m: Module, source: stream.Interface, parts: Parts, settings: Settings
     ) -> Value:
         """Returns a pulse after the last."""
-        lanes, spiller, spill = parts.lanes, parts.spiller, self.sampler.spill
+        lanes, spiller, spill = parts.lanes, parts.spiller, self._spill
         m.d.comb += [
             source.ready.eq(lanes.room & (spiller.i.ready | ~spill)),
             spiller.i.valid.eq(source.valid & lanes.room & spill),
@@ -198,6 +224,29 @@ class Verifier(wiring.Component):
         wiring.connect(m, softmax.o, lanes.replay)
         wiring.connect(m, rereader.read, wiring.flipped(self.read))
 
+    def _propose(self, m: Module, parts: Parts, node: Value) -> None:
+        """Every accepted node files its proposals, so a sequence keeps those of its last."""
+        reports, proposals, nodes = parts.reports, self.proposals, list(self.batch.nodes)
+        earlier = Cat(x.root & (node >= n) for n, x in enumerate(nodes))
+        earlier = registered(m, "earlier_roots", earlier)
+        sequence = Signal(range(len(nodes) + PROPOSED_SEQUENCES))
+        m.d.sync += [
+            sequence.eq(sum(earlier[1:])),
+            reports.place.level.eq(proposals.level),
+            reports.place.sequence.eq(sequence),
+            reports.wanted.eq(
+                parts.path.accepted.bit_select(node, 1) & (sequence < PROPOSED_SEQUENCES)
+            ),
+        ]
+        m.d.comb += [
+            reports.proposing.eq(self._proposing),
+            reports.read_proposal.eq(proposals.reading),
+            reports.read_sequence.eq(proposals.sequence),
+        ]
+        for n, chosen in enumerate(elements(proposals.chosen)):
+            with m.If(reports.i.valid & (node == n)):
+                m.d.sync += chosen.eq(reports.i.payload.summary.sample)
+
     def _share_state(
         self, m: Module, parts: Parts, settings: Settings, node: Value, starting: Value
     ) -> None:
@@ -205,10 +254,12 @@ class Verifier(wiring.Component):
         heading = reports.i.payload
         target, draft = rereader.target.normaliser, rereader.draft.normaliser
         m.d.sync += softmax.offset.eq(target.as_signed() - draft.as_signed())
+        m.d.sync += lanes.margin.eq(Mux(self._proposing, 0, self.sampler.margin))
         m.d.comb += [
             *(part.node.eq(node) for part in (lanes, rereader, path, reports)),
             lanes.batch.eq(self.batch),
             lanes.sharpness.eq(self.sampler.sharpness),
+            lanes.sampled.eq(settings.sampled),
             spiller.address.eq(self.sampler.spill_address),
             spiller.last_node.eq(settings.last_node),
             spiller.last_token.eq(settings.last_token),
@@ -217,11 +268,11 @@ class Verifier(wiring.Component):
             rereader.target.eq(heading.distribution),
             softmax.sampler.eq(self.sampler),
             lanes.clear.eq(starting),
-            path.clear.eq(starting),
+            path.clear.eq(starting & ~self._proposing),
             path.batch.eq(self.batch),
             path.stops.eq(self.stops),
             path.sample.eq(heading.summary.sample),
-            path.decide.eq(reports.i.ready),
+            path.decide.eq(reports.i.ready & ~self._proposing),
             self.accepted.eq(path.accepted),
             reports.found.eq(lanes.found),
             reports.read_node.eq(self.report_node),

@@ -65,6 +65,30 @@ async def judges_sampled_drafts(dut: Any) -> None:
 
 
 @cocotb.test()
+async def favours_guesses_within_the_margin(dut: Any) -> None:
+    bench, changed = Bench(dut, 0.1, 0.1), set()
+    for settings, within in itertools.product([{}, *SETTINGS], (0.5, 2.0, 40.0)):
+        sampler = bench.sampler(**settings, accept_within=within)
+        logits = bench.normal(bench.config.tokens, 9, spread=1.0)
+        nodes = bench.forest(logits, bench.sampler(temperature=3.0))
+        result = await bench.check(logits, request(nodes, sampler))
+        lossless = bench.expect(logits, request(nodes, replace(sampler, margin=0)), bench.memory)
+        changed.add(result.accepted != lossless.accepted)
+    assert len(changed) == min(bench.config.tokens, 2), "the margin changed nothing"
+
+
+@cocotb.test()
+async def takes_a_guess_only_if_it_is_less_than_the_margin_behind(dut: Any) -> None:
+    bench = Bench(dut)
+    count, sampler = min(bench.config.tokens, 2), bench.sampler(accept_within=1.0)
+    for guess, behind in itertools.product((0, 2), (0, 1 - 2**-SCORE_FRACTION, 1)):
+        logits = np.tile([-9.0, 2.0, -9.0], (count, 1))
+        logits[0, guess] = 2.0 - behind
+        result = await bench.check(logits, request(bench.chain([0, guess][:count]), sampler))
+        assert result.accepted == (True, behind < 1)[:count]
+
+
+@cocotb.test()
 @cocotb.parametrize(stalls=[0.0, 0.6])
 async def penalises_histories_and_ancestors(dut: Any, stalls: float) -> None:
     """The spill shows every logit. Small vocabularies make nodes share tokens."""

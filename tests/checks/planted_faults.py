@@ -123,6 +123,12 @@ FAULTS = {
         "for stop in stops)",
         "for stop in stops[:-1])",
     ),
+    "a forced node is favoured": Fault(
+        "path", "favours_guesses_alone", "verify.race:Guesses.elaborate", " & ~x.forced", ""
+    ),
+    "a guess wins at the margin itself": Fault(
+        "race", "winner_beats_every_entrant", "verify.race:Race.elaborate", "margin - 1", "margin"
+    ),
 }
 
 

@@ -1,0 +1,53 @@
+"""The proof of `Race` in rtl/verify/race.py: what lossy acceptance may take for a sample."""
+
+from typing import Any
+
+from amaranth import Array, Mux, Signal, Value
+
+from ...rtl.lib.records import elements
+from ...rtl.verify.race import ENTRANT, Race
+from ...spec.numbers import SCORE_BITS
+from ...spec.sampling import MARGIN_BITS, MARGIN_SHIFT
+from .harness import Harness, implies
+
+
+def beats(winner: Any, other: Any, margin: Value) -> Value:
+    """The rule, for two entrants. `margin` is in a score's steps."""
+    lead = winner.score + winner.noise - other.score - other.noise
+    unequal = Mux(winner.guessed, -lead < margin, lead >= margin)
+    return Mux(winner.guessed == other.guessed, lead >= 0, unequal)[0]
+
+
+def race(h: Harness, turns: int) -> None:
+    """The solver picks a turn, its winner, and any other entrant."""
+    m, dut = h.m, h.around(Race(turns))
+    winner, other = h.constant("winner", ENTRANT), h.constant("other", ENTRANT)
+    turn, margin = h.constant("turn", range(turns)), h.constant("margin", MARGIN_BITS)
+    m.d.comb += dut.margin.eq(margin)
+    steps, entering = margin << MARGIN_SHIFT, dut.valid & (dut.turn == turn)
+
+    for name, x in (("winner", winner), ("other", other), ("entrant", dut.entrant)):
+        h.assume(f"{name}_has_a_score", x.score == x.score[:SCORE_BITS].as_signed())
+        h.assume(f"{name}_needs_a_margin", implies(x.guessed, margin.any()))
+    same = implies(dut.entrant.token == winner.token, dut.entrant == winner)
+    h.assume("a_token_has_one_score", implies(entering, same))
+    h.assume("margin_comes_first", implies(dut.valid, h.past(1)))
+
+    entered = Signal(name="entered")
+    m.d.sync += entered.eq(~dut.restart & (entered | h.past(entering & (dut.entrant == other))))
+    started = dut.started.bit_select(turn, 1)
+    won = started & (Array(elements(dut.winners))[turn] == winner.token)
+    h.check("winner_beats_every_entrant", implies(won & entered, beats(winner, other, steps)))
+    h.check("guess_is_marked", implies(won, dut.favoured.bit_select(turn, 1) == winner.guessed))
+
+    def key(x: Any) -> Value:
+        return 2 * (x.score + x.noise) + Mux(x.guessed, 2 * steps - 1, 0)
+
+    lead = Array(dut.leads)[turn]
+    h.lemma("lead_is_the_winners", implies(won, lead == key(winner)))
+    h.lemma("lead_only_rises", implies(entered, started & (lead >= key(other))))
+    h.induction_cycles, h.compares_words = 3, True
+
+    behind = winner.score + winner.noise < other.score + other.noise
+    h.cover("guess_wins_from_behind", won & entered & behind)
+    h.cover("guess_loses", won & entered & other.guessed & ~winner.guessed)
