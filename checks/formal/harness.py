@@ -22,6 +22,7 @@ class Harness:
     def __init__(self) -> None:
         self.m = Module()
         self.induction_cycles = 0  # if assertions follow from having held this long
+        self.cover_cycles = 0  # if Z3 is to reach the covers, which it does within so many
         self.compares_words = False  # which is easy for Z3, and hard for ABC's single bits
         self.assertions: list[str] = []
         self.assumptions: list[str] = []

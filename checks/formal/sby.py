@@ -63,10 +63,18 @@ def judge(harness: Harness) -> Verdict:
     proved = _prove(prover, design, harness)
     if broken := _refuted(proved):
         return Verdict(broken, [], proved / "engine_0" / "trace.vcd", proved / _LOG)
-    covered = _run(prover, design, _COVER_JOB)
-    reached = _refuted(covered)
+    covered, reached = _cover(prover, design, harness.cover_cycles)
     unreached = [name for name in harness.covers if name not in reached]
     return Verdict([], unreached, None, (covered if unreached else proved) / _LOG)
+
+
+def _cover(prover: Prover, design: str, cycles: int) -> tuple[Path, list[str]]:
+    if not cycles:
+        folder = _run(prover, design, _COVER_JOB)
+        return folder, _refuted(folder)
+    job = _JOB.format(options=f"mode cover\ndepth {cycles}", engine="smtbmc z3", script="")
+    folder = _run(prover, design, job.replace("mode prove\n", ""))
+    return folder, re.findall(r"reached cover statement top\.(\w+)", (folder / _LOG).read_text())
 
 
 def _prove(prover: Prover, design: str, harness: Harness) -> Path:
