@@ -46,7 +46,7 @@ def race(h: Harness, turns: int) -> None:
     lead = Array(dut.leads)[turn]
     h.lemma("lead_is_the_winners", implies(won, lead == key(winner)))
     h.lemma("lead_only_rises", implies(entered, started & (lead >= key(other))))
-    h.induction_cycles, h.cover_cycles, h.compares_words = 3, 6, True
+    h.induction_cycles, h.cover_cycles, h.compares_words = 6, 6, True
 
     behind = winner.score + winner.noise < other.score + other.noise
     h.cover("guess_wins_from_behind", won & entered & behind)
