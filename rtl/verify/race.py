@@ -62,8 +62,8 @@ class Race(wiring.Component):
 
     def __init__(self, turns: int) -> None:
         # A sum with the margin in it, above a bit that puts a guess half a step short of that.
-        key = signed(SCORE_BITS + 3)
-        self.leads = [Signal(key, name=f"lead{n}", reset_less=True) for n in range(turns)]
+        self.key = Signal(signed(SCORE_BITS + 3), reset_less=True)
+        self.leads = [Signal.like(self.key, name=f"lead{n}") for n in range(turns)]
         self.started = Signal(turns)
         super().__init__(
             {
@@ -85,15 +85,15 @@ class Race(wiring.Component):
         less_one = registered(m, "margin", (self.margin - 1)[:MARGIN_BITS])
         bonus = Mux(entrant.guessed, Cat(Const(-1, MARGIN_SHIFT), less_one), 0)
         total = (entrant.score + (entrant.noise + bonus))[: SCORE_BITS + 2]
-        key = s.register("key", Cat(entrant.guessed, total).as_signed())
+        m.d.sync += self.key.eq(Cat(entrant.guessed, total))
 
         s, ahead = s.next(), Signal()
-        beats = ~self.started.bit_select(s[turn], 1) | (s[key] > Array(self.leads)[s[turn]])
+        beats = ~self.started.bit_select(s[turn], 1) | (self.key > Array(self.leads)[s[turn]])
         m.d.comb += [ahead.eq(s[valid] & beats), self.favoured.eq(Cat(x[0] for x in self.leads))]
         leader = s[token]
         for n, lead in enumerate(self.leads):
             with m.If(ahead & (s[turn] == n)):
-                m.d.sync += [lead.eq(s[key]), self.winners[n].eq(leader), self.started[n].eq(1)]
+                m.d.sync += [lead.eq(self.key), self.winners[n].eq(leader), self.started[n].eq(1)]
         with m.If(self.restart):
             m.d.sync += self.started.eq(0)
         return m
