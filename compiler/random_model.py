@@ -95,7 +95,11 @@ def _matrix(
 
 def _draw_planes(key: MatrixKey, matrix: Matrix, planes: int) -> Rounded:
     """Rounding random floats would only give random integers, slowly."""
-    return _integers(key, matrix.shape, planes), _scales(matrix.shape, planes)
+    return random_planes(key, matrix.shape, planes)
+
+
+def random_planes(key: MatrixKey, shape: tuple[int, int], planes: int) -> Rounded:
+    return _integers(key, shape, planes), _scales(shape, planes)
 
 
 def _integers(key: MatrixKey, shape: tuple[int, int], planes: int) -> NDArray[np.int8]:

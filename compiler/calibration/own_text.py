@@ -22,7 +22,8 @@ _CONVERTED = 1 << 17  # weights that become floats at once, and stay in the proc
 def write_windows(model: Model, count: int, length: int) -> list[list[int]]:
     """Each starts with a random token, and goes on with draws from the model's own distribution."""
     random, writer, windows = np.random.default_rng(_SEED), Writer(model), []
-    batches = min(ceil_div(count * writer.window_bytes(length), _CACHE_BYTES), count)
+    size = count * Writer.window_bytes(model.architecture, length)
+    batches = min(ceil_div(size, _CACHE_BYTES), count)
     with progress_bar("Writing calibration text", count * (length - 1), "tokens") as progress:
         for firsts in np.array_split(writer.first_tokens(count, random), batches):
             writer.start(len(firsts), length)
@@ -48,8 +49,8 @@ class Writer:
         self._layers = [_Decoder(x, shape, shape.window(n)) for n, x in enumerate(model.layers)]
         self._head = _Bytes(model.head)
 
-    def window_bytes(self, length: int) -> int:
-        shape = self._model.architecture
+    @staticmethod
+    def window_bytes(shape: Architecture, length: int) -> int:
         return 8 * length * shape.layers * shape.kv_heads * shape.head_size
 
     def first_tokens(self, count: int, random: np.random.Generator) -> NDArray:

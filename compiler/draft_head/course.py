@@ -1,0 +1,83 @@
+"""From a model to its draft head. Every step is kept in the cache, so an interruption loses one."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from ...spec.config import ceil_div
+from ...spec.model import Model
+from ...support.cache import PACKAGE, cached_build, source_digest
+from ...support.progress import progress_bar
+from ..calibration.own_text import Writer
+from ..origin import fingerprint
+from .lessons import Lessons, Script, write_lessons
+from .training import EPOCHS, Progress, Trainer
+from .weights import DraftHead
+
+_WINDOW, _WINDOWS_A_STEP = 192, 128
+# Fewer windows are written at once if their keys and values would pass this.
+_CACHE_BYTES = 1500 << 20
+_FILE = "tensors.safetensors"
+
+# Gives the file of a named step, which the function writes unless it is in the cache.
+_Steps = Callable[[str, Callable[[Path], object]], Path]
+
+
+def train_draft_head(model: Model, script: Script, tokens: int) -> DraftHead:
+    """`tokens` is the length of the text that the model writes."""
+    inputs = fingerprint(model), repr((model.architecture, script)), source_digest(_sources)
+
+    def step(name: str, write: Callable[[Path], object]) -> Path:
+        return cached_build("drafts", [*inputs, name], lambda new: write(new / _FILE)) / _FILE
+
+    def write_head(path: Path) -> None:
+        trainer = Trainer(model, _lessons(model, script, tokens, step))
+        trainer.finish(_train(trainer, f"{tokens} tokens", step).weights).save(path)
+
+    return DraftHead.load(step(f"head of {tokens} tokens", write_head))
+
+
+def _lessons(model: Model, script: Script, tokens: int, step: _Steps) -> Lessons:
+    shape, writer = model.architecture, cache(partial(Writer, model))
+    length = min(_WINDOW, shape.context - len(script.opening), tokens)
+    room = _CACHE_BYTES // Writer.window_bytes(shape, len(script.opening) + length)
+    total, most, parts = ceil_div(tokens, length), min(max(room, 1), _WINDOWS_A_STEP), []
+    with progress_bar("Writing training text", total * length, "tokens") as bar:
+
+        def write(windows: int, seed: int, path: Path) -> None:
+            lessons = write_lessons(writer(), script, windows, length, seed, bar.update)
+            save_file(lessons._asdict(), path)
+
+        for seed, first in enumerate(range(0, total, most)):
+            windows = min(most, total - first)
+            path = step(f"text {windows, length, seed}", partial(write, windows, seed))
+            parts.append(path)
+            bar.update((first + windows) * length - bar.n)
+    writer.cache_clear()
+    return Lessons(
+        *map(np.concatenate, zip(*(Lessons(**load_file(x)) for x in parts), strict=True))
+    )
+
+
+def _train(trainer: Trainer, name: str, step: _Steps) -> Progress:
+    progress = trainer.begin()
+    with progress_bar("Training the draft head", EPOCHS * trainer.tokens_an_epoch, "tokens") as bar:
+
+        def write(progress: Progress, epoch: int, path: Path) -> None:
+            trainer.run_epoch(progress, epoch, bar.update)
+            weights, momenta = progress
+            save_file({role: np.stack([x, momenta[role]]) for role, x in weights.items()}, path)
+
+        for epoch in range(EPOCHS):
+            pairs = load_file(step(f"epoch {epoch} of {name}", partial(write, progress, epoch)))
+            progress = Progress(*({x: pairs[x][n] for x in progress.weights} for n in (0, 1)))
+            bar.update((epoch + 1) * trainer.tokens_an_epoch - bar.n)
+    return progress
+
+
+def _sources() -> list[Path]:
+    folders = ("draft_head", "calibration")
+    return [x for name in folders for x in (PACKAGE / "compiler" / name).glob("*.py")]
