@@ -49,7 +49,7 @@ class CacheFormat:
 WIDE_CACHE = CacheFormat()
 
 
-def key_centre(layer: Layer, shape: Architecture) -> Floats | None:
+def key_centre(layer: Layer, shape: Architecture, index: int) -> Floats | None:
     """A vector to take from every key after RoPE, which moves all of a query's scores alike.
 
     Unless one was measured, it is the mean of the bias as RoPE turns it. That keeps the bias in
@@ -58,7 +58,7 @@ def key_centre(layer: Layer, shape: Architecture) -> Floats | None:
     if layer.key_centre is not None or layer.k_bias is None or layer.k_norm is not None:
         return layer.key_centre
     positions = np.arange(min(shape.context, _CENTRED_POSITIONS))
-    turns = np.exp(1j * np.outer(positions, shape.rope_frequencies))
+    turns = np.exp(1j * np.outer(positions, shape.frequencies(index)))
     low, high = layer.k_bias.reshape(shape.kv_heads, 2, -1).swapaxes(0, 1)
     centre = (low + 1j * high) * np.average(turns, axis=0, weights=1 / (positions + 1))
     return np.hstack([centre.real, centre.imag]).ravel().astype(np.float32)

@@ -64,6 +64,8 @@ def _check_consistent(image: Image) -> None:
         raise ValueError("norm_eps, a RoPE frequency or a stop id is negative")
     if shape.heads % shape.kv_heads or 2 * len(shape.rope_frequencies) != shape.head_size:
         raise ValueError("the heads do not fit together")
+    if shape.other_rope_layers and 2 * len(shape.other_rope_frequencies) != shape.head_size:
+        raise ValueError("the other RoPE frequencies do not fit the heads")
     if shape.activation not in ACTIVATIONS:
         raise ValueError(f"there is no activation {shape.activation!r:.40}")
     room = len(image.memory) // INSTRUCTION_BYTES

@@ -1,7 +1,8 @@
-"""A transformer as a program. Read it beside golden/reference.py, the same model in floats."""
+"""A transformer as a program. Read it beside spec/float_layer.py, the same layer in floats."""
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec import isa
+from ..spec.activations import SIGMOIDS
 from ..spec.config import Config
 from ..spec.model import Architecture, Floats, Layer, Model
 from ..spec.numbers import float_bits
@@ -43,6 +45,13 @@ def _plan_values(bits: int, turn: int, o_rotation: int, layer: Layer) -> _ValueP
     return _ValuePlan(turn, 2.0**-turn, turn, o_rotation)
 
 
+def _finish(activation: str) -> dict:
+    """The fields of a MATMUL that apply it."""
+    if activation in SIGMOIDS:
+        return {"finish": isa.Finish.SIGMOID, "sigmoid": list(SIGMOIDS).index(activation)}
+    return {"finish": {"relu2": isa.Finish.RELU2}[activation]}
+
+
 def _window(shape: Architecture, layer: int) -> int:
     """A window that holds the longest context of any core hides nothing."""
     return shape.window(layer) if shape.window(layer) < min(shape.context, 1 << 16) else 0
@@ -62,16 +71,14 @@ class Program:
         self._storage, self._rounder, self._out = storage, rounder, assembler
         self._work, self._format = self._shape.hidden, cache
         self._head_bytes = cache.head_layout(self._shape, config).size
+        self._rope_tables: dict[tuple[float, ...], int] = {}  # their addresses
+        self._frequencies: tuple[float, ...] = ()  # that the core holds
 
     def emit(self) -> int:
         """Emit the whole program. Returns how many instructions come before the head."""
         shape, out = self._shape, self._out
         table = out.reserve(2 * shape.vocab * shape.hidden, self._embedding)
         out.emit("embedding", isa.Embed(destination=_RESIDUAL, address=table, count=shape.hidden))
-        turns = np.rint(np.array(shape.rope_frequencies) / (2 * math.pi) * 2**32)
-        words = (turns.astype(np.int64) % 2**32).astype(np.uint32)
-        address = out.reserve(words.nbytes, lambda: [words])
-        out.emit("RoPE frequencies", isa.Frequencies(address=address, count=len(words)))
 
         for index, layer in enumerate(self._model.layers):
             self._attention(index, layer)
@@ -101,11 +108,12 @@ class Program:
         queries = self._work
         keys = queries + width
         values = keys + shape.kv_heads * size
+        rope = self._load_frequencies(shape.frequencies(index))
         self._project_heads(index, layer)
 
         # Rotating queries and keys alike spreads their outliers, and multiplies scores by 2^turn.
         turn, cache = rotation_for(size), self._cache(index)
-        self._quantise_keys(name, layer, keys, turn)
+        self._quantise_keys(index, layer, keys, turn, rope)
         out.emit(name + "store keys", isa.Store(**cache))
 
         o = self._projection(index, "o")
@@ -115,9 +123,9 @@ class Program:
         out.emit(name + "store values", isa.Store(**cache, values=True))
 
         sharpness = math.log2(math.e) / math.sqrt(size) / 2**turn
-        gains = None if layer.q_norm is None else pair_up(layer.q_norm, size)
+        gains = self._head_gains(name + "query norm", queries, layer.q_norm)
         self._quantise(
-            name + "queries", queries, size, turn, gains, shape.heads, rope=True, factor=sharpness
+            name + "queries", queries, size, turn, gains, shape.heads, rope=rope, factor=sharpness
         )
         group, window = shape.heads // shape.kv_heads, _window(shape, index)
         attend = isa.Attend(**cache, destination=self._work, group=group, window=window)
@@ -128,7 +136,19 @@ class Program:
             self._quantise(label, self._work, size, plan.after, None, shape.heads, in_place=True)
         form = o.form._replace(rotation=plan.o_input)
         self._input(name + "o input", self._work, width, form, layer.attention_sub_norm)
-        o.emit(out, name + "o", _RESIDUAL, accumulate=True)
+        self._add_to_residual(name + "o", o, layer.attention_post_norm)
+
+    def _load_frequencies(self, frequencies: tuple[float, ...]) -> bool:
+        """Unless the core holds them already. Returns whether they turn anything."""
+        if any(frequencies) and frequencies != self._frequencies:
+            if frequencies not in self._rope_tables:
+                turns = np.rint(np.array(frequencies) / (2 * math.pi) * 2**32)
+                words = (turns.astype(np.int64) % 2**32).astype(np.uint32)
+                self._rope_tables[frequencies] = self._out.reserve(words.nbytes, lambda: [words])
+            load = isa.Frequencies(address=self._rope_tables[frequencies], count=len(frequencies))
+            self._out.emit("RoPE frequencies", load)
+            self._frequencies = frequencies
+        return any(frequencies)
 
     def _project_heads(self, index: int, layer: Layer) -> None:
         """Queries, keys and values, one after another in the working area."""
@@ -154,29 +174,53 @@ class Program:
             projection.emit(out, name + ", ".join(roles), destination, accumulate=biased)
             destination += projection.rows
 
-    def _quantise_keys(self, name: str, layer: Layer, keys: int, turn: int) -> None:
-        size, heads = self._shape.head_size, self._shape.kv_heads
-        gains = None if layer.k_norm is None else pair_up(layer.k_norm, size)
-        centre = key_centre(layer, self._shape)
+    def _head_gains(self, label: str, source: int, gains: Floats | None) -> Floats | None:
+        """What each head's QUANTISE is to apply. A norm over all heads at once runs now."""
+        if gains is None:
+            return None
+        gains = pair_up(gains, self._shape.head_size)
+        if len(gains) == self._shape.head_size:
+            return gains
+        self._quantise(label, source, len(gains), 0, gains, in_place=True)
+        return None
+
+    def _quantise_keys(self, index: int, layer: Layer, keys: int, turn: int, rope: bool) -> None:
+        size, heads, name = self._shape.head_size, self._shape.kv_heads, f"layer {index}: "
+        gains = self._head_gains(name + "key norm", keys, layer.k_norm)
+        centre = key_centre(layer, self._shape, index)
         if centre is None:
-            self._quantise(name + "keys", keys, size, turn, gains, heads, rope=True)
+            self._quantise(name + "keys", keys, size, turn, gains, heads, rope=rope)
             return
-        self._quantise(name + "key RoPE", keys, size, 0, gains, heads, rope=True, in_place=True)
+        self._quantise(name + "key RoPE", keys, size, 0, gains, heads, rope=rope, in_place=True)
         self._load(name + "centre keys", keys, -pair_up(centre, size), accumulate=True)
         self._quantise(name + "keys", keys, size, turn, None, heads)
 
     def _ffn(self, index: int, layer: Layer) -> None:
         shape, out, name = self._shape, self._out, f"layer {index}: "
         gate, up, down = (self._projection(index, role) for role in ("gate", "up", "down"))
-        activation = {"silu": isa.Finish.SILU, "relu2": isa.Finish.RELU2}[shape.activation]
 
         self._input(name + "FFN norm", _RESIDUAL, shape.hidden, gate.form, layer.ffn_norm)
-        gate.emit(out, name + "gate", self._work, finish=activation)
+        gate.emit(out, name + "gate", self._work, **_finish(shape.activation))
         if up.form != gate.form:
             self._input(name + "FFN norm", _RESIDUAL, shape.hidden, up.form, layer.ffn_norm)
         up.emit(out, name + "up", self._work, finish=isa.Finish.GATE)
         self._input(name + "down input", self._work, shape.ffn, down.form, layer.ffn_sub_norm)
-        down.emit(out, name + "down", _RESIDUAL, accumulate=True)
+        self._add_to_residual(name + "down", down, layer.ffn_post_norm)
+
+    def _add_to_residual(self, label: str, projection: Projection, gains: Floats | None) -> None:
+        out, size = self._out, self._shape.hidden
+        if gains is None:
+            projection.emit(out, label, _RESIDUAL, accumulate=True)
+            return
+        projection.emit(out, label, self._work)
+        self._quantise(label + " norm", self._work, size, 0, gains, in_place=True)
+        fields: dict = {"accumulate": True, "multiply": True, "source": self._work}
+        add = isa.Load(destination=_RESIDUAL, address=self._ones, count=size, **fields)
+        out.emit(label + " to residual", add)
+
+    @cached_property
+    def _ones(self) -> int:
+        return self._out.floats(np.ones(self._shape.hidden))
 
     def _load(self, label: str, destination: int, values: Floats, accumulate: bool = False) -> None:
         address, count = self._out.floats(values), len(values)

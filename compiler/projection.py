@@ -61,6 +61,7 @@ class Projection:
         accumulate: bool = False,
         finish: Finish = Finish.NONE,
         kind: type[Matmul] = Matmul,
+        sigmoid: int = 0,
     ) -> None:
         config, grouped = self._config, self.form.grouped
         bands = ceil_div(self._columns // SCALE_GROUP, config.band_groups)
@@ -69,6 +70,7 @@ class Projection:
                 destination=destination,
                 accumulate=accumulate or group > 0,
                 finish=finish if group == len(self._groups) - 1 else Finish.NONE,
+                sigmoid=sigmoid,
                 planes=self._planes,
                 grouped=grouped,
                 rows=self.rows,

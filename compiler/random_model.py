@@ -45,23 +45,13 @@ def with_random_coarse_head(model: Model) -> Model:
 
 
 def random_model(name: str, shape: Architecture, shortlist: bool = False) -> Model:
-    def gains(size: int, present: bool = True) -> Floats | None:
-        return np.ones(size, np.float32) if present else None
-
     def layer(index: int) -> Layer:
         sizes = shape.projection_shapes
         parts: dict = {x: _matrix((index, x), sizes[x], shape.ternary, width) for x in sizes}
         for role in "qkv" if shape.qkv_bias else "":
             parts[f"{role}_bias"] = _integers((index, role), (1, sizes[role][0]), 1)[0] / 8
-        return Layer(
-            attention_norm=ones,
-            ffn_norm=ones,
-            q_norm=gains(shape.head_size, shape.qk_norms),
-            k_norm=gains(shape.head_size, shape.qk_norms),
-            attention_sub_norm=gains(sizes["q"][0], shape.sub_norms),
-            ffn_sub_norm=gains(shape.ffn, shape.sub_norms),
-            **parts,
-        )
+        parts |= {name: np.ones(size, np.float32) for name, size in shape.norm_sizes.items()}
+        return Layer(**parts)
 
     ones, width = np.ones(shape.hidden, np.float32), shape.scale_columns
     table = _matrix((None, "head"), (shape.vocab, shape.hidden), width > 0, width)

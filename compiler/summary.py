@@ -20,7 +20,8 @@ def summarise(model: Model | Image, config: Config, recipe: Recipe) -> dict[str,
     for text in plan.notices:
         notice(text)
     architecture = asdict(model.architecture)
-    del architecture["rope_frequencies"], architecture["scale_columns"]
+    for key in ("rope_frequencies", "other_rope_frequencies", "scale_columns"):
+        del architecture[key]
     return {
         "name": model.name,
         "architecture": architecture,

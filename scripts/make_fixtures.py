@@ -146,6 +146,52 @@ def minicpm(folder: Path) -> None:
     edit_config(folder, *removed, "logits_scaling", "tie_word_embeddings", **names, **multipliers)
 
 
+def phi4(folder: Path) -> None:
+    """Like Phi-4-mini, cut to its original context: longrope sharpens only the part that turns."""
+    shape = {"hidden": 64, "heads": (2, 1), "head_size": 32, "intermediate_size": 32}
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.5}
+    rope |= {"short_factor": [1 + n / 4 for n in range(8)], "long_factor": [9.0] * 8}
+    contexts = {"original_max_position_embeddings": 32, "max_position_embeddings": 4096}
+    save(random_model("phi3", **shape, **contexts, rope_parameters=rope, pad_token_id=None), folder)
+    save_reference(folder, load(folder))
+    edit_config(folder, max_position_embeddings=32, rope_parameters=rope | {"factor": 128.0})
+
+
+def olmo2(folder: Path) -> None:
+    shape = {"hidden": 64, "heads": (4, 2), "head_size": 16, "intermediate_size": 32}
+    save(random_model("olmo2", **shape, num_hidden_layers=2), folder)
+    save_reference(folder, load(folder))
+
+
+def smollm3(folder: Path) -> None:
+    """The fourth layer has no RoPE, and so none of YaRN's sharpening."""
+    yarn = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 16}
+    shape = {"hidden": 32, "heads": (2, 1), "head_size": 16, "intermediate_size": 32}
+    settings = {"num_hidden_layers": 4, "pad_token_id": None}
+    model = random_model("smollm3", **shape, **settings, rope_parameters=yarn | {"rope_theta": 50})
+    # Random layers add little to so many before them.
+    for projection in ("q_proj", "o_proj"):
+        getattr(model.model.layers[3].self_attn, projection).weight.data *= 2
+    save(model, folder)
+    save_reference(folder, load(folder))
+
+
+def gemma3(folder: Path) -> None:
+    """A layer with a window and one without, each with its own RoPE, in the older keys."""
+    shape = {"hidden": 48, "heads": (2, 1), "head_size": 32, "intermediate_size": 64}
+    settings = {"num_hidden_layers": 2, "sliding_window": 6, "query_pre_attn_scalar": 48}
+    model = random_model("gemma3_text", **shape, **settings)
+    for name, weight in model.named_parameters():
+        if name.endswith("norm.weight"):
+            weight.data -= 1
+    save(model, folder)
+    ropes = {"rope_theta": 1000.0, "rope_local_base_freq": 20.0, "sliding_window_pattern": 2}
+    scaling = {"rope_type": "linear", "factor": 4.0}
+    removed = ("rope_parameters", "layer_types", "_sliding_window_pattern", "tie_word_embeddings")
+    edit_config(folder, *removed, **ropes, rope_scaling=scaling)
+    save_reference(folder, load(folder))
+
+
 def savers(folder: Path) -> None:
     """One tied model, with its tensors named by each of several tools."""
     shape = {"hidden": 16, "heads": (2, 1), "head_size": 8, "intermediate_size": 16}
@@ -354,7 +400,7 @@ WRITERS = {
     writer.__name__.replace("onebitllm", "1bitllm").replace("_", "-"): writer
     for writer in (
         *(llama, llama3, llama_linear, qwen2, qwen3, mistral, qwen2_windows, savers),
-        *(qwen3_yarn, phi3, granite, minicpm),
+        *(qwen3_yarn, phi3, phi4, granite, minicpm, olmo2, smollm3, gemma3),
         *(bitnet, bitnet_latent, onebitllm, onebitllm_3b, llama3_packed, falcon3, falcon_e_latent),
         *(trilm, bonsai, gguf_tq1, gguf_tq2, gguf_i2s, gguf_onebitllm, gguf_qwen2, demo),
     )

@@ -27,13 +27,17 @@ class Architecture:
     vocab: int
     context: int
     norm_eps: float
-    activation: str  # one of `ACTIVATIONS`
+    activation: str = "silu"  # one of `ACTIVATIONS`
     # Radians per position, with any RoPE scaling applied. Element i turns with i + head_size / 2.
     rope_frequencies: tuple[float, ...]
     # The model was trained with int8 inputs to its projections, so a faithful float run has them.
     int8_activations: bool = False
+    # Where a layer has norms; `norm_sizes` names them.
+    pre_norms: bool = True
+    post_norms: bool = False
     sub_norms: bool = False
     qk_norms: bool = False
+    wide_qk_norms: bool = False  # each is over all heads at once
     qkv_bias: bool = False
     # Every projection is exactly ternary. This says nothing of the embedding and the head.
     ternary: bool = False
@@ -41,6 +45,9 @@ class Architecture:
     # For each layer, how many positions a query sees, its own included; 0 for all. Empty if no
     # layer has a sliding window.
     windows: tuple[int, ...] = ()
+    # The layers whose RoPE has the other frequencies. With zeros, they have no RoPE.
+    other_rope_layers: tuple[int, ...] = ()
+    other_rope_frequencies: tuple[float, ...] = ()
     # For a shape without weights: the head is ternary too, and every matrix has a scale for each
     # so many columns. A checkpoint's matrices speak for themselves.
     scale_columns: int = 0
@@ -53,6 +60,27 @@ class Architecture:
 
     def window(self, layer: int) -> int:
         return self.windows[layer] if self.windows else 0
+
+    def frequencies(self, layer: int) -> tuple[float, ...]:
+        other = layer in self.other_rope_layers
+        return self.other_rope_frequencies if other else self.rope_frequencies
+
+    @property
+    def norm_sizes(self) -> dict[str, int]:
+        """The gains that a layer has, by their names in `Layer`."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        sizes = {}
+        if self.pre_norms:
+            sizes |= {"attention_norm": self.hidden, "ffn_norm": self.hidden}
+        if self.post_norms:
+            sizes |= {"attention_post_norm": self.hidden, "ffn_post_norm": self.hidden}
+        if self.sub_norms:
+            sizes |= {"attention_sub_norm": queries, "ffn_sub_norm": self.ffn}
+        if self.qk_norms:
+            sizes |= dict.fromkeys(("q_norm", "k_norm"), self.head_size)
+            if self.wide_qk_norms:
+                sizes |= {"q_norm": queries, "k_norm": keys}
+        return sizes
 
     @property
     def projection_shapes(self) -> dict[str, tuple[int, int]]:
@@ -67,12 +95,6 @@ class Architecture:
             "up": (self.ffn, self.hidden),
             "down": (self.hidden, self.ffn),
         }
-
-
-def attention_mask(length: int, window: int) -> Floats:
-    """[query, key]: 0 where the query sees the key, and minus infinity elsewhere."""
-    seen = np.tri(length, dtype=bool) & ~np.tri(length, k=-(window or length), dtype=bool)
-    return np.where(seen, np.float32(0), np.float32(-np.inf))
 
 
 def rope_frequencies(head_size: int, theta: float) -> tuple[float, ...]:
@@ -108,19 +130,23 @@ class Matrix:
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    attention_norm: Floats
+    """spec/float_layer.py says what it computes. A step whose weights are None is left out."""
+
     q: Matrix
     k: Matrix
     v: Matrix
     o: Matrix
-    ffn_norm: Floats
     gate: Matrix
     up: Matrix
     down: Matrix
     q_bias: Floats | None = None
     k_bias: Floats | None = None
     v_bias: Floats | None = None
-    q_norm: Floats | None = None  # [head_size], before RoPE
+    attention_norm: Floats | None = None  # of each block's input
+    ffn_norm: Floats | None = None
+    attention_post_norm: Floats | None = None  # of its output, before that joins the residual
+    ffn_post_norm: Floats | None = None
+    q_norm: Floats | None = None  # before RoPE; as long as one head, or as all of them
     k_norm: Floats | None = None
     attention_sub_norm: Floats | None = None  # across all heads, before `o`
     ffn_sub_norm: Floats | None = None  # after gating, before `down`

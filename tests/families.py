@@ -85,8 +85,12 @@ FAMILIES = {
         Family("qwen2-windows", 32, ternary=False),
         Family("qwen3-yarn", 32, ternary=False),
         Family("phi3", 32, ternary=False),
+        Family("phi4", 32, ternary=False),
         Family("granite", 32, ternary=False),
         Family("minicpm", 32, ternary=False),
+        Family("olmo2", 16, ternary=False),
+        Family("smollm3", 16, ternary=False),
+        Family("gemma3", 32, ternary=False),
     )
 }
 

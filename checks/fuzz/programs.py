@@ -10,7 +10,7 @@ from ...compiler.assembler import Assembler
 from ...compiler.cache_format import CacheFormat
 from ...compiler.random_model import random_image
 from ...spec import isa
-from ...spec.activations import SIGMOIDS
+from ...spec.activations import ACTIVATIONS, SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
 from ...spec.groups import pack_grouped_tile
 from ...spec.layout import HeadLayout, pack_tile
@@ -88,10 +88,15 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
         vocab=vocab,
         context=config.max_context,
         norm_eps=1e-5,
-        activation="silu" if draws.chance(0.5) else "relu2",
+        activation=draws.choice(list(ACTIVATIONS)),
         rope_frequencies=rope_frequencies(size, draws.choice([100, 10_000])),
+        other_rope_layers=tuple(layer for layer in range(layers) if draws.chance(0.3)),
+        other_rope_frequencies=draws.choice([rope_frequencies(size, 3), (0.0,) * (size // 2)]),
+        pre_norms=draws.chance(0.8),
+        post_norms=draws.chance(0.3),
         sub_norms=draws.chance(0.5),
         qk_norms=draws.chance(0.5),
+        wide_qk_norms=draws.chance(0.4),
         qkv_bias=draws.chance(0.5),
         ternary=grouped or draws.chance(0.5),
         scale_columns=SCALE_GROUP * grouped,

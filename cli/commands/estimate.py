@@ -46,8 +46,8 @@ def _print(title: str, figures: dict, result: dict, config: Config) -> None:
     print(f"{result['family']:<10}" + "".join(f"{name:>9}" for name in resources))
     for unit, area in (result["units"] | {"core": result}).items():
         print(f"{unit:<10}" + "".join(f"{area[name]:>9,}" for name in resources))
-    if result["obstacle"]:
-        print(f"\nIt does not fit: {result['obstacle']}")
+    if obstacle := result["obstacle"]:
+        print(f"\n{obstacle}" if "does not fit" in obstacle else f"\nIt does not fit: {obstacle}")
     elif result["board"]:
         print(f"\nThe model fits the core, and the core fits {result['board']}.")
     else:

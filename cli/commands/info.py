@@ -46,7 +46,8 @@ def run(args: argparse.Namespace) -> dict:
 
 def _print_architecture(result: dict) -> None:
     shape = result["architecture"]
-    flags = ("ternary", "int8_activations", "sub_norms", "qk_norms", "qkv_bias", "tied_head")
+    norms = ("post_norms", "sub_norms", "qk_norms")
+    flags = ("ternary", "int8_activations", *norms, "qkv_bias", "tied_head")
     features = [shape["activation"], *(x.replace("_", " ") for x in flags if shape[x])]
     text = [x.replace("_", " ") for x in ("tokenizer", "chat_template") if result[x]]
     for label, value in (

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...spec.float_layer import KEYS, FloatLayer, rms_norm, softmax_in_place
 from ...spec.model import Floats, Model
 from ...support.errors import InputError
 from ...support.progress import progress_bar
 from ..planes import MatrixKey, rotate
-from .gradients import KEYS, FloatLayer, rms_norm, softmax_in_place
 
 # The role whose Hessian serves a matrix with the same input.
 _SAME_INPUT = {"k": "q", "v": "q", "up": "gate", "basis": "head"}
@@ -41,9 +41,9 @@ class Measurements:
         streams = [np.vstack([model.embedding.rows(x, x + 1) for x in part]) for part in windows]
         sums = _InputSums(self._inputs)
         with progress_bar("Measuring inputs", shape.layers, "layers") as progress:
-            for index, layer in enumerate(model.layers):
+            for index in range(shape.layers):
                 self._save_streams(index, streams)
-                run = FloatLayer(layer, shape, shape.window(index), partial(sums.add, index))
+                run = FloatLayer(model, index, partial(sums.add, index))
                 for window, x in enumerate(streams):
                     streams[window] = self._finite(run(x)[0])
                 self._save_hessians(sums)
@@ -100,8 +100,7 @@ class Measurements:
         layers = range(self._lowest_layer, shape.layers)
         with progress_bar("Measuring sensitivity", len(layers), "layers") as progress:
             for index in reversed(layers):
-                layer, window = model.layers[index], shape.window(index)
-                run = FloatLayer(layer, shape, window, see_gradients=partial(sums.add, index))
+                run = FloatLayer(model, index, see_gradients=partial(sums.add, index))
                 streams = np.load(self._path(index, "stream"))
                 gradients = [run(x)[1](dy) for x, dy in zip(streams, gradients, strict=True)]
                 save()

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...spec.config import ceil_div
-from ...spec.model import Architecture, Layer, Matrix, Model
+from ...spec.float_layer import FloatLayer, MixBackward, no_gradient, rms_norm, softmax_in_place
+from ...spec.model import Architecture, Matrix, Model
 from ...support.errors import InputError
 from ...support.progress import progress_bar
-from .gradients import FloatLayer, MixBackward, rms_norm, softmax_in_place
 
 _SEED = 0
 # Windows are written in as few batches as keep their keys and values within this.
@@ -45,8 +45,8 @@ class Writer:
     """Runs the next token of each window through the model."""
 
     def __init__(self, model: Model) -> None:
-        self._model, shape = model, model.architecture
-        self._layers = [_Decoder(x, shape, shape.window(n)) for n, x in enumerate(model.layers)]
+        self._model = model
+        self._layers = [_Decoder(model, index) for index in range(len(model.layers))]
         self._head = _Bytes(model.head)
 
     @staticmethod
@@ -95,9 +95,9 @@ class _Bytes:
 class _Decoder(FloatLayer):
     """A layer whose rows are the next token of each window, and which keeps their caches."""
 
-    def __init__(self, layer: Layer, shape: Architecture, window: int) -> None:
-        super().__init__(layer, shape, window)
-        self._matrices = {role: _Bytes(matrix) for role, matrix in layer.projections.items()}
+    def __init__(self, model: Model, index: int) -> None:
+        super().__init__(model, index)
+        self._matrices = {role: _Bytes(x) for role, x in self._layer.projections.items()}
         self.start(0, 0)
 
     def start(self, windows: int, length: int) -> None:
@@ -116,8 +116,4 @@ class _Decoder(FloatLayer):
         first = max(self._cached - self._window, 0) if self._window else 0
         keys, values = self._cache[:, :, : q.shape[2], first : self._cached]
         scores = (q * q.shape[-1] ** -0.5).swapaxes(1, 2) @ keys.mT
-        return (softmax_in_place(scores) @ values).swapaxes(1, 2), _no_gradient
-
-
-def _no_gradient(gradient: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    raise TypeError("writing text has no backward pass")
+        return (softmax_in_place(scores) @ values).swapaxes(1, 2), no_gradient

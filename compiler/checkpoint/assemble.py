@@ -56,12 +56,6 @@ def assemble(
 def _layer(architecture: Architecture, weights: Weights, index: int) -> Layer:
     names = {field: name.format(index) for field, name in weights.names.items()}
     shapes = architecture.projection_shapes
-    norms = {"attention_norm": architecture.hidden, "ffn_norm": architecture.hidden}
-    if architecture.qk_norms:
-        norms |= {"q_norm": architecture.head_size, "k_norm": architecture.head_size}
-    if architecture.sub_norms:
-        norms |= {"attention_sub_norm": shapes["o"][1], "ffn_sub_norm": architecture.ffn}
-
     parts: dict = {}
     for name, sharing in groupby(shapes, names.__getitem__):
         roles = list(sharing)
@@ -70,7 +64,8 @@ def _layer(architecture: Architecture, weights: Weights, index: int) -> Layer:
         for role, end in zip(roles, ends, strict=True):
             rows = np.arange(end - shapes[role][0], end)
             parts[role] = reordered(stack, rows) if len(roles) > 1 else stack
-    parts |= {field: weights.vector(names[field], size) for field, size in norms.items()}
+    for field, size in architecture.norm_sizes.items():
+        parts[field] = weights.vector(names[field], size)
     if architecture.qkv_bias:
         for role in "qkv":
             parts[f"{role}_bias"] = weights.vector(names[role], shapes[role][0], "bias")

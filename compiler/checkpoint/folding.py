@@ -3,10 +3,12 @@
 Nothing after the readers then needs to know of it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...spec.model import Layer, Matrix, Model
 from . import matrices
@@ -19,22 +21,32 @@ class Folds:
     scores: float = 1  # attention's scores, beyond the usual 1 / sqrt(head size)
     logits: float = 1
     unturned: int = 0  # elements at the end of each head that RoPE leaves alone
+    rope_gains: tuple[float, ...] = ()  # by layer: the elements that turn, in queries and keys
+
+    def times(self, factors: Mapping[str, float]) -> Self:
+        return replace(self, **{name: getattr(self, name) * x for name, x in factors.items()})
 
 
 def fold(model: Model, folds: Folds) -> Model:
-    size = model.architecture.head_size
+    size, layers = model.architecture.head_size, []
+    for index, layer in enumerate(model.layers):
+        gain = folds.rope_gains[index] if folds.rope_gains else 1
+        scores = folds.scores * np.where(np.arange(size) < size - folds.unturned, gain**2, 1)
+        layers.append(_pair_up(_scale(layer, scores, folds.residual), size, folds.unturned))
     return replace(
         model,
         embedding=_times(model.embedding, folds.embedding),
-        layers=tuple(_pair_up(_scale(x, folds), size, folds.unturned) for x in model.layers),
+        layers=tuple(layers),
         final_norm=_times(model.final_norm, folds.logits),
     )
 
 
-def _scale(layer: Layer, folds: Folds) -> Layer:
+def _scale(layer: Layer, scores: ArrayLike, residual: float) -> Layer:
     # A norm would undo a factor that came before it.
     queries = ("q", "q_bias") if layer.q_norm is None else ("q_norm",)
-    factors = dict.fromkeys(queries, folds.scores) | dict.fromkeys(("o", "down"), folds.residual)
+    post_norms = ("attention_post_norm", "ffn_post_norm")
+    outputs = ("o", "down") if layer.ffn_post_norm is None else post_norms
+    factors = dict.fromkeys(queries, scores) | dict.fromkeys(outputs, residual)
     return replace(layer, **{name: _times(getattr(layer, name), x) for name, x in factors.items()})
 
 
@@ -53,10 +65,12 @@ def _pair_up(layer: Layer, size: int, unturned: int) -> Layer:
     return replace(layer, **{name: reordered(x) for name, x in parts.items() if x is not None})
 
 
-def _times(part: Any, factor: float) -> Any:
-    if part is None or factor == 1:
+def _times(part: Any, factors: ArrayLike) -> Any:
+    """The factors repeat along the rows."""
+    if part is None or np.all(np.equal(factors, 1)):
         return part
-    label = f"A tensor times its multiplier of {factor:g}"
+    label = f"A tensor times its multiplier of {np.max(factors):g}"
+    factors = np.tile(factors, part.shape[0] // np.size(factors))
     if isinstance(part, Matrix):
-        return matrices.scaled(part, np.float32(factor), label)
-    return matrices.finite(part.astype(np.float64) * factor, label)
+        return matrices.scaled(part, factors.astype(np.float32), label)
+    return matrices.finite(part.astype(np.float64) * factors, label)

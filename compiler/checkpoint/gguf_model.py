@@ -9,49 +9,41 @@ from ...support.errors import InputError
 from ...support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
 from . import gguf_text, hf_text, matrices
 from .assemble import assemble
+from .families import FAMILIES, Gguf
 from .fields import DOWNLOAD_AGAIN, Fields
 from .folding import Folds, fold
 from .gguf_file import I2_S, GgufTensor, read_gguf
 from .gguf_tensors import decode_matrix, decode_vector
 from .heads import read_heads
+from .hf_layers import all_but_each, for_each_layer
 from .inventory import Inventory
 from .matrices import Shape
-from .rope import Rope
+from .rope import Rope, describe_ropes
 from .source import Files
 
-_FAMILIES = {
-    "llama": "llama",
-    "qwen2": "qwen2",
-    "qwen3": "qwen3",
-    "phi3": "phi3",
-    "granite": "granite",
-    "minicpm": "minicpm",
-    "bitnet": "1bitllm",
-    "bitnet-b1.58": "bitnet",
-    "bitnet-25": "bitnet",
+_ARCHITECTURES = {
+    name: (key, x.gguf) for key, x in FAMILIES.items() if x.gguf for name in x.gguf.names
 }
-_NAMES = {
-    "embedding": "token_embd",
-    "final_norm": "output_norm",
-    "head": "output",
-    "attention_norm": "blk.{}.attn_norm",
-    "q": "blk.{}.attn_q",
-    "k": "blk.{}.attn_k",
-    "v": "blk.{}.attn_v",
-    "o": "blk.{}.attn_output",
-    "q_norm": "blk.{}.attn_q_norm",
-    "k_norm": "blk.{}.attn_k_norm",
-    "attention_sub_norm": "blk.{}.attn_sub_norm",
-    "ffn_norm": "blk.{}.ffn_norm",
-    "gate": "blk.{}.ffn_gate",
-    "up": "blk.{}.ffn_up",
-    "down": "blk.{}.ffn_down",
-    "ffn_sub_norm": "blk.{}.ffn_sub_norm",
+_BITNETS = ("bitnet", "1bitllm")
+_NAMES = {"embedding": "token_embd", "final_norm": "output_norm", "head": "output"}
+_LAYER_NAMES = {
+    "attention_norm": "attn_norm",
+    "q": "attn_q",
+    "k": "attn_k",
+    "v": "attn_v",
+    "o": "attn_output",
+    "q_norm": "attn_q_norm",
+    "k_norm": "attn_k_norm",
+    "attention_sub_norm": "attn_sub_norm",
+    "attention_post_norm": "post_attention_norm",
+    "ffn_norm": "ffn_norm",
+    "gate": "ffn_gate",
+    "up": "ffn_up",
+    "down": "ffn_down",
+    "ffn_sub_norm": "ffn_sub_norm",
+    "ffn_post_norm": "post_ffw_norm",
 }
-_PHI3_NAMES = _NAMES | dict.fromkeys("qkv", "blk.{}.attn_qkv") | {"gate": _NAMES["up"]}
-# llama.cpp interleaves the halves of each of their heads, so that RoPE pairs are neighbours.
-_INTERLEAVED = ("llama", "granite", "minicpm")
-_MULTIPLIERS = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
+_SCALES = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
 _ABSENT_FEATURES = (
     "expert_count",
     "attention.clamp_kqv",
@@ -66,8 +58,8 @@ _ROPE_KEYS = (
 )
 
 
-def open_gguf(files: Files, name: str) -> Model:
-    path = files.fetch(name)
+def open_gguf(files: Files, file_name: str) -> Model:
+    path = files.fetch(file_name)
     settings, tensors = read_gguf(path)
     if settings.values.get("general.type") == "adapter":
         raise settings.unsupported(
@@ -77,11 +69,12 @@ def open_gguf(files: Files, name: str) -> Model:
         raise InputError(f"{path} holds settings or a vocabulary, but no weights. Name a model.")
     inventory = Inventory(str(path), tensors)
     notices: list[str] = []
-    architecture, folds = _architecture(settings, inventory, notices)
+    name = settings.choice("general.architecture", _ARCHITECTURES)
+    architecture, folds = _architecture(settings, name, inventory, notices)
     if any(tensor.type == I2_S for tensor in tensors.values()):
         architecture = replace(architecture, int8_activations=True)
     text = _text_format(files, settings, architecture.vocab, notices)
-    weights = _Weights(inventory, architecture)
+    weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture.head_size)
     return fold(assemble(path.stem, architecture, weights, text, notices), folds)
 
 
@@ -108,10 +101,9 @@ def _text_format(files: Files, settings: Fields, vocab: int, notices: list[str])
 
 
 def _architecture(
-    settings: Fields, tensors: Inventory[GgufTensor], notices: list[str]
+    settings: Fields, name: str, tensors: Inventory[GgufTensor], notices: list[str]
 ) -> tuple[Architecture, Folds]:
-    name = settings.choice("general.architecture", _FAMILIES)
-    family = _family(settings, name, notices)
+    family, gguf = _family(settings, name, notices), _ARCHITECTURES[name][1]
     hidden = settings.count(f"{name}.embedding_length", limit=MAX_WIDTH)
     context = settings.count(f"{name}.context_length")
     attention = f"{name}.attention"
@@ -125,14 +117,13 @@ def _architecture(
     settings.require_neutral(f"{attention}.value_length", head_size)
     settings.require_neutral(f"{attention}.causal", True)
     layers = settings.count(f"{name}.block_count", limit=MAX_LAYERS)
-    for feature in _ABSENT_FEATURES:
+    for feature in (*_ABSENT_FEATURES, *gguf.absent, *(x for x in _SCALES if x not in gguf.scales)):
         settings.require_neutral(f"{name}.{feature}", 0)
     vocab = settings.within("the vocabulary", tensors.peek("token_embd.weight").shape[0], MAX_VOCAB)
     if vocab == 0:
         raise InputError(f"{settings.origin}: the embedding has no rows. {DOWNLOAD_AGAIN}")
-    is_bitnet = family in ("bitnet", "1bitllm")
-    rope = _rope(settings, name, head_size, context, tensors)
-    frequencies, folds = rope.of_head(head_size, settings, f"{name}.rope.dimension_count")
+    windows = _windows(settings, f"{attention}.sliding_window", gguf, layers, context, notices)
+    rope, folds = describe_ropes(_ropes(settings, name, head_size, windows, tensors), head_size)
     architecture = Architecture(
         family=family,
         layers=layers,
@@ -144,39 +135,30 @@ def _architecture(
         vocab=vocab,
         context=context,
         norm_eps=settings.positive(f"{attention}.layer_norm_rms_epsilon"),
-        activation="relu2" if family == "bitnet" else "silu",
-        rope_frequencies=frequencies,
-        windows=_windows(settings, f"{attention}.sliding_window", layers, context, notices),
-        int8_activations=is_bitnet,
-        sub_norms=is_bitnet,
-        qk_norms=family == "qwen3",
-        qkv_bias=family == "qwen2",
+        windows=tuple(windows) if 0 < max(windows) < context else (),
+        int8_activations=family in _BITNETS,
         tied_head="output.weight" not in tensors,
+        **FAMILIES[family].structure,
+        **rope,
     )
-    return architecture, _with_multipliers(folds, settings, name, head_size)
+    folds = folds.times(_scales(settings, name, head_size) if gguf.scales else {})
+    return architecture, folds.times(gguf.multipliers(settings, architecture))
 
 
-def _with_multipliers(folds: Folds, settings: Fields, name: str, head_size: int) -> Folds:
-    embedding, residual, logits, scores = keys = [f"{name}.{key}" for key in _MULTIPLIERS]
-    for key in {"granite": [], "minicpm": [scores]}.get(name, keys):
-        settings.require_neutral(key, 0)
-    if name not in ("granite", "minicpm"):
-        return folds
-    usual = head_size**-0.5
-    sharpness = settings.positive(scores) / usual if settings.values.get(scores) else 1
-    return replace(
-        folds,
-        embedding=settings.positive(embedding),
-        residual=settings.positive(residual),
-        logits=1 / settings.positive(logits),
-        scores=folds.scores * sharpness,
-    )
+def _scales(settings: Fields, name: str, head_size: int) -> dict[str, float]:
+    embedding, residual, logits, scores = (f"{name}.{key}" for key in _SCALES)
+    return {
+        "embedding": settings.positive(embedding),
+        "residual": settings.positive(residual),
+        "logits": 1 / settings.positive(logits),
+        "scores": settings.positive(scores) * head_size**0.5 if settings.values.get(scores) else 1,
+    }
 
 
 def _family(settings: Fields, name: str, notices: list[str]) -> str:
     """Converters give both BitNets one name and record no activation; their tokenizers differ."""
-    named = _FAMILIES[name]
-    if named not in ("bitnet", "1bitllm"):
+    named = _ARCHITECTURES[name][0]
+    if named not in _BITNETS:
         return named
     tokenizer = settings.get("tokenizer.ggml.model", str, "")
     family = {"gpt2": "bitnet", "llama": "1bitllm"}.get(tokenizer, named)
@@ -190,44 +172,54 @@ def _family(settings: Fields, name: str, notices: list[str]) -> str:
 
 
 def _windows(
-    settings: Fields, key: str, layers: int, context: int, notices: list[str]
-) -> tuple[int, ...]:
+    settings: Fields, key: str, gguf: Gguf, layers: int, context: int, notices: list[str]
+) -> list[int]:
     window, pattern = settings.index(key, 0), f"{key}_pattern"
-    if not 0 < window < context:
-        return ()
+    if not window:
+        return [0] * layers
     if isinstance(settings.values.get(pattern), list):
-        sliding = settings.items(pattern, int)
-        if len(sliding) != layers:
-            raise settings.invalid(pattern, f"as long as the model's {layers} layers")
+        sliding = for_each_layer(settings, pattern, int, layers)
     else:
-        # The last layer of each period sees everything.
-        period = settings.index(pattern, 0)
-        sliding = [not period or (layer + 1) % period for layer in range(layers)]
-    if not any(sliding):
-        return ()
-    notices.append(f"{key} is followed. llama.cpp leaves it unused for this architecture.")
-    return tuple(window if slides else 0 for slides in sliding)
+        sliding = all_but_each(settings.index(pattern, gguf.window_period), layers)
+    if any(sliding) and window < context and not gguf.window_period:
+        notices.append(f"{key} is followed. llama.cpp leaves it unused for this architecture.")
+    return [window if slides else 0 for slides in sliding]
 
 
-def _rope(
-    settings: Fields, name: str, head_size: int, context: int, tensors: Inventory[GgufTensor]
-) -> Rope:
+def _ropes(
+    settings: Fields, name: str, head_size: int, windows: list[int], tensors: Inventory[GgufTensor]
+) -> list[Rope]:
+    family, gguf = _ARCHITECTURES[name]
     prefix = f"{name}.rope"
+    known = (*_ROPE_KEYS, "freq_base_swa") if gguf.window_theta else _ROPE_KEYS
+    block = {key: value for key, value in settings.values.items() if key.startswith(prefix)}
+    if not FAMILIES[family].partial_rope:
+        settings.require_neutral(f"{prefix}.dimension_count", head_size)
+    rope = local = _rope(settings, name, head_size, tensors)
+    Fields(settings.origin, block).refuse_unknown([f"{prefix}.{key}" for key in known])
+    if gguf.window_theta:
+        theta = settings.positive(f"{prefix}.freq_base_swa", gguf.window_theta)
+        local = Rope(rope_frequencies(head_size, theta))
+    turning = all_but_each(gguf.rope_period, len(windows))
+    return [
+        rope.stopped() if not turns else local if window else rope
+        for turns, window in zip(turning, windows, strict=True)
+    ]
+
+
+def _rope(settings: Fields, name: str, head_size: int, tensors: Inventory[GgufTensor]) -> Rope:
+    prefix, context = f"{name}.rope", settings.count(f"{name}.context_length")
     if "rope_factors_long.weight" in tensors:
         raise InputError(
             f"{settings.origin} has longrope, which is not supported in a GGUF file. Use the "
             "model's safetensors."
         )
-    if name != "phi3":
-        settings.require_neutral(f"{prefix}.dimension_count", head_size)
     if (turned := settings.count(f"{prefix}.dimension_count", head_size, head_size)) % 2:
         raise settings.invalid(f"{prefix}.dimension_count", "even")
     settings.require_neutral(f"{prefix}.scaling.attn_factor", 1)
     theta = settings.positive(f"{prefix}.freq_base", 10_000)
     frequencies = np.array(rope_frequencies(turned, theta))
     kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear", "yarn"), "linear")
-    block = {key: value for key, value in settings.values.items() if key.startswith(prefix)}
-    Fields(settings.origin, block).refuse_unknown([f"{prefix}.{key}" for key in _ROPE_KEYS])
     if kind == "linear":
         old_factor = settings.positive(f"{prefix}.scale_linear", 1)
         frequencies /= settings.positive(f"{prefix}.scaling.factor", old_factor)
@@ -250,10 +242,10 @@ def _rope(
 
 
 class _Weights:
-    def __init__(self, tensors: Inventory[GgufTensor], architecture: Architecture):
-        self.names = _PHI3_NAMES if architecture.family == "phi3" else _NAMES
-        self._tensors = tensors
-        self._architecture = architecture
+    def __init__(self, tensors: Inventory[GgufTensor], gguf: Gguf, head_size: int):
+        in_layers = {**_LAYER_NAMES, **gguf.tensors}
+        self.names = _NAMES | {role: f"blk.{{}}.{name}" for role, name in in_layers.items()}
+        self._tensors, self._interleaved, self._head_size = tensors, gguf.interleaved, head_size
 
     def has(self, name: str) -> bool:
         return f"{name}.weight" in self._tensors
@@ -269,8 +261,8 @@ class _Weights:
         matrix = self.table(name, shape)
         if f"{name}.scale" in self._tensors:
             matrix = matrices.scaled(matrix, self.vector(name, 1, "scale")[0], label)
-        if self._architecture.family in _INTERLEAVED and name.endswith(("attn_q", "attn_k")):
-            pairs = np.arange(shape[0]).reshape(-1, self._architecture.head_size // 2, 2)
+        if self._interleaved and name.endswith(("attn_q", "attn_k")):
+            pairs = np.arange(shape[0]).reshape(-1, self._head_size // 2, 2)
             matrix = matrices.reordered(matrix, pairs.transpose(0, 2, 1).ravel())
         return matrix
 

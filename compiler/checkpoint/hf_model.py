@@ -6,6 +6,7 @@ from ...spec.model import Floats, Matrix, Model
 from ...support.errors import InputError
 from . import matrices
 from .assemble import assemble
+from .families import FAMILIES, Family
 from .fields import DOWNLOAD_AGAIN
 from .folding import fold
 from .hf_config import load_config, read_config
@@ -27,13 +28,14 @@ def open_safetensors(files: Files, config_name: str) -> Model:
     notices: list[str] = []
     text = read_text_format(files, config, architecture.vocab, notices)
     tensors = by_usual_name(list_tensors(files, config), architecture.tied_head)
-    weights = _Weights(Inventory(files.name, tensors), architecture.family, storage)
+    weights = _Weights(Inventory(files.name, tensors), FAMILIES[architecture.family], storage)
     return fold(assemble(files.name, architecture, weights, text, notices), folds)
 
 
 class _Weights:
-    def __init__(self, tensors: Inventory[StoredTensor], family: str, storage: Storage):
+    def __init__(self, tensors: Inventory[StoredTensor], family: Family, storage: Storage):
         self.names = names_for(family)
+        self._gain_offset = np.float32(family.gain_offset)
         self._storage = storage
         self._tensors = tensors
 
@@ -42,7 +44,8 @@ class _Weights:
 
     def vector(self, name: str, size: int, suffix: str = "weight") -> Floats:
         tensor = self._floats(f"{name}.{suffix}", (size,))
-        return matrices.finite(tensor.read(), tensor.label)
+        values = matrices.finite(tensor.read(), tensor.label)
+        return values + self._gain_offset if self._gain_offset and suffix == "weight" else values
 
     def table(self, name: str, shape: Shape) -> Matrix:
         tensor = self._floats(f"{name}.weight", shape)

@@ -4,33 +4,26 @@ import re
 from collections.abc import Mapping
 
 from ...support.errors import InputError
+from .families import Family
 from .safetensors_file import StoredTensor
 
-_NAMES = {
-    "embedding": "model.embed_tokens",
-    "final_norm": "model.norm",
-    "head": "lm_head",
-    "attention_norm": "model.layers.{}.input_layernorm",
-    "q": "model.layers.{}.self_attn.q_proj",
-    "k": "model.layers.{}.self_attn.k_proj",
-    "v": "model.layers.{}.self_attn.v_proj",
-    "o": "model.layers.{}.self_attn.o_proj",
-    "q_norm": "model.layers.{}.self_attn.q_norm",
-    "k_norm": "model.layers.{}.self_attn.k_norm",
-    "attention_sub_norm": "model.layers.{}.self_attn.attn_sub_norm",
-    "ffn_norm": "model.layers.{}.post_attention_layernorm",
-    "gate": "model.layers.{}.mlp.gate_proj",
-    "up": "model.layers.{}.mlp.up_proj",
-    "down": "model.layers.{}.mlp.down_proj",
-    "ffn_sub_norm": "model.layers.{}.mlp.ffn_sub_norm",
-}
-_1BITLLM_NAMES = _NAMES | {
-    "attention_sub_norm": "model.layers.{}.self_attn.inner_attn_ln",
-    "ffn_sub_norm": "model.layers.{}.mlp.ffn_layernorm",
-}
-_PHI3_NAMES = _NAMES | {
-    **dict.fromkeys("qkv", "model.layers.{}.self_attn.qkv_proj"),
-    **dict.fromkeys(("gate", "up"), "model.layers.{}.mlp.gate_up_proj"),
+_NAMES = {"embedding": "model.embed_tokens", "final_norm": "model.norm", "head": "lm_head"}
+_LAYER_NAMES = {
+    "attention_norm": "input_layernorm",
+    "q": "self_attn.q_proj",
+    "k": "self_attn.k_proj",
+    "v": "self_attn.v_proj",
+    "o": "self_attn.o_proj",
+    "q_norm": "self_attn.q_norm",
+    "k_norm": "self_attn.k_norm",
+    "attention_sub_norm": "self_attn.attn_sub_norm",
+    "attention_post_norm": "post_attention_layernorm",
+    "ffn_norm": "post_attention_layernorm",  # in a family that has no norm after attention
+    "gate": "mlp.gate_proj",
+    "up": "mlp.up_proj",
+    "down": "mlp.down_proj",
+    "ffn_sub_norm": "mlp.ffn_sub_norm",
+    "ffn_post_norm": "post_feedforward_layernorm",
 }
 # What torch.compile, data parallelism, FSDP, PEFT and training frameworks put around a module.
 _WRAPPERS = re.compile(r"\b(_orig_mod|_(fsdp|checkpoint)_wrapped_module|base_layer)\.")
@@ -39,8 +32,9 @@ _PREFIXES = re.compile(r"((model|(_forward_)?module|base_model|language_model|tr
 _BUFFERS = re.compile(r"(rotary_emb\.(inv_freq|cos_cached|sin_cached)|\._extra_state)$")
 
 
-def names_for(family: str) -> dict[str, str]:
-    return {"1bitllm": _1BITLLM_NAMES, "phi3": _PHI3_NAMES}.get(family, _NAMES)
+def names_for(family: Family) -> dict[str, str]:
+    in_layers = {**_LAYER_NAMES, **family.tensors}
+    return _NAMES | {role: f"model.layers.{{}}.{name}" for role, name in in_layers.items()}
 
 
 def by_usual_name(tensors: Mapping[str, StoredTensor], tied: bool) -> dict[str, StoredTensor]:

@@ -4,7 +4,6 @@ import math
 
 from ...spec.model import rope_frequencies
 from .fields import Fields
-from .folding import Folds
 from .rope import Rope, yarn_gain
 
 _PARTIAL, _ORIGINAL = "partial_rotary_factor", "original_max_position_embeddings"
@@ -18,9 +17,8 @@ _OWN_KEYS = {
 }
 
 
-def read_rope(
-    config: Fields, head_size: int, default_theta: float, context: int, may_be_partial: bool
-) -> tuple[tuple[float, ...], Folds]:
+def read_rope(config: Fields, head_size: int, may_be_partial: bool) -> Rope:
+    context = config.count("max_position_embeddings")
     config.require_neutral("rope_interleaved", False)
     old, new = config.section("rope_scaling"), config.section("rope_parameters")
     old_kind, new_kind = _checked_kind(old), _checked_kind(new)
@@ -32,22 +30,21 @@ def read_rope(
     turned = int(head_size * sharer.positive(_PARTIAL, 1))
     if turned % 2 or not 0 < turned <= head_size:
         raise sharer.invalid(_PARTIAL, f"a share of {head_size} elements that is even")
-    theta = rope.positive("rope_theta", config.positive("rope_theta", default_theta))
+    theta = rope.positive("rope_theta", config.positive("rope_theta"))
     plain = Rope(rope_frequencies(turned, theta))
     original = config.count(_ORIGINAL, rope.count(_ORIGINAL, context))
     match kind:
         case "linear":
-            scaled = Rope(tuple(x / rope.positive("factor") for x in plain.frequencies))
+            return Rope(tuple(x / rope.positive("factor") for x in plain.frequencies))
         case "llama3":
-            scaled = _llama3(rope, plain, original)
+            return _llama3(rope, plain, original)
         case "yarn":
-            scaled = _yarn(rope, plain, theta, original, context)
+            return _yarn(rope, plain, theta, original, context)
         case "longrope":
-            scaled = _longrope(rope, plain, original, context)
+            return _longrope(rope, plain, original, context)
         case _:
             rope.require_neutral("factor", 1)
-            scaled = plain
-    return scaled.of_head(head_size, sharer, _PARTIAL)
+            return plain
 
 
 def _yarn(rope: Fields, plain: Rope, theta: float, original: int, context: int) -> Rope:
@@ -69,13 +66,14 @@ def _longrope(rope: Fields, plain: Rope, original: int, context: int) -> Rope:
         type(x) in (int, float) and 0 < x < 1e30 for x in divisors
     ):
         raise rope.invalid("short_factor", f"{pairs} positive numbers")
+    factor = max(rope.positive("factor", context / original), 1)
     if context > original and rope.get("long_factor", list) != divisors:
         raise rope.unsupported(
             "long_factor",
-            f"longrope changes its frequencies once a text passes {original:,} tokens. Use a "
-            "model with equal long and short factors, or one made for the shorter context.",
+            f"longrope changes its frequencies once a text passes {original:,} tokens. To run "
+            f"shorter texts, set max_position_embeddings to {original}, and add "
+            f'"factor": {factor!r} beside long_factor.',
         )
-    factor = max(rope.positive("factor", context / original), 1)
     gain = math.sqrt(1 + math.log(factor, max(original, 2)))
     frequencies = tuple(x / y for x, y in zip(plain.frequencies, divisors, strict=True))
     return Rope(frequencies, rope.positive("attention_factor", gain))

@@ -124,8 +124,10 @@ def _fewest_groups(matrix: Matrix) -> int | None:
     return None
 
 
-def scaled(matrix: Matrix, factor: np.float32, label: str) -> Matrix:
-    product = float_matrix(matrix.shape, lambda a, b: matrix.rows(a, b) * factor, label)
+def scaled(matrix: Matrix, factor: np.float32 | Floats, label: str) -> Matrix:
+    """By one factor, or by one for each row."""
+    column = np.broadcast_to(factor, matrix.shape[0])[:, None]
+    product = float_matrix(matrix.shape, lambda a, b: matrix.rows(a, b) * column[a:b], label)
     return with_trits(product) if matrix.ternary else product
 
 

@@ -1,9 +1,9 @@
 """RoPE as every format describes it: which pairs turn, how fast, and YaRN's changes to that."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from .fields import Fields
 from .folding import Folds
 
 
@@ -32,12 +32,19 @@ class Rope(NamedTuple):
         blend = (x * (1 - y + y / factor) for x, y in zip(self.frequencies, slowed, strict=True))
         return self._replace(frequencies=tuple(blend), gain=yarn_gain(factor))
 
-    def of_head(self, size: int, fields: Fields, key: str) -> tuple[tuple[float, ...], Folds]:
-        """A frequency for every pair of a head, and the rest. `key` says how much of it turns."""
-        still = size // 2 - len(self.frequencies)
-        if still and self.gain != 1:
-            raise fields.unsupported(key, "Use a model that scales its RoPE, or turns only a part.")
-        return self.frequencies + (0.0,) * still, Folds(scores=self.gain**2, unturned=2 * still)
+    def stopped(self) -> Self:
+        """For a layer without RoPE."""
+        return self._replace(frequencies=(0.0,) * len(self.frequencies), gain=1)
+
+
+def describe_ropes(ropes: Sequence[Rope], head_size: int) -> tuple[dict, Folds]:
+    """Each layer's RoPE, of at most two kinds, as fields of `Architecture` and what remains."""
+    first, still = ropes[0].frequencies, head_size // 2 - len(ropes[0].frequencies)
+    others = tuple(layer for layer, rope in enumerate(ropes) if rope.frequencies != first)
+    fields = {"rope_frequencies": first + (0.0,) * still, "other_rope_layers": others}
+    if others:
+        fields["other_rope_frequencies"] = ropes[others[0]].frequencies + (0.0,) * still
+    return fields, Folds(rope_gains=tuple(rope.gain for rope in ropes), unturned=2 * still)
 
 
 def yarn_gain(factor: float, strength: float = 1) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..calibration.gradients import rms_norm
+from ...spec.float_layer import rms_norm
 from ..calibration.own_text import Writer, draw
 
 # The best logits of each position. The text is drawn from these alone.

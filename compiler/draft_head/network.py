@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...spec.float_layer import rms_norm
 from ...spec.model import Floats
-from ..calibration.gradients import rms_norm
 
 EPSILON = 1e-6
 Weights = dict[str, Floats]

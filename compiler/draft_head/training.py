@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...spec.config import ceil_div
+from ...spec.float_layer import rms_norm, softmax_in_place
 from ...spec.model import Floats, Matrix, Model
 from ..calibration.feedback import Feedback
-from ..calibration.gradients import rms_norm, softmax_in_place
 from ..planes import Rounded, rotate, round_rows
 from .lessons import Lessons
 from .network import Level, Weights, first_weights, run_level

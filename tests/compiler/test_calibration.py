@@ -14,12 +14,12 @@ from tercet.checks.evaluate import evaluate
 from tercet.compiler.calibration import calibration_windows, compile_calibrated
 from tercet.compiler.calibration.budget import Demand, estimate_demand, share_planes
 from tercet.compiler.calibration.feedback import Feedback
-from tercet.compiler.calibration.gradients import FloatLayer, rms_norm
 from tercet.compiler.calibration.measure import Measurements
 from tercet.compiler.compile import compile_model, plan_storage
 from tercet.compiler.planes import rotate, round_to_nearest
 from tercet.golden.reference import FloatModel
 from tercet.host import load
+from tercet.spec.float_layer import FloatLayer
 from tercet.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -71,21 +71,9 @@ def test_feedback_beats_plain_rounding_and_a_budget_beats_both():
 
 
 @every_family
-def test_the_forward_pass_is_the_float_model(family):
-    model = family.open()
-    shape = replace(model.architecture, int8_activations=False)
-    x = dense(model.embedding)[family.tokens]
-    for index, layer in enumerate(model.layers):
-        x = FloatLayer(layer, shape, shape.window(index))(x)[0]
-    logits = rms_norm(x, model.final_norm, shape.norm_eps)[0] @ dense(model.head).T
-    expected = FloatModel(replace(model, architecture=shape)).logits(family.tokens)
-    assert distance(logits, expected) < 1e-5
-
-
-@every_family
 def test_the_backward_pass_matches_finite_differences(family):
     model = family.open()
-    run = FloatLayer(model.layers[0], model.architecture)
+    run = FloatLayer(model, 0)
     x, step, gradient = np.random.default_rng(0).normal(size=(3, 9, model.architecture.hidden))
     change = (run(x + 1e-6 * step)[0] - run(x - 1e-6 * step)[0]) / 2e-6
     assert np.vdot(run(x)[1](gradient), step) == pytest.approx(np.vdot(gradient, change), rel=1e-5)

@@ -121,12 +121,17 @@ def test_mistake_float16_results(monkeypatch):
 @every_family
 def test_mistake_the_other_activation(family):
     image = compile_model(family.open(), CONFIG, planes=5)
-    other = {isa.Finish.SILU: isa.Finish.RELU2, isa.Finish.RELU2: isa.Finish.SILU}
+    other = {isa.Finish.SIGMOID: isa.Finish.RELU2, isa.Finish.RELU2: isa.Finish.SIGMOID}
     for index, (_, op) in enumerate(instructions(image)):
         if isinstance(op, isa.Matmul) and op.finish in other:
             wrong = replace(op, finish=other[op.finish]).encode()
             image.memory[32 * index : 32 * index + 32] = list(wrong)
     assert family.error(golden_logits(image, family.tokens)) > TOLERANCE
+
+
+def test_mistake_the_sigmoid_of_silu_for_that_of_gelu(monkeypatch):
+    monkeypatch.setattr(program, "SIGMOIDS", ["gelu_pytorch_tanh"])
+    assert golden_error(FAMILIES["gemma3"]) > TOLERANCE
 
 
 @ternary_families
@@ -158,7 +163,7 @@ def test_mistake_rope_turns_the_wrong_pairs(family, monkeypatch):
     assert golden_error(family) > TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3", "olmo2", "gemma3"])
 def test_mistake_biases_and_gains_not_reordered_with_their_rows(name, monkeypatch):
     monkeypatch.setattr(program, "pair_up", lambda values, size: values)
     assert golden_error(FAMILIES[name]) > TOLERANCE

@@ -30,7 +30,7 @@ def tercet(capsys, *arguments):
     return status, json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("family", ["bitnet", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", ["bitnet", "qwen2", "qwen3", "olmo2", "gemma3"])
 def test_an_outline_is_what_the_compiler_makes(family):
     config = PRESETS["ecpix5"]
     image = compile_model(open_checkpoint(FIXTURES / family), config, 3)

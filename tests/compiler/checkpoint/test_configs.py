@@ -26,16 +26,18 @@ def error(family, model):
 def test_a_config_gives_the_model_of_transformers(tmp_path, case):
     (tmp_path / "config.json").write_text(json.dumps(case["config"]))
     shape = read_architecture(tmp_path)
-    assert shape.rope_frequencies == pytest.approx(case["frequencies"], rel=1e-5)
+    frequencies = [shape.frequencies(layer) for layer in range(shape.layers)]
+    np.testing.assert_allclose(frequencies, case["frequencies"], rtol=1e-5)
     assert shape.windows == (tuple(case["windows"]) if any(case["windows"]) else ())
-    if shape.family != "granite":  # which has a multiplier of its own
-        folds = read_config(read_json(tmp_path / "config.json"))[2]
-        assert folds.scores == pytest.approx(case["gain"] ** 2)
+    folds = read_config(read_json(tmp_path / "config.json"))[2]
+    assert folds.rope_gains == pytest.approx(case["gains"])
     for key in ("kv_heads", "context", "norm_eps"):
         assert getattr(shape, key) == case[key]
 
 
-@pytest.mark.parametrize("family", [FAMILIES["mistral"], FAMILIES["qwen2-windows"]], ids=str)
+@pytest.mark.parametrize(
+    "family", [FAMILIES[x] for x in ("mistral", "qwen2-windows", "gemma3")], ids=str
+)
 @pytest.mark.parametrize("change", [-1, 1, 100])
 def test_the_fixtures_notice_a_wrong_window(family, change):
     model = family.open()

@@ -42,7 +42,7 @@ def test_architecture(family):
     model = family.open()
     assert model.architecture.head_size == family.head_size
     assert model.architecture.ternary == family.ternary
-    multiplied = family.name in ("granite", "minicpm")  # the embedding is, and the head is not
+    multiplied = family.name in ("granite", "minicpm", "gemma3")  # the embedding, but not the head
     assert model.architecture.tied_head == (model.head is model.embedding or multiplied)
     assert model.notices == ()
     told_by_config = family.ternary and family.name not in ("trilm", "bonsai")

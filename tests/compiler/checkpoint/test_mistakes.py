@@ -9,8 +9,10 @@ from damage import after, copy_of, edit_json, edit_tensors, gguf_string, overwri
 from families import FAMILIES
 
 from tercet.compiler.checkpoint import matrices, open_checkpoint
+from tercet.compiler.checkpoint.families import FAMILIES as DESCRIBED
 from tercet.compiler.checkpoint.gguf_file import I2_S, read_gguf
 from tercet.golden.reference import FloatModel
+from tercet.spec.float_layer import FloatLayer, rms_norm
 from tercet.spec.model import rope_frequencies
 
 # The loosest comparison with a fixture is that of the quantised hardware model.
@@ -34,7 +36,10 @@ def with_layers(name, change):
 
 @pytest.mark.parametrize(
     ("name", "wrong"),
-    [("bitnet", "silu"), ("gguf-i2s", "silu"), ("1bitllm", "relu2"), ("gguf-1bitllm", "relu2")],
+    [
+        *((name, "silu") for name in ("bitnet", "gguf-i2s", "gemma3")),
+        *((name, "relu2") for name in ("1bitllm", "gguf-1bitllm")),
+    ],
 )
 def test_the_other_activation(name, wrong):
     assert error(name, with_architecture(name, activation=wrong)) > TOLERANCE
@@ -125,10 +130,43 @@ def test_rope_scaling_left_out_or_partly_applied(name, theta, factor):
         ("qwen3", "k_norm"),
         ("bitnet", "attention_sub_norm"),
         ("bitnet", "ffn_sub_norm"),
+        *((x, y) for x in ("olmo2", "gemma3") for y in ("attention_post_norm", "ffn_post_norm")),
+        ("gemma3", "ffn_norm"),
     ],
 )
 def test_a_bias_or_norm_left_out(name, dropped):
     assert error(name, with_layers(name, lambda layer: {dropped: None})) > TOLERANCE
+
+
+def test_norms_after_the_blocks_taken_for_norms_before_them():
+    def moved(layer):
+        before = {"attention_norm": layer.attention_post_norm, "ffn_norm": layer.ffn_post_norm}
+        return before | {"attention_post_norm": None, "ffn_post_norm": None}
+
+    assert error("olmo2", with_layers("olmo2", moved)) > TOLERANCE
+
+
+def test_a_norm_over_all_heads_taken_head_by_head(monkeypatch):
+    whole = FloatLayer._heads
+
+    def by_head(layer, role, x, bias, gain):
+        y, _ = whole(layer, role, x, bias, None)
+        if gain is not None:
+            y = rms_norm(y, layer._split_heads(gain[None]), 1e-5)[0]
+        return y, None
+
+    monkeypatch.setattr(FloatLayer, "_heads", by_head)
+    assert error("olmo2", FAMILIES["olmo2"].open()) > TOLERANCE
+
+
+def test_gemmas_gains_taken_without_their_one(monkeypatch):
+    monkeypatch.setitem(DESCRIBED, "gemma3", replace(DESCRIBED["gemma3"], gain_offset=0))
+    assert error("gemma3", FAMILIES["gemma3"].open()) > TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["gemma3", "smollm3"])
+def test_one_rope_in_every_layer(name):
+    assert error(name, with_architecture(name, other_rope_layers=())) > TOLERANCE
 
 
 def test_relu2_far_beyond_float16(tmp_path):

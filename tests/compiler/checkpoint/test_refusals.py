@@ -16,7 +16,6 @@ UP = "model.layers.0.mlp.up_proj.weight"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 269060552\n"
 ONLINE = {"linear_class": "autobitlinear", "quantization_mode": "online"}
 
-YARN = {"rope_type": "yarn", "factor": 4}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1] * 16, "long_factor": [2] * 16}
 
 
@@ -37,9 +36,17 @@ def bitnet_with(**options):
         (
             "phi3",
             {"rope_scaling": LONGROPE, "original_max_position_embeddings": 64},
-            "longrope changes its frequencies",
+            'longrope changes its frequencies.* to 64, and add "factor": 4.0',
         ),
-        ("phi3", {"rope_scaling": YARN | {"partial_rotary_factor": 0.5}}, "only a part"),
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"hidden_activation": "gelu"}, "hidden_activation = 'gelu'"),
+        ("gemma3", {"rope_parameters": {"rope_theta": 9}}, "rope_theta.*does not know"),
+        ("smollm3", {"no_rope_layers": [1, 0]}, "no_rope_layers.*4 layers"),
+        ("olmo2", {"sliding_window": 8}, "sliding_window"),
+        ("qwen3", {"model_type": "qwen3_moe"}, "model_type = 'qwen3_moe' is not supported"),
+        ("granite", {"model_type": "granitemoehybrid"}, "granitemoehybrid"),
+        ("llama", {"model_type": "mamba2"}, "mamba2"),
         ("minicpm", {"scale_depth": None}, "scale_depth is missing"),
         ("minicpm", {"num_experts": 8}, "num_experts"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "dynamic"),

@@ -1,7 +1,8 @@
-"""A transformer layer in floats, with the backward pass that calibration needs.
+"""What a `Layer` computes, in floats, with the backward pass that calibration needs.
 
-Every step returns its result and a function that takes the result's gradient to the input's.
-The rounding of activations to int8, which some models were trained with, is left out.
+The float model, calibration and a model's own text all run this. compiler/program.py is the same
+layer as instructions. Every step returns its result and a function that takes the result's
+gradient to the input's.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ...spec.model import Architecture, Floats, Layer, attention_mask
+from .activations import activate, slope
+from .model import Floats, Model
 
 Backward = Callable[[NDArray], NDArray]
 MixBackward = Callable[[NDArray], tuple[NDArray, NDArray, NDArray]]
@@ -30,13 +32,13 @@ class FloatLayer:
 
     def __init__(
         self,
-        layer: Layer,
-        shape: Architecture,
-        window: int = 0,
+        model: Model,
+        index: int,
         see_inputs: Observer = _ignore,
         see_gradients: Observer = _ignore,
     ) -> None:
-        self._layer, self._shape, self._window = layer, shape, window
+        self._layer, self._shape = model.layers[index], model.architecture
+        self._window, self._frequencies = self._shape.window(index), self._shape.frequencies(index)
         self._see_inputs, self._see_gradients = see_inputs, see_gradients
 
     @cached_property
@@ -45,23 +47,31 @@ class FloatLayer:
 
     def __call__(self, x: NDArray) -> Step:
         """One window's residual stream [token, hidden], after this layer."""
-        attended, attention_back = self._attention(x)
-        middle = x + attended
-        fed, ffn_back = self._ffn(middle)
+        layer = self._layer
+        x, attention_back = self._block(
+            x, layer.attention_norm, self._attention, layer.attention_post_norm
+        )
+        x, ffn_back = self._block(x, layer.ffn_norm, self._ffn, layer.ffn_post_norm)
+        return x, lambda gradient: attention_back(ffn_back(gradient))
 
-        def backward(gradient: NDArray) -> NDArray:
-            gradient = gradient + ffn_back(gradient)
-            return gradient + attention_back(gradient)
-
-        return middle + fed, backward
+    def _block(
+        self,
+        residual: NDArray,
+        gain: Floats | None,
+        inner: Callable[[NDArray], Step],
+        post_gain: Floats | None,
+    ) -> Step:
+        x, norm_back = self._norm(residual, gain)
+        x, inner_back = inner(x)
+        x, post_norm_back = self._norm(x, post_gain)
+        return residual + x, lambda dy: dy + norm_back(inner_back(post_norm_back(dy)))
 
     def _attention(self, x: NDArray) -> Step:
-        layer, shape = self._layer, self._shape
-        x, norm_back = self._norm(x, layer.attention_norm)
+        layer = self._layer
         q, q_back = self._heads("q", x, layer.q_bias, layer.q_norm)
         k, k_back = self._heads("k", x, layer.k_bias, layer.k_norm)
         v, v_back = self._heads("v", x, layer.v_bias, None)
-        angles = np.outer(self._positions(len(x)), shape.rope_frequencies)
+        angles = np.outer(self._positions(len(x)), self._frequencies)
         keys = _turn(k, angles)
         self._see_inputs(KEYS, _join_heads(keys))
         mixed, mix_back = self._mix(_turn(q, angles), keys, v)
@@ -70,7 +80,7 @@ class FloatLayer:
 
         def backward(gradient: NDArray) -> NDArray:
             dq, dk, dv = mix_back(self._split_heads(sub_norm_back(o_back(gradient))))
-            return norm_back(q_back(_turn(dq, -angles)) + k_back(_turn(dk, -angles)) + v_back(dv))
+            return q_back(_turn(dq, -angles)) + k_back(_turn(dk, -angles)) + v_back(dv)
 
         return y, backward
 
@@ -84,23 +94,23 @@ class FloatLayer:
         return x @ self._weights[role].T
 
     def _ffn(self, x: NDArray) -> Step:
-        x, norm_back = self._norm(x, self._layer.ffn_norm)
         gate, gate_back = self._project("gate", x)
         up, up_back = self._project("up", x)
-        active, activation_back = (_relu2 if self._shape.activation == "relu2" else _silu)(gate)
+        active = activate(self._shape.activation, gate)
         gated, sub_norm_back = self._norm(active * up, self._layer.ffn_sub_norm)
         y, down_back = self._project("down", gated)
 
         def backward(gradient: NDArray) -> NDArray:
             gradient = sub_norm_back(down_back(gradient))
-            return norm_back(gate_back(activation_back(gradient * up)) + up_back(gradient * active))
+            of_gate = gradient * up * slope(self._shape.activation, gate)
+            return gate_back(of_gate) + up_back(gradient * active)
 
         return y, backward
 
     def _heads(self, role: str, x: NDArray, bias: Floats | None, gain: Floats | None) -> Step:
         y, project_back = self._project(role, x)
-        y, norm_back = self._norm(self._split_heads(y if bias is None else y + bias), gain)
-        return y, lambda gradient: project_back(_join_heads(norm_back(gradient)))
+        y, norm_back = self._norm(y if bias is None else y + bias, gain)
+        return self._split_heads(y), lambda dy: project_back(norm_back(_join_heads(dy)))
 
     def _project(self, role: str, x: NDArray) -> Step:
         self._see_inputs(role, x)
@@ -112,9 +122,11 @@ class FloatLayer:
         return self._multiply(role, x), backward
 
     def _norm(self, x: NDArray, gain: Floats | None) -> Step:
+        """Of each run of as many elements as there are gains."""
         if gain is None:
             return x, lambda gradient: gradient
-        return rms_norm(x, gain, self._shape.norm_eps)
+        y, backward = rms_norm(x.reshape(-1, len(gain)), gain, self._shape.norm_eps)
+        return y.reshape(x.shape), lambda dy: backward(dy.reshape(y.shape)).reshape(x.shape)
 
     def _split_heads(self, x: NDArray) -> NDArray:
         """[token, width] as [KV head, head of its group, token, element]."""
@@ -141,6 +153,10 @@ def softmax_in_place(scores: NDArray) -> NDArray:
     return scores
 
 
+def no_gradient(gradient: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    raise TypeError("this layer has no backward pass")
+
+
 def _join_heads(x: NDArray) -> NDArray:
     return x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
 
@@ -154,7 +170,8 @@ def _turn(x: NDArray, angles: NDArray) -> NDArray:
 def _attend(q: NDArray, k: NDArray, v: NDArray, window: int) -> tuple[NDArray, MixBackward]:
     tokens, sharpness = q.shape[-2], q.shape[-1] ** -0.5
     scores = (q * sharpness) @ k.mT
-    scores += attention_mask(tokens, window)
+    seen = np.tri(tokens, dtype=bool) & ~np.tri(tokens, k=-(window or tokens), dtype=bool)
+    scores += np.where(seen, np.float32(0), np.float32(-np.inf))
     weights = softmax_in_place(scores)
     mixed = weights @ v
 
@@ -165,14 +182,3 @@ def _attend(q: NDArray, k: NDArray, v: NDArray, window: int) -> tuple[NDArray, M
         return of_scores @ k * sharpness, dk * sharpness, dv
 
     return mixed, backward
-
-
-def _silu(x: NDArray) -> Step:
-    with np.errstate(over="ignore"):
-        sigmoid = 1 / (1 + np.exp(-x))
-    return x * sigmoid, lambda gradient: gradient * sigmoid * (1 + x * (1 - sigmoid))
-
-
-def _relu2(x: NDArray) -> Step:
-    positive = np.maximum(x, 0)
-    return positive * positive, lambda gradient: 2 * gradient * positive
