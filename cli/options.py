@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..sim.designs import UNITS
 from ..spec.config import DEFAULT_PRESET, MAX_PLANES, PRESETS, Config
-from ..spec.sampling import MAX_PENALTY, MIN_PENALTY
+from ..spec.sampling import MAX_MARGIN, MAX_PENALTY, MIN_PENALTY
 from ..spec.settings import load_config, parse_overrides
 from ..support.limits import MAX_CASES
 from . import paths
@@ -86,6 +86,11 @@ def add_storage_arguments(parser: argparse.ArgumentParser) -> None:
         default="full",
         help="shortlist scores every token coarsely, and only the best in full (default: full)",
     )
+    parser.add_argument(
+        "--draft-head",
+        action="store_true",
+        help="store a small network that guesses the next tokens, and train it if need be",
+    )
 
 
 def add_template_argument(parser: argparse.ArgumentParser) -> None:
@@ -160,17 +165,24 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
     sampling.add_argument(
         "--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)"
     )
-    add_draft_arguments(parser)
+    add_draft_arguments(parser).add_argument(
+        "--accept-within",
+        type=number(0, MAX_MARGIN),
+        default=0.0,
+        metavar="X",
+        help="lossy: also accept a guess that scores less than X below the sample (default: 0)",
+    )
 
 
-def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
+def add_draft_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     speculation = parser.add_argument_group("speculation")
     speculation.add_argument(
         "--draft",
-        type=paths.MODEL,
+        type=paths.DRAFT,
         default="auto",
-        metavar="none|lookup|recycle|auto|MODEL",
-        help="what proposes tokens (default: auto)",
+        metavar="NAME|FILE.py:Class|MODEL",
+        help="what proposes tokens: none, lookup, recycle, head, jacobi, skip, auto, a drafter of "
+        "your own, or a second model (default: auto)",
     )
     speculation.add_argument(
         "--draft-nodes",
@@ -184,6 +196,7 @@ def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="trit planes of a draft model (default: as --planes)",
     )
+    return speculation
 
 
 def add_backend_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -260,6 +273,13 @@ def recipe_from(args: argparse.Namespace) -> "Recipe":
     return Recipe(**{x.name: getattr(args, x.name) for x in fields(Recipe) if x.name in args})
 
 
+def image_of(args: argparse.Namespace, model: "Model | Image", config: Config) -> "Image":
+    """Compiled as the storage flags say."""
+    from ..host.draft_heads import image_by_recipe
+
+    return image_by_recipe(model, config, recipe_from(args))
+
+
 def generation_from(args: argparse.Namespace) -> "Options":
     """Keyword arguments for `Runner.generate`."""
     return {
@@ -270,6 +290,7 @@ def generation_from(args: argparse.Namespace) -> "Options":
         "min_p": args.min_p,
         "repetition_penalty": args.repetition_penalty,
         "seed": args.seed,
+        "accept_within": args.accept_within,
     }
 
 
@@ -309,7 +330,7 @@ def runner_from(
     """
     from ..host import load
     from ..host.drafting.auto import Auto
-    from ..host.drafting.cost import golden_pass_cost
+    from ..host.drafting.cost import GOLDEN_COST
     from ..host.options import sampler_for
 
     if "temperature" in args:
@@ -320,7 +341,7 @@ def runner_from(
         backend=backend,
         config=config,
         planes=args.planes,
-        draft=Auto(golden_pass_cost) if for_golden else args.draft,
+        draft=Auto(GOLDEN_COST) if for_golden else args.draft,
         draft_nodes=args.draft_nodes,
         draft_planes=args.draft_planes,
     )

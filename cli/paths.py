@@ -50,6 +50,13 @@ def _model_files(source: str | None) -> Iterable[Path]:
     return model_files(source)
 
 
+def _draft_files(source: str | None) -> Iterable[Path]:
+    from ..host.drafting.guest import class_in_file
+
+    named = class_in_file(source or "")
+    return [named[0]] if named else _model_files(source)
+
+
 def _config_files(source: str | None) -> Iterable[Path]:
     if source is None or source in PRESETS:
         return []
@@ -57,6 +64,7 @@ def _config_files(source: str | None) -> Iterable[Path]:
 
 
 MODEL = Source(_model_files)
+DRAFT = Source(_draft_files)
 CONFIG = Source(_config_files)
 PLOT = Output(suffixes=PLOT_SUFFIXES)
 

@@ -32,7 +32,7 @@ _TURNAROUND = 0.55
 
 class CycleModel:
     def __init__(self, outline: Outline, config: Config) -> None:
-        self._config, self._body = config, outline.image.body_instructions
+        self._config, self._image = config, outline.image
         # Layers differ only in their addresses, so most of a pass is a look-up.
         self._program, first = outline.program, {}
         self._order = [first.setdefault(_kind(op), n) for n, op in enumerate(self._program)]
@@ -52,14 +52,15 @@ class CycleModel:
 
     def by_unit(self, work: Workload) -> dict[str, int]:
         totals: Counter[str] = Counter()
-        for kind, cycles in zip(self._order, self.by_instruction(work), strict=False):
-            totals[_UNITS.get(type(self._program[kind]), "vector")] += cycles
+        for index, cycles in enumerate(self.by_instruction(work)):
+            unit = _UNITS.get(type(self._program[index]), "vector")
+            totals[unit if index < self._image.instructions else "draft head"] += cycles
         return dict(totals)
 
     def by_instruction(self, work: Workload) -> list[int]:
         known: dict[tuple[int, int, int, int], tuple[int, int]] = {}
         queued, costs = 0, []
-        for index, kind in enumerate(self._order if work.head else self._order[: self._body]):
+        for index, kind in enumerate(self._order[: self._image.program(work.head, work.levels)[1]]):
             key = kind, queued, self._leads[index], self._leads[index + 1]
             if key not in known:
                 cycles, left = self._run(self._program[kind], work, *key[1:])
@@ -126,7 +127,7 @@ class CycleModel:
                 queued = self._fetch(queued, busy, beats)
                 now = start + busy
                 bank_free = bank_free[1], now
-        drain = 50 + (30 * work.tokens + 48 if head else 0)
+        drain = 50 + (30 * work.tokens + 48) * isinstance(op, (isa.Head, isa.Propose))
         return now + drain, self._fetch(queued, drain)
 
     def _refine(self, op: isa.Refine, work: Workload, turns: int, lead: int) -> float:
@@ -158,7 +159,7 @@ class CycleModel:
 
     def _transfer(self, op: isa.Transfer, work: Workload, turns: int) -> Cost:
         match op:
-            case isa.Embed():  # it is first, so it also waits for the program
+            case isa.Embed():  # it waits for the program, or for a choice
                 steps, size = work.tokens * op.count, 2 * work.tokens * op.count
                 wait = 2 * self._latency + 60
             case isa.Load():

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from ..spec.activations import ACTIVATIONS
 from ..spec.config import MAX_PLANES
 from ..spec.isa import INSTRUCTION_BYTES
-from .image import Image
+from ..spec.layout import ALIGNMENT
+from ..spec.sampling import CANDIDATES, MAX_LEVELS
+from .image import Image, StoredDraftHead
 
 
 def describe(image: Image) -> bytes:
@@ -71,6 +73,8 @@ def _check_consistent(image: Image) -> None:
     room = len(image.memory) // INSTRUCTION_BYTES
     if not 0 < image.body_instructions < image.instructions <= room:
         raise ValueError("the program does not fit the memory")
+    if image.draft_head:
+        _check_draft_head(image.draft_head, image)
     sizes = shape.projection_shapes | {"head": (shape.vocab, shape.hidden)}
     roles = [*shape.projection_shapes] * min(shape.layers, len(image.matrices)) + ["head"]
     if image.has_shortlist:
@@ -82,3 +86,14 @@ def _check_consistent(image: Image) -> None:
         for x in image.matrices
     ):
         raise ValueError("the matrices do not fit the architecture")
+
+
+def _check_draft_head(head: StoredDraftHead, image: Image) -> None:
+    if not 1 <= head.levels <= MAX_LEVELS or not head.labels or len(head.labels) % head.levels:
+        raise ValueError("the draft head's levels do not fit together")
+    end = head.program + len(image.all_labels) * INSTRUCTION_BYTES
+    if head.program < 0 or head.program % ALIGNMENT or end > len(image.memory):
+        raise ValueError("the draft head's program does not fit the memory")
+    known = all(0 <= token < image.architecture.vocab for token in head.tokens)
+    if len(head.tokens) < CANDIDATES or not known or head.level_bytes < 0:
+        raise ValueError("the draft head's rows do not fit the vocabulary")

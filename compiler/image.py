@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec import isa
 from ..spec.config import BUCKETS, SEGMENT, Config, ceil_div
 from ..spec.model import Architecture, TextFormat
 from ..support.errors import InputError
@@ -54,6 +55,15 @@ def read_whole(matrices: Sequence[StoredMatrix]) -> list[StoredMatrix]:
     return [x for x in matrices if x.role != skipped]
 
 
+@dataclass(frozen=True, kw_only=True)
+class StoredDraftHead:
+    program: int  # where a copy of the image's program lies, which goes on into the levels
+    levels: int
+    labels: tuple[str, ...]  # of the instructions of all the levels
+    tokens: tuple[int, ...]  # of its rows
+    level_bytes: float  # useful bytes of one level's weights
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Image:
     name: str
@@ -70,10 +80,34 @@ class Image:
     # `tercet compile` records it, from format 2 on.
     origin: Origin | None = None
     cache: CacheFormat = WIDE_CACHE
+    draft_head: StoredDraftHead | None = None
 
     @property
     def instructions(self) -> int:
+        """Of a pass that samples, without a draft head."""
         return len(self.labels)
+
+    @property
+    def levels(self) -> int:
+        return self.draft_head.levels if self.draft_head else 0
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        return self.labels + (self.draft_head.labels if self.draft_head else ())
+
+    def program(self, head: bool = True, levels: int = 0) -> tuple[int, int]:
+        """Where a pass's instructions start, and how many they are."""
+        if levels and (draft := self.draft_head):
+            return draft.program, self.instructions + len(draft.labels) // draft.levels * levels
+        return 0, self.instructions if head else self.body_instructions
+
+    def decoded(self, levels: int = 0, config: Config | None = None) -> list[isa.Instruction]:
+        start, count = self.program(levels=levels)
+        encoded = self.memory[start:][: count * isa.INSTRUCTION_BYTES].reshape(count, -1)
+        decoded = [isa.decode(x.tobytes(), config or self.config) for x in encoded]
+        if not all(decoded):
+            raise InputError(f"{self.name} has an illegal instruction; compile it again")
+        return [op for op in decoded if op]
 
     @cached_property
     def has_shortlist(self) -> bool:
@@ -108,11 +142,12 @@ class Image:
         return body, sum(x.useful_bytes for x in whole) - body, listed
 
     def useful_bytes(
-        self, positions: int, head: bool = True, nodes: int = 1, sequences: int = 1
+        self, positions: int, head: bool = True, nodes: int = 1, sequences: int = 1, levels: int = 0
     ) -> float:
         """Useful bytes of a pass whose nodes reach this many positions, over all its sequences."""
         rows = self.cache.useful_bytes(self.architecture, positions, nodes, sequences)
-        return self.weight_bytes(head, nodes) + rows
+        drafting = levels * self.draft_head.level_bytes if self.draft_head else 0
+        return self.weight_bytes(head, nodes) + rows + drafting
 
     def cache_bytes(self, positions: int) -> int:
         """Memory for one sequence's KV cache of this many positions."""

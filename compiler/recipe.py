@@ -4,7 +4,7 @@ A field is the flag of the same name. Commands reach the compiler only through t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..spec.config import MAX_PLANES, Config
@@ -13,6 +13,8 @@ from ..support.errors import InputError
 from ..support.progress import notice
 from .cache_format import CacheFormat
 from .compile import StoragePlan, compile_model, plan_storage
+from .draft_head.program import with_draft_head
+from .draft_head.weights import DraftHead, Sizes
 from .image import Image
 from .image_cache import cached_image
 from .limits import exceeded_limits, exceeded_memory, too_large
@@ -31,6 +33,8 @@ class Recipe:
     key_bits: int = 8
     value_bits: int = 8
     head: str = "full"
+    # A real model's is added to its image afterwards, as it needs the tokenizer.
+    draft_head: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if type(self.planes) is not int or not 1 <= self.planes <= MAX_PLANES:
@@ -39,6 +43,8 @@ class Recipe:
             )
         if self.head not in HEADS:
             raise InputError(f"head is {self.head!r}. Use {' or '.join(HEADS)}.")
+        if not isinstance(self.draft_head, bool):
+            raise InputError(f"draft_head is {self.draft_head!r}. Use true or false.")
         self.cache  # noqa: B018 - it checks its own fields
 
     @property
@@ -89,17 +95,24 @@ class Recipe:
         return self._cached(model, config, repr((windows, mean_planes)), make)
 
     def random_image(self, name: str, shape: Architecture, config: Config) -> Image:
-        return random_image(name, shape, config, self.planes, self.cache, self._shortlist)
+        image = random_image(name, shape, config, self.planes, self.cache, self._shortlist)
+        return with_draft_head(image, DraftHead.random(shape)) if self.draft_head else image
 
     def plan(self, model: Model | Image, config: Config) -> StoragePlan:
         if isinstance(model, Image):
             self._check_agrees(model)
             return StoragePlan(model.matrices, len(model.memory), ())
         stand_in = with_random_coarse_head(model) if self._shortlist else model
-        return plan_storage(stand_in, config, self.planes, self.cache)
+        plan = plan_storage(stand_in, config, self.planes, self.cache)
+        if self.draft_head:
+            named = model.name, model.architecture, config
+            added = self.outline(*named).size - replace(self, draft_head=False).outline(*named).size
+            return plan._replace(size=plan.size + added)
+        return plan
 
     def outline(self, name: str, shape: Architecture, config: Config) -> Outline:
-        return Outline.of_shape(name, shape, config, self.planes, self.cache, self._shortlist)
+        choices = self.planes, self.cache, self._shortlist, self.draft_head
+        return Outline.of_shape(name, shape, config, *choices)
 
     def _check_limits(self, model: Model, config: Config) -> None:
         """The remedy counts the memory too, so that it is the only one needed."""
@@ -108,6 +121,8 @@ class Recipe:
             footprint = Footprint(name, shape, self.outline(name, shape, config).size, self.cache)
             excesses += exceeded_memory(footprint.least_bytes(config), config)
             raise too_large(name, config, excesses)
+        if self.draft_head:
+            Sizes.of(shape)
 
     @property
     def _shortlist(self) -> bool:
@@ -120,6 +135,11 @@ class Recipe:
 
     def _check_agrees(self, image: Image) -> None:
         self.cache_of(image)
+        if self.draft_head and not image.draft_head:
+            raise InputError(
+                f"{image.name} is compiled already, without a draft head. Give --draft-head to "
+                "`tercet compile` with its checkpoint."
+            )
         if self._shortlist and not image.has_shortlist:
             raise InputError(
                 f"{image.name} is compiled already, with --head full. Give --head shortlist to "

@@ -9,7 +9,7 @@ from .memory_plan import MemoryPlan
 
 PHASES = {
     "decode": "one token",
-    "verify": "a full tree",
+    "verify": "a full tree, with every level of a draft head",
     "batch": "one token for each sequence",
     "prefill": "a prompt, to its first new token",
 }
@@ -25,6 +25,7 @@ class Workload:
     prompt: bool = False  # the nodes are a chain of known tokens; otherwise a tree of guesses
     head: bool = True
     penalised: bool = False  # the head also reads the table of the repetition penalty
+    levels: int = 0  # of a draft head
 
     @property
     def tokens(self) -> int:
@@ -78,12 +79,15 @@ def prefill(length: int, config: Config) -> Iterator[Workload]:
 
 
 def phases(
-    config: Config, context: int | None, prompt_tokens: int = 0, sequences: int = 1
+    config: Config, context: int | None, prompt_tokens: int = 0, sequences: int = 1, levels: int = 0
 ) -> dict[str, list[Workload]]:
     """The passes behind each figure that these settings ask for, by the names in PHASES."""
     chosen: dict[str, list[Workload]] = {}
     if context is not None:
-        chosen |= {"decode": [Workload(context)], "verify": [Workload(context, config.tokens)]}
+        chosen |= {
+            "decode": [Workload(context)],
+            "verify": [Workload(context, config.tokens, levels=levels)],
+        }
         if sequences > 1:
             chosen["batch"] = [Workload(context, sequences=sequences)]
     if prompt_tokens:

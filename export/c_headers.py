@@ -107,6 +107,13 @@ def model_header(image: "Image", config: Config) -> str:
         ("STOP_COUNT", len(stops), ""),
         ("STOP_IDS", "{" + "".join(f"{x}u, " for x in stops) + "0u}", "the last 0 is padding"),
     ]
+    if head := image.draft_head:
+        macros += [
+            ("DRAFT_PROGRAM", head.program, "a copy of the program, followed by the draft head"),
+            ("DRAFT_LEVELS", head.levels, ""),
+            ("DRAFT_INSTRUCTIONS", len(head.labels) // head.levels, "that each level adds"),
+            ("DRAFT_TOKENS", "{" + ", ".join(map(str, head.tokens)) + "}", "of a PROPOSAL's row"),
+        ]
     return _header(
         "TERCET_MODEL_H",
         "A model for a Tercet core. `tercet export` wrote this file.",
@@ -118,11 +125,7 @@ def model_header(image: "Image", config: Config) -> str:
 
 
 def _revision_needed(image: "Image", config: Config) -> int:
-    rows = image.memory[: image.instructions * isa.INSTRUCTION_BYTES].reshape(
-        image.instructions, -1
-    )
-    program = (isa.decode(row.tobytes(), config) for row in rows)
-    return max(isa.revision_needed(op) for op in program if op)
+    return max(map(isa.revision_needed, image.decoded(config=config)))
 
 
 def _checksum(config: Config) -> str:

@@ -14,7 +14,7 @@ from ..spec.sampling import CANDIDATES, PROPOSED_SEQUENCES, REPORT_WORDS, NodeRe
 from ..support.errors import InputError, TercetError
 from .device import Bytes
 
-PENALTY_REVISION = 1
+PENALTY_REVISION = PROPOSE_REVISION = 1
 NO_PENALTY = "the core is too old for a repetition penalty; leave it out, or build the core again"
 
 Span = tuple[int, int]  # of registers: an offset, and a count of words
@@ -101,8 +101,8 @@ class CoreDriver:
             op = isa.decode(row.tobytes(), self.config)
             if op and isa.revision_needed(op) > self.revision:
                 raise InputError(
-                    "the model has a sliding window, centred keys or a narrow cache, and the core "
-                    f"is too old for them (revision {self.revision}); build the core again"
+                    f"the image has a kind of {op.OPCODE.name} that came later, and the core "
+                    f"is too old for it (revision {self.revision}); build the core again"
                 )
         self._checked_programs.add((address, length))
 

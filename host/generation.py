@@ -1,18 +1,19 @@
 """The generation loop. It is the same for every backend, drafter and number of sequences."""
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from ..compiler.memory_plan import MemoryPlan
 from ..spec.passes import MAX_STOP_IDS, Node
-from ..spec.sampling import Distribution, NodeReport, Penalty, Sampler
-from .drafting.interface import Drafter, Guess, Verdict
+from ..spec.sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from .drafting.interface import Guess, Verdict
+from .drafting.method import Method, Prefix, Seat
 from .drafting.model import DraftModel
-from .drafting.tree import checked, pruned
+from .drafting.tree import pruned
 from .job import Job, Rules, Stop
 from .lanes import Lane, Lanes
-from .resident import Cache, Resident
+from .resident import Cache, Resident, amended
 
 
 @dataclass(kw_only=True)
@@ -51,11 +52,12 @@ class Loop:
         model: Resident,
         plan: MemoryPlan,
         caches: Sequence[Cache],
-        drafter: Drafter | DraftModel | None,
+        drafter: Method | DraftModel | None,
         draft_nodes: int,
     ) -> None:
         self._model, self._plan = model, plan
         self._drafter, self._draft_nodes = drafter, draft_nodes
+        self._method = drafter if isinstance(drafter, Method) else None
         self.lanes = Lanes(caches)
         self._turns: list[Rules] = []  # those that have waited longest for a pass come first
         self._finished: list[Job] = []
@@ -106,7 +108,7 @@ class Loop:
         if wanting:
             self._model.run(nodes, self._spilling(Sampler()), penalty=self._penalty(wanting))
         else:
-            self._model.run(nodes)
+            self._model.run(nodes, meanwhile=self._arrears())
         self._keep_logits(shares, [True] * len(nodes))
         self._file_records()
         for share in shares:
@@ -122,27 +124,34 @@ class Loop:
         nodes: list[Node] = []
         distributions: Sequence[Distribution] = ()
         for index, lane in enumerate(lanes):
-            guesses, distributions = self._draft(lane.job, spare // (len(lanes) - index))
+            guesses, distributions = self._draft(lane, spare // (len(lanes) - index))
             spare -= len(guesses)
             shares.append(_Share(lane=lane, first=len(nodes), known=lane.pending, guesses=guesses))
             nodes += shares[-1].nodes()
 
-        sampler = replace(rules.sampler, resample=bool(distributions))
+        sampler = amended(rules.sampler, resample=bool(distributions))
         if distributions or any(share.wants_logits for share in shares):
             sampler = self._spilling(sampler)
-        stop_ids = rules.stop_ids[:MAX_STOP_IDS]
-        result = self._model.run(nodes, sampler, stop_ids, distributions, self._penalty(lanes))
+        stop_ids, penalty = rules.stop_ids[:MAX_STOP_IDS], self._penalty(lanes)
+        result = self._model.run(
+            nodes, sampler, stop_ids, distributions, penalty, self._levels(lanes), self._arrears()
+        )
         self._keep_logits(shares, result.accepted)
         self._file_records()
-        for share in shares:
-            self._advance(share, result.accepted[share.span], result.reports[share.span])
+        for index, share in enumerate(shares):
+            span, proposals = share.span, result.proposals[index:] or [()]
+            self._advance(share, result.accepted[span], result.reports[span], proposals[0])
         self._change_lanes()
 
     def _change_lanes(self) -> None:
         """A finished job hands its cache on to the next that waits."""
         while True:
             for lane in self.lanes.admit():
-                lane.job.stop = self._length_stop(lane.job)
+                job = lane.job
+                job.stop = self._length_stop(job)
+                if self._method and not job.stop:
+                    seat = Seat(self._model, lane.cache, job.prompt, self._longest(job))
+                    lane.drafter = self._method.follow(seat)
             finished = [lane.job for lane in self.lanes.running if self._is_finished(lane)]
             if not finished:
                 return
@@ -188,39 +197,58 @@ class Loop:
         self._turns.append(self._turns.pop(self._turns.index(rules)))
         return rules, [lane for lane in groups[rules] if lane not in unread]
 
-    def _draft(self, job: Job, spare: int) -> tuple[Sequence[Guess], Sequence[Distribution]]:
-        position, context = len(job.tokens) - 1, self._plan.context
-        max_depth = min(job.max_length, context) - len(job.tokens) - 1
-        limit = min(spare, self._draft_nodes - 1, context - 1 - position)
-        if self._drafter is None or not job.answering or min(limit, max_depth) < 1:
+    def _longest(self, job: Job) -> int:
+        return min(job.max_length, self._plan.context)
+
+    def _draft(self, lane: Lane, spare: int) -> tuple[Sequence[Guess], Sequence[Distribution]]:
+        job, position = lane.job, len(lane.job.tokens) - 1
+        max_depth = self._longest(job) - len(job.tokens) - 1
+        limit = min(spare, self._draft_nodes - 1, self._plan.context - 1 - position)
+        if not job.answering or min(limit, max_depth) < 1:
             return (), ()
         if isinstance(self._drafter, DraftModel):
             return self._drafter.chain(job.tokens, min(limit, max_depth), job.rules, job.seed)
-        proposal = self._drafter.propose(tuple(job.tokens), limit)
-        guesses = checked(proposal, limit, self._model.image.architecture.vocab)
-        return pruned(guesses, position, max_depth), ()
+        proposal = lane.drafter.propose(job.tokens, limit) if lane.drafter else ()
+        return pruned(proposal, position, max_depth), ()
+
+    def _levels(self, lanes: Sequence[Lane]) -> int:
+        """Of the draft head, whose guesses are for the next pass."""
+        guesses = min(self._model.device.config.tokens // len(lanes), self._draft_nodes) - 1
+        return self._method.levels(self._model, guesses) if self._method else 0
+
+    def _arrears(self) -> Callable[[], None] | None:
+        return self._method.catch_up if self._method and self._method.behind else None
 
     def _advance(
-        self, share: _Share, accepted: Sequence[bool], reports: Sequence[NodeReport]
+        self,
+        share: _Share,
+        accepted: Sequence[bool],
+        reports: Sequence[NodeReport],
+        proposals: Sequence[Candidates],
     ) -> None:
-        job, last_known = share.lane.job, len(share.known) - 1
-        before = tuple(job.tokens)
+        lane, job, last_known = share.lane, share.lane.job, len(share.known) - 1
+        before = Prefix(job.tokens)
         for report, taken in zip(reports[last_known:], accepted[last_known:], strict=True):
             # The device runs past stop strings, and past the stop ids that it has no room for.
             if taken and not job.stop:
                 self._append(job, report.sample)
-        share.lane.cache.tokens = job.tokens[:-1]
+        lane.cache.tokens += lane.pending[:-1]
         now = time.perf_counter()
         job.first_token_time = job.first_token_time or now
         job.seconds = now - job.first_token_time
-        if isinstance(self._drafter, Drafter):
+        if lane.drafter:
             verdict = Verdict(
                 tokens=before,
                 guesses=tuple(share.guesses),
                 candidates=tuple(report.candidates for report in reports[last_known:]),
                 new_tokens=tuple(job.tokens[len(before) :]),
+                proposals=self._as_tokens(proposals),
             )
-            self._drafter.observe(verdict)
+            lane.drafter.observe(verdict)
+
+    def _as_tokens(self, proposals: Sequence[Candidates]) -> list[Candidates]:
+        tokens = head.tokens if (head := self._model.image.draft_head) else ()
+        return [tuple([(tokens[row], logit) for row, logit in level]) for level in proposals]
 
     def _append(self, job: Job, token: int) -> None:
         job.tokens.append(token)
@@ -241,7 +269,7 @@ class Loop:
         return self._model.penalty_for(lanes[0].job.rules.penalty, (x.cache for x in lanes))
 
     def _spilling(self, sampler: Sampler) -> Sampler:
-        return replace(sampler, spill=True, spill_address=self._plan.spill)
+        return amended(sampler, spill=True, spill_address=self._plan.spill)
 
     def _keep_logits(self, shares: list[_Share], accepted: Sequence[bool]) -> None:
         if wanting := [share for share in shares if share.wants_logits]:

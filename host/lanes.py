@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .drafting.interface import Drafter
 from .job import Job
 from .resident import Cache
 
@@ -12,6 +13,7 @@ from .resident import Cache
 class Lane:
     job: Job
     cache: Cache
+    drafter: Drafter | None = None
 
     @property
     def pending(self) -> list[int]:

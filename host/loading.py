@@ -1,9 +1,12 @@
 """`load`: everything that can be refused is refused before the long work starts."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 
+from ..compiler.draft_head.program import with_draft_head
 from ..compiler.image import Image
 from ..spec.config import Config
 from ..spec.model import Model
@@ -11,12 +14,20 @@ from ..spec.settings import load_config, suggestion, to_toml
 from ..support.errors import InputError
 from .backends import check_backend, open_device
 from .device import Device
+from .draft_heads import bundled_head
 from .drafting import DRAFTERS
+from .drafting.auto import Auto
+from .drafting.cost import LinkSeconds, core_cost
+from .drafting.guest import Guest, class_in_file, load_class
 from .drafting.interface import Drafter
+from .drafting.method import Method
 from .drafting.model import check_same_vocabulary
 from .models import ModelSource, image_for, open_model
 from .runner import Runner, plan_for
 from .text.template_file import with_chat_template
+
+# A way of drafting by its name, a drafter or what makes one, or a second model.
+Draft = str | Model | Image | Method | Drafter | Callable[[], Drafter]
 
 
 def load(
@@ -25,7 +36,7 @@ def load(
     backend: str | Device = "rtl",
     config: Config | str | Path | None = None,
     planes: int = 4,
-    draft: str | Path | Model | Image | Drafter | None = "auto",
+    draft: Draft | Path | None = "auto",
     draft_nodes: int | None = None,
     draft_planes: int | None = None,
     port: str | None = None,
@@ -51,11 +62,11 @@ def load(
         if not isinstance(device, str):
             config = _device_config(device, wanted)
         nodes = _checked_nodes(draft_nodes, config)
-        image = image_for(opened, config, planes)
+        image = ready_to_draft(image_for(opened, config, planes), opened, draft)
         if isinstance(draft, Model | Image):
             drafter = image_for(draft, config, planes if draft_planes is None else draft_planes)
         else:
-            drafter = DRAFTERS[draft](image, config) if isinstance(draft, str) else draft
+            drafter = method_maker(draft, image, config, getattr(device, "link_seconds", None))()
         if isinstance(device, str):
             plan_for(config, image, drafter)
             device = open_named(device, config)
@@ -64,12 +75,34 @@ def load(
     return runner
 
 
-def open_draft(
-    draft: str | Path | Model | Image | Drafter, model: Model | Image
-) -> str | Model | Image | Drafter:
-    """A drafter's name, a drafter, or a model that can draft for `model`."""
-    if isinstance(draft, Drafter) or (isinstance(draft, str) and draft in DRAFTERS):
+def ready_to_draft(image: Image, model: Model | Image, draft: Draft) -> Image:
+    """The demo model gets its draft head whenever the drafter has a use for one."""
+    wanted = isinstance(draft, Auto) or draft in ("auto", "head")
+    head = bundled_head(model) if wanted and not image.draft_head else None
+    return with_draft_head(image, head) if head else image
+
+
+def method_maker(
+    draft: Draft, image: Image, config: Config, link: LinkSeconds | None = None
+) -> Callable[[], Method | None]:
+    """Each call gives a drafter that has learnt nothing, unless `draft` is a drafter itself."""
+    if isinstance(draft, str):
+        return partial(DRAFTERS[draft], image, cache(partial(core_cost, image, config, link)))
+    assert not isinstance(draft, Model | Image)
+    if isinstance(draft, Method):
+        return lambda: draft
+    make = (lambda: draft) if isinstance(draft, Drafter) else draft
+    return lambda: Guest(make(), image.architecture.vocab)
+
+
+def open_draft(draft: Draft | Path, model: Model | Image) -> Draft:
+    """A second model is opened, and must be able to draft for `model`."""
+    if isinstance(draft, type):
+        raise InputError(f"{draft.__name__} is a class. Give an instance of it as the drafter.")
+    if isinstance(draft, Drafter | Method) or (isinstance(draft, str) and draft in DRAFTERS):
         return draft
+    if isinstance(draft, str | Path) and (named := class_in_file(str(draft))):
+        return load_class(*named)
     if not isinstance(draft, str | Path | Model | Image):
         raise InputError(f"{draft!r} is not a drafter. Give it the methods propose and observe.")
     try:

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    accept_within: float
     seed: int
     stop: str | Sequence[str] | None
     stop_ids: Sequence[int] | None
@@ -96,7 +97,7 @@ def sampler_for(config: Config, options: Options) -> Sampler:
     names = ("temperature", "top_k", "top_p", "min_p")
     given: dict[str, Any] = {x: options.get(x) for x in names if options.get(x) is not None}
     given.setdefault("temperature", 1.0 if given else 0.0)
-    return make_sampler(config, **given)
+    return make_sampler(config, **given, accept_within=options.get("accept_within") or 0)
 
 
 def stop_strings(stop: object) -> tuple[str, ...]:

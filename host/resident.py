@@ -1,18 +1,30 @@
 """A model that lies in a device's memory, and the passes that it runs."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ..compiler.image import Image
 from ..compiler.memory_plan import LOGIT_BYTES, MemoryPlan
+from ..spec.config import round_up
+from ..spec.layout import ALIGNMENT
 from ..spec.model import Floats
 from ..spec.passes import Node, Pass, Result
 from ..spec.sampling import Distribution, Penalty, Sampler
 from .device import Device
 from .histories import Histories
+from .meanwhile import Meanwhile
+
+_NO_PENALTY = Penalty()
+
+
+@lru_cache(maxsize=256)
+def amended(sampler: Sampler, **changes: int) -> Sampler:
+    """Every pass asks for the same few, and a record is slow to make."""
+    return replace(sampler, **changes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +38,9 @@ class PassRecord:
     useful_bytes: float
     cycles: int | None  # None on the golden model
     seconds: float = field(default=0.0, compare=False)  # of wall time
+    levels: int = 0  # of the draft head
+    # The processor time of what the host did while it ran.
+    meanwhile_seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(eq=False)
@@ -47,9 +62,8 @@ class Cache:
 
     def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
         """The nodes that append known tokens, when they start at index `first` of a pass."""
-        position = len(self.tokens)
-        root = Node(token=tokens[0], root=True, position=position, cache=self.address, seed=seed)
-        return [replace(root, history=self.history)] + [
+        place = {"position": len(self.tokens), "cache": self.address, "history": self.history}
+        return [Node(token=tokens[0], root=True, seed=seed, **place)] + [
             Node(token=token, forced=True, parent=parent, seed=seed)
             for parent, token in enumerate(tokens[1:], first)
         ]
@@ -64,6 +78,14 @@ class Resident:
     log: list[PassRecord]  # shared by the models of one device
     is_draft: bool
     histories: Histories | None = None  # shared too
+    levels: int = 0  # of the image's draft head, if the device can run it
+    program: int = 0  # where its instructions start, from the base
+    meanwhile: Meanwhile = field(default_factory=Meanwhile)
+
+    @property
+    def appendix(self) -> int:
+        """Where a drafter's own data lies, from the base."""
+        return round_up(len(self.image.memory), ALIGNMENT)
 
     def penalty_for(self, penalty: Penalty | None, caches: Iterable[Cache]) -> Penalty | None:
         """The argument of `run` for a pass that continues these caches."""
@@ -80,26 +102,28 @@ class Resident:
         stop_ids: Sequence[int] = (),
         drafts: Sequence[Distribution] = (),
         penalty: Penalty | None = None,
+        levels: int = 0,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Result:
         """Without a sampler, the pass only fills the cache and skips the head."""
-        head, started = sampler is not None, time.perf_counter()
-        sampler = sampler or Sampler()
+        head, sampler = sampler is not None, sampler or Sampler()
         if self.image.has_shortlist and not sampler.spill:
-            sampler = replace(sampler, spill_address=self.plan.spill)
-        result = self.device.run(
-            Pass(
-                base=self.base,
-                program=self.base,
-                instructions=self.image.instructions if head else self.image.body_instructions,
-                nodes=tuple(nodes),
-                writable=self.plan.writable,
-                sampler=replace(sampler, penalise=penalty is not None),
-                stop_ids=tuple(stop_ids),
-                drafts=tuple(drafts),
-                penalty=penalty or Penalty(),
-            )
+            sampler = amended(sampler, spill_address=self.plan.spill)
+        start, instructions = self.image.program(head, levels)
+        request = Pass(
+            base=self.base,
+            program=self.base + self.program + start,
+            instructions=instructions,
+            nodes=tuple(nodes),
+            writable=self.plan.writable,
+            sampler=amended(sampler, penalise=penalty is not None),
+            stop_ids=tuple(stop_ids),
+            drafts=tuple(drafts),
+            penalty=penalty or _NO_PENALTY,
+            levels=levels,
         )
-        seconds = result.seconds or time.perf_counter() - started
+        run = partial(self._timed, request)
+        (result, seconds), spent = self.meanwhile.run(run, meanwhile) if meanwhile else (run(), 0)
         roots = [node.position for node in nodes if node.root]
         context = sum(roots)
         self.log.append(
@@ -109,13 +133,20 @@ class Resident:
                 nodes=len(nodes),
                 context=context,
                 useful_bytes=self.image.useful_bytes(
-                    context + len(nodes), head, len(nodes), len(roots)
+                    context + len(nodes), head, len(nodes), len(roots), levels
                 ),
                 cycles=result.counters.get("cycles"),
                 seconds=seconds,
+                levels=levels,
+                meanwhile_seconds=spent,
             )
         )
         return result
+
+    def _timed(self, request: Pass) -> tuple[Result, float]:
+        started = time.perf_counter()
+        result = self.device.run(request)
+        return result, result.seconds or time.perf_counter() - started
 
     def spilled_logits(self, address: int, nodes: int) -> Floats:
         """[node, vocabulary]"""

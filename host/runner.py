@@ -5,14 +5,15 @@ from typing import Self, Unpack
 
 from ..compiler.image import Image
 from ..compiler.memory_plan import Footprint, MemoryPlan, plan_memory
-from ..spec.config import Config
+from ..spec.config import Config, round_up
+from ..spec.layout import ALIGNMENT
 from ..spec.model import Floats
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
 from .device import Device
-from .drafting.interface import Drafter
+from .drafting.method import Method
 from .drafting.model import DraftModel
-from .driver import NO_PENALTY, PENALTY_REVISION, CoreDriver
+from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION, CoreDriver
 from .generation import Loop
 from .histories import Histories
 from .job import Generation, Job
@@ -47,7 +48,7 @@ class Runner:
         self,
         device: Device,
         image: Image,
-        draft: Drafter | Image | None,
+        draft: Method | Image | None,
         draft_nodes: int,
         owns_device: bool,
     ) -> None:
@@ -62,9 +63,13 @@ class Runner:
 
         def place(image: Image, base: int, log: list[PassRecord], is_draft: bool) -> Resident:
             device.upload(base, image.memory)
-            return Resident(device, image, base, plan, log, is_draft, histories)
+            old = isinstance(device, CoreDriver) and device.revision < PROPOSE_REVISION
+            levels = 0 if old else image.levels
+            return Resident(device, image, base, plan, log, is_draft, histories, levels)
 
         self._model = place(image, plan.base, [], is_draft=False)
+        if isinstance(draft, Method) and len(draft.appendix):
+            device.upload(plan.base + self._model.appendix, draft.appendix)
         self._drafter = (
             DraftModel(place(draft, plan.draft_base, self._model.log, is_draft=True), plan)
             if isinstance(draft, Image)
@@ -121,6 +126,10 @@ class Runner:
         logits = self.generate(prompt, chat=chat, max_new=0, keep_logits=True).logits
         assert logits is not None
         return logits
+
+    def replace_drafter(self, drafter: Method) -> None:
+        """With a new one of the same kind, so that the next prompt starts cold."""
+        self._drafter = drafter
 
     def close(self) -> None:
         """Release the device, unless it was the caller who opened it."""
@@ -192,4 +201,6 @@ def _penalty_obstacle(device: Device, plan: MemoryPlan) -> str | None:
 
 def plan_for(config: Config, image: Image, draft: object, max_nodes: int = 0) -> MemoryPlan:
     second = Footprint.of(draft) if isinstance(draft, Image) else None
-    return plan_memory(config, Footprint.of(image), second, max_nodes)
+    appendix = len(draft.appendix) if isinstance(draft, Method) else 0
+    size = round_up(len(image.memory), ALIGNMENT) + appendix
+    return plan_memory(config, Footprint.of(image)._replace(size=size), second, max_nodes)

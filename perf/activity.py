@@ -28,8 +28,9 @@ def count_activity(outline: Outline, config: Config, passes: Sequence[Workload])
         count(attending, work)
     # The rest is the same at any context, so most passes of a prompt are alike.
     for work, times in Counter(replace(x, context=0) for x in passes).items():
-        program = outline.program if work.head else outline.program[: image.body_instructions]
-        count((op for op in program if not isinstance(op, isa.Attend)), work, times)
+        count(
+            (op for op in outline.program_of(work) if not isinstance(op, isa.Attend)), work, times
+        )
     rows = sum(x.sequences * x.positions + x.tokens for x in passes)  # read, and written
     counts["dram_bytes"] += round(image.useful_bytes(rows) - image.useful_bytes(0))
     counts["ram_bytes"] += 2 * counts["dram_bytes"]  # each enters a queue or a window, and leaves

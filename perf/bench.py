@@ -106,10 +106,12 @@ class Bench:
                 Node(token=ids[node], parent=root + parent, forced=node in work.accepted)
                 for node, parent in enumerate(work.parents, 1)
             ]
+        start, instructions = image.program(work.head, work.levels)
         return Pass(
             base=self._plan.base,
-            program=self._plan.base,
-            instructions=image.instructions if work.head else image.body_instructions,
+            program=self._plan.base + start,
+            instructions=instructions,
+            levels=work.levels,
             nodes=tuple(nodes),
             writable=self._plan.writable,
             sampler=self._sampler,
@@ -139,12 +141,6 @@ class Bench:
         # The harness's clock also ran while the request was written.
         ends += counters["cycles"] - ends[-1]
         return Measurement(counters=counters, retirements=ends.tolist(), seconds=seconds)
-
-
-def pass_cycles(image: Image, config: Config, context: int, nodes: int) -> int:
-    """The cycles of one tree of so many nodes, with the head, after `context` positions."""
-    with Bench(image, config) as bench:
-        return bench.measure(Workload(context, nodes)).cycles
 
 
 def sources() -> list[Path]:

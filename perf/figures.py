@@ -26,7 +26,7 @@ class Phase:
     def of(cls, image: Image, config: Config, passes: Sequence[Workload], cycles: int) -> Self:
         tokens, seconds = sum(work.tokens for work in passes), cycles / config.clock_mhz / 1e6
         useful = sum(
-            image.useful_bytes(x.sequences * x.positions, x.head, x.tokens, x.sequences)
+            image.useful_bytes(x.sequences * x.positions, x.head, x.tokens, x.sequences, x.levels)
             for x in passes
         )
         macs = sum(_macs(image, work) for work in passes)

@@ -78,4 +78,4 @@ def write_timeline(
 
 def _spans(image: Image, measured: Measurement) -> Iterator[tuple[str, int, int]]:
     ends = measured.retirements
-    return zip(image.labels, [0, *ends], ends, strict=False)
+    return zip(image.all_labels, [0, *ends], ends, strict=False)

@@ -1,11 +1,16 @@
-"""Running a set of prompts on the golden model, and pricing its passes."""
+"""Running a set of prompts on a device, and pricing its passes."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
+from ..compiler.cycles import CycleModel
 from ..compiler.image import Image
-from ..host.drafting.cost import PassCost
+from ..compiler.outline import Outline
+from ..host.drafting.cost import LinkSeconds, bare_pass
+from ..host.drafting.method import Method
+from ..host.drafting.skip import skipping_image
 from ..host.job import Generation
 from ..host.options import Options
 from ..host.resident import PassRecord
@@ -14,7 +19,7 @@ from ..spec.config import Config
 from ..support.errors import InputError
 from ..support.progress import notice, progress_bar
 from .prompt_file import BenchPrompt
-from .speculation import CostTable, Score, score
+from .speculation import CostTable, Prices, Score, score
 
 
 class Gains(NamedTuple):
@@ -24,9 +29,16 @@ class Gains(NamedTuple):
 
 
 def answer_prompts(
-    runner: Runner, prompts: Sequence[BenchPrompt], chat: bool, options: Options
+    runner: Runner,
+    prompts: Sequence[BenchPrompt],
+    chat: bool,
+    options: Options,
+    cold: Callable[[], Method | None] | None = None,
 ) -> list[Generation]:
-    """One prompt at a time, so that every pass has all its nodes for drafts."""
+    """One prompt at a time, so that every pass has all its nodes for drafts.
+
+    `cold` makes a new drafter for each.
+    """
     tokenizer = runner.tokenizer
     room = max(runner.context - options.get("max_new", 0), runner.context // 2)
     encoded, too_long = [], []
@@ -46,6 +58,8 @@ def answer_prompts(
     generations = []
     with progress_bar("Prompts", len(prompts), "prompts") as bar:
         for tokens in encoded:
+            if cold and (drafter := cold()):
+                runner.replace_drafter(drafter)
             generations.append(runner.generate(tokens, **options))
             bar.update()
     return generations
@@ -58,19 +72,29 @@ def price_answers(
     draft: Image | None,
     config: Config,
     simulated: bool,
+    link: LinkSeconds | None = None,
 ) -> Gains:
-    """A pass's cycles come from the RTL if `simulated`, otherwise from a formula."""
+    """A pass's cycles come from the RTL if `simulated`, otherwise from a formula.
+
+    Draft passes without a `draft` model are the model's own, with layers skipped.
+    """
     records = [record for generation in generations for record in generation.decode]
     cycles = _costs(image, config, [x for x in records if not x.draft], simulated)
     if cycles is None:
         raise InputError("No prompt got beyond its first new token. Raise --max-new.")
     drafted = [x for x in records if x.draft]
+    if drafted and not draft:
+        draft, memory = skipping_image(image), image.memory.copy()
+        memory[: len(draft.memory)] = draft.memory
+        draft = replace(draft, memory=memory)
     draft_cycles = _costs(draft, config, drafted, simulated) if draft else None
+    linked = cache(lambda nodes, levels: link(bare_pass(nodes, levels)) if link else 0.0)
+    prices = Prices(cycles, draft_cycles, config.clock_mhz * 1e6, linked)
     groups: dict[str, list[Generation]] = {}
     for prompt, generation in zip(prompts, generations, strict=True):
         groups.setdefault(prompt.category, []).append(generation)
-    categories = {name: score(group, cycles, draft_cycles) for name, group in groups.items()}
-    return Gains(score(generations, cycles, draft_cycles), categories, cycles)
+    categories = {name: score(group, prices) for name, group in groups.items()}
+    return Gains(score(generations, prices), categories, cycles)
 
 
 def _costs(
@@ -79,7 +103,10 @@ def _costs(
     if not records:
         return None
     if not simulated:
-        return CostTable(PassCost(image, config), records, config)
-    from .bench import pass_cycles  # slow to load
+        return CostTable(
+            CycleModel(Outline.of_image(image, config), config).cycles, records, config
+        )
+    from .bench import Bench  # slow to load
 
-    return CostTable(partial(pass_cycles, image, config), records, config)
+    with Bench(image, config) as bench:
+        return CostTable(lambda work: bench.measure(work).cycles, records, config)

@@ -109,7 +109,8 @@ class Study:
 
     @cached_property
     def phases(self) -> dict[str, list[Workload]]:
-        return phases(self.config, self.context, self.prompt_tokens, self.sequences)
+        levels = self.estimator.outline.image.levels
+        return phases(self.config, self.context, self.prompt_tokens, self.sequences, levels)
 
     def report(self) -> dict[str, Any]:
         """The result of `tercet estimate`."""

@@ -26,11 +26,11 @@ class Record:
     FIRST_BIT: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
-        for item in self.layout():
-            value = getattr(self, item.name)
-            if not 0 <= value < 1 << item.width:
-                name = f"{type(self).__name__}.{item.name}"
-                raise ValueError(f"{name} is {value}, which does not fit {item.width} bits")
+        values = vars(self)
+        for name, _, width, _, _ in self.layout():
+            if values[name] >> width:
+                field = f"{type(self).__name__}.{name}"
+                raise ValueError(f"{field} is {values[name]}, which does not fit {width} bits")
 
     @classmethod
     @cache
@@ -46,11 +46,13 @@ class Record:
         return tuple(placed)
 
     @classmethod
+    @cache
     def word_count(cls) -> int:
         return cls.layout()[-1].offset // 32 + 1
 
     def pack(self) -> int:
-        return sum(int(getattr(self, item.name)) << item.offset for item in self.layout())
+        values = vars(self)
+        return sum([int(values[name]) << offset for name, offset, _, _, _ in self.layout()])
 
     @classmethod
     def unpack(cls, value: int) -> Self:
@@ -62,7 +64,7 @@ class Record:
 
     def words(self) -> list[int]:
         value = self.pack()
-        return [value >> 32 * index & 0xFFFF_FFFF for index in range(self.word_count())]
+        return [value >> offset & 0xFFFF_FFFF for offset in range(0, 32 * self.word_count(), 32)]
 
     @classmethod
     def from_words(cls, words: list[int]) -> Self:

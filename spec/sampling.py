@@ -1,6 +1,7 @@
 """What the verifier is told and what it reports."""
 
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..support.errors import InputError
 from .config import Config, round_up
-from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits, from_words
+from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits
 from .record import Record, bits
 
 CANDIDATES = 8
@@ -91,15 +92,19 @@ Candidates = tuple[tuple[int, float], ...]
 
 def proposals_from(words: Sequence[int]) -> tuple[Candidates, ...]:
     """Level by level."""
-    packed = np.array(words, np.uint32)
-    rows, logits = (packed & 0xFFFF).tolist(), (packed >> 16 << 16).view(np.float32).tolist()
-    pairs = tuple(zip(rows, logits, strict=True))
+    logits = struct.unpack(
+        f"<{len(words)}f", struct.pack(f"<{len(words)}I", *(x >> 16 << 16 for x in words))
+    )
+    pairs = tuple(zip([word & 0xFFFF for word in words], logits, strict=True))
     return tuple(pairs[x : x + CANDIDATES] for x in range(0, len(pairs), CANDIDATES))
 
 
 # A report is its Summary, its Distribution, and a token and a float32 logit for each candidate.
 FIRST_CANDIDATE_WORD = 1 + Distribution.word_count()
 REPORT_WORDS = FIRST_CANDIDATE_WORD + 2 * CANDIDATES
+_REPORT_WORDS = struct.Struct(f"<{REPORT_WORDS}I")
+_REPORT = struct.Struct(f"<{FIRST_CANDIDATE_WORD}I" + "If" * CANDIDATES)
+_SAMPLE, _UNDESCRIBED = Summary.layout()[0], Distribution()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,12 +115,14 @@ class NodeReport:
 
     @classmethod
     def from_words(cls, words: Sequence[int]) -> Self:
-        summary = Summary.unpack(words[0])
-        pairs = words[FIRST_CANDIDATE_WORD:][: 2 * summary.candidates]
+        """The host waits for this after every pass, so it reads the report as one struct."""
+        summary, *rest = _REPORT.unpack(_REPORT_WORDS.pack(*words))
+        pairs = rest[FIRST_CANDIDATE_WORD - 1 :][: 2 * (summary >> _SAMPLE.width)]
+        described = rest[: FIRST_CANDIDATE_WORD - 1]
         return cls(
-            sample=summary.sample,
-            candidates=tuple(zip(pairs[::2], from_words(pairs[1::2]).tolist(), strict=True)),
-            distribution=Distribution.from_words(list(words[1:FIRST_CANDIDATE_WORD])),
+            sample=summary % (1 << _SAMPLE.width),
+            candidates=tuple(zip(pairs[::2], pairs[1::2], strict=True)),
+            distribution=Distribution.from_words(described) if any(described) else _UNDESCRIBED,
         )
 
 

@@ -5,6 +5,9 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 # Any file that is read whole and has no limit of its own.
 MAX_FILE_BYTES = 256 * MIB
 
+# Drafters and boards of a user's own.
+MAX_PYTHON_BYTES = 1 * MIB
+
 # Configurations. The TOML parser's memory grows with the square of a line's length.
 MAX_CONFIG_BYTES = 64 * KIB
 MAX_CONFIG_LINE = 2_000
@@ -56,6 +59,9 @@ MAX_CHOICES = 128
 MAX_WINDOWS = 10_000
 MAX_SCORED_BYTES = 64 * MIB
 MAX_CALIBRATION_BYTES = 4 * GIB
+
+# The text that a draft head is trained on.
+MIN_DRAFT_TOKENS, DEFAULT_DRAFT_TOKENS, MAX_DRAFT_TOKENS = 256, 245_760, 4_000_000
 
 # Benchmarks, estimates and campaigns.
 MAX_POSITIONS = 65_536

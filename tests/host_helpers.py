@@ -7,6 +7,7 @@ from tercet.compiler.checkpoint import open_checkpoint
 from tercet.compiler.compile import compile_model
 from tercet.golden.machine import Machine
 from tercet.host import Guess, load, load_config
+from tercet.host.draft_heads import add_draft_head
 
 PROMPT = "ROMEO:\nMy lord, my lord, I pray you"
 # What a tree or a batch needs: more nodes than `tiny` has.
@@ -22,6 +23,11 @@ def demo():
 @cache
 def image():
     return compile_model(demo(), WIDE)
+
+
+@cache
+def headed_image():
+    return add_draft_head(image(), demo())
 
 
 @cache

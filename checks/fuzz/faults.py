@@ -28,7 +28,7 @@ def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
                 Status.ILLEGAL_INSTRUCTION,
                 draws.between(0, request.instructions - 1),
             )
-            offset = instruction * isa.INSTRUCTION_BYTES
+            offset = request.program - image.start + instruction * isa.INSTRUCTION_BYTES
             encoded = _just_illegal(
                 intact[offset:][: isa.INSTRUCTION_BYTES].tobytes(), config, draws
             )

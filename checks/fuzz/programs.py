@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from ...compiler.assembler import Assembler
 from ...compiler.cache_format import CacheFormat
+from ...compiler.draft_head.program import with_draft_head
+from ...compiler.draft_head.weights import DraftHead
 from ...compiler.random_model import random_image
 from ...spec import isa
 from ...spec.activations import ACTIVATIONS, SIGMOIDS
@@ -36,6 +38,7 @@ class Program(NamedTuple):
     head: HeadLayout
     has_shortlist: bool
     levels: int = 0  # of proposals
+    start: int = 0  # of its instructions
 
 
 def random_program(case: Case, config: Config) -> Program:
@@ -104,8 +107,11 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
     )
     image = random_image("random", shape, config, draws.between(1, MAX_PLANES), cache, shortlist)
     heads, head = layers * kv_heads, cache.head_layout(shape, config)
-    counts = image.instructions, image.body_instructions, vocab, heads
-    return Program(image.memory, *counts, head, image.has_shortlist)
+    if vocab >= CANDIDATES and draws.chance(0.3):
+        image = with_draft_head(image, DraftHead.random(shape))
+    start, instructions = image.program(levels=image.levels)
+    counts = instructions, image.body_instructions, vocab, heads
+    return Program(image.memory, *counts, head, image.has_shortlist, image.levels, start)
 
 
 class _Writer:

@@ -76,7 +76,7 @@ class Requests:
         whole = not draws.chance(0.1)
         return Pass(
             base=self.base,
-            program=self.base,
+            program=self.base + program.start,
             instructions=program.instructions if whole else program.body_instructions,
             levels=program.levels * whole,
             nodes=tuple(nodes),

@@ -32,7 +32,7 @@ def describe(error: MismatchError) -> dict:
 
 def place_in_model(error: MismatchError, image: Image) -> dict:
     # Only the main model lies at address 0; a draft model's labels are not at hand.
-    label = "the draft model" if error.request.base else image.labels[error.instruction]
+    label = "the draft model" if error.request.base else image.all_labels[error.instruction]
     layer = re.match(r"layer (\d+)", label)
     return {"label": label, "layer": int(layer[1]) if layer else None}
 

@@ -37,18 +37,16 @@ def run(args: argparse.Namespace) -> dict:
     from ...perf.phases import MeasuredPhases
     from ...perf.profile import write_timeline
 
-    shape, recipe = workloads.shape_from(args), options.recipe_from(args)
+    shape = workloads.shape_from(args)
     model, config = (None, options.config_from(args)) if shape else options.model_from(args)
     # Mistakes in the flags are refused before the model is compiled.
-    chosen, sampler = _choose(args, config), sampler_for(config, options.generation_from(args))
+    _choose(args, config)
+    sampler = sampler_for(config, options.generation_from(args))
     # What the penalty costs is the reading of its table, whatever the factors and the histories.
     sampler = replace(sampler, penalise=args.repetition_penalty not in (None, 1))
     shares = memory_ports.shares_from(args, config)
-    if model:
-        image = recipe.image(model, config)
-    else:
-        assert shape
-        image = recipe.random_image(args.shape, shape, config)
+    image = options.image_of(args, model, config) if model else workloads.image_from(args)
+    chosen = _choose(args, config, image.levels)
     measured = MeasuredPhases.simulate(image, config, sampler, chosen, shares)
 
     result, title = measured.to_json(), workloads.title(image.name, config, args.context)
@@ -66,12 +64,14 @@ def run(args: argparse.Namespace) -> dict:
     return result
 
 
-def _choose(args: argparse.Namespace, config: Config) -> dict[str, list["Workload"]]:
+def _choose(
+    args: argparse.Namespace, config: Config, levels: int = 0
+) -> dict[str, list["Workload"]]:
     from ...compiler.workload import PHASES, phases
 
     if args.sequences > 1 and args.context is None:
         raise InputError("--sequences needs a context to decode at. Add --context N.")
-    offered = phases(config, args.context, args.prompt_tokens, args.sequences)
+    offered = phases(config, args.context, args.prompt_tokens, args.sequences, levels)
     needs = {"batch": "--context N and --sequences N", "prefill": "--prompt-tokens N"}
     for name in args.passes or ():
         if name not in PHASES:

@@ -35,39 +35,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="simulated",
         help="take the cycles of a pass from the RTL, or from a formula (default: simulated)",
     )
+    group.add_argument("--cold", action="store_true", help="reset the drafter before each prompt")
+    options.add_backend_arguments(parser)
     options.add_generation_arguments(parser, max_new=96)
 
 
 def run(args: argparse.Namespace) -> dict:
     from ...compiler.image import Image
-    from ...host.loading import open_draft
+    from ...host import load
+    from ...host.loading import method_maker, open_draft, ready_to_draft
     from ...host.models import image_for
+    from ...host.options import sampler_for
+    from ...perf.host_time import DrivenMachine
     from ...perf.prompt_bench import answer_prompts, price_answers
     from ...perf.prompt_file import read_prompts
     from ...perf.speculation_plot import plot_scores
     from ...spec.model import Model
 
-    prompts = read_prompts(args.prompts)
+    prompts, name = read_prompts(args.prompts), options.backend_name(args)
     if args.max_new < 2:
         raise InputError("No prompt would get beyond its first new token. Raise --max-new.")
     model, config = options.model_from(args)
-    draft = open_draft(args.draft, model)
-    image = options.recipe_from(args).image(model, config)
-    if isinstance(draft, Model | Image):
-        draft = image_for(draft, config, args.draft_planes or args.planes)
-    compiled = argparse.Namespace(**vars(args) | {"draft": draft})
-    chat = image.text.chat_template is not None if args.chat is None else args.chat
-    with options.runner_from(compiled, image, config, "golden") as runner:
-        generations = answer_prompts(runner, prompts, chat, options.generation_from(args))
-    draft_image = draft if isinstance(draft, Image) else None
-    simulated = args.costs == "simulated"
+    draft, settings, link = open_draft(args.draft, model), options.generation_from(args), None
+    with options.backend_from(args, config) as (config, backend):
+        sampler_for(config, settings)  # refuses bad values before the long work
+        image = ready_to_draft(options.image_of(args, model, config), model, draft)
+        if isinstance(draft, Model | Image):
+            second, make = image_for(draft, config, args.draft_planes or args.planes), None
+        else:
+            second, make = None, method_maker(draft, image, config, link)
+        with load(
+            image,
+            backend=DrivenMachine(config) if name == "golden" else backend,
+            config=config,
+            draft=make() if make else second,
+            draft_nodes=args.draft_nodes,
+        ) as runner:
+            chat = image.text.chat_template is not None if args.chat is None else args.chat
+            answers = answer_prompts(runner, prompts, chat, settings, make if args.cold else None)
     overall, categories, cycles = price_answers(
-        prompts, generations, image, draft_image, config, simulated
+        prompts, answers, image, second, config, args.costs == "simulated", link
     )
+    seconds, host_seconds = sum(x.seconds for x in answers), sum(x.host_seconds for x in answers)
 
     nodes = args.draft_nodes or config.tokens
     if not args.json:
         _print_scores([*categories.items(), ("all prompts", overall)], args.costs)
+        print(
+            f"\nWith the host's {1000 * overall.host_seconds_per_pass:.2f} ms a pass: "
+            f"{overall.tokens_per_second:,.1f} tok/s at {config.clock_mhz:g} MHz ({args.costs}).\n"
+            f"Wall time of decoding on the {name} backend: {seconds:,.2f} s, of which "
+            f"{host_seconds:,.2f} s between passes."
+        )
     if args.plot:
         core = preset_name(config) or "a custom core"
         title = f"{image.name} on {core}\ndraft {args.draft}, up to {nodes} nodes"
@@ -76,6 +95,9 @@ def run(args: argparse.Namespace) -> dict:
         "draft_nodes": nodes,
         "categories": {name: asdict(result) for name, result in categories.items()},
         "costs": args.costs,
+        "seconds": seconds,
+        "host_seconds": host_seconds,
+        "level_cycles": round(cycles.level_cycles),
         "pass_cycles": [
             {"context": context, "nodes": count, "cycles": round(value)}
             for (context, count), value in cycles.points.items()
@@ -86,9 +108,12 @@ def run(args: argparse.Namespace) -> dict:
 def _print_scores(rows: Sequence[tuple[str, "Score"]], basis: str) -> None:
     rows = [(one_line(name), x) for name, x in rows]
     width = max(len(name) for name, _ in rows) + 2
-    print(f"{'category':<{width}}prompts   tokens   passes  tokens a pass  speed-up ({basis})")
+    speedup = f"speed-up ({basis})"
+    print(
+        f"{'category':<{width}}prompts   tokens   passes  tokens a pass  {speedup}  with the host"
+    )
     for name, x in rows:
         print(
             f"{name:<{width}}{x.prompts:>7}{x.tokens:>9,}{x.passes:>9,}"
-            f"{x.tokens_per_pass:>15.2f}{x.speedup:>10.2f}"
+            f"{x.tokens_per_pass:>15.2f}{x.speedup:>22.2f}{x.speedup_with_host:>15.2f}"
         )

@@ -56,6 +56,7 @@ def _file_names(args: argparse.Namespace) -> tuple[str, ...]:
 def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
     from ...checks.lockstep.device import Lockstep, MismatchError
     from ...checks.lockstep.dump import describe, dump, place_in_model
+    from ...host.loading import ready_to_draft
     from ...host.options import sampler_for
     from ...sim.designs import core_verilog
     from ...support.files import make_folder
@@ -67,7 +68,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
         args.tokens = [1, 0, 1]  # any model has these
     if args.dump:
         make_folder(args.dump)
-    image = options.recipe_from(args).image(model, config)
+    image = ready_to_draft(options.recipe_from(args).image(model, config), model, args.draft)
     verilog = verilog or core_verilog(config, len(shares))
     with closing(Lockstep(config, verilog)) as device:
         if args.port_shares:

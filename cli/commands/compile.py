@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...spec.config import MAX_PLANES
 from ...support.errors import InputError
+from ...support.limits import DEFAULT_DRAFT_TOKENS, MAX_DRAFT_TOKENS, MIN_DRAFT_TOKENS
 from ...support.progress import notice
 from .. import options, paths, values, workloads
 
@@ -32,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="FILE.tercet",
         help="the image to write",
+    )
+    parser.add_argument(
+        "--draft-tokens",
+        type=values.whole_number(MIN_DRAFT_TOKENS, MAX_DRAFT_TOKENS),
+        metavar="N",
+        help=f"the tokens of text to train the draft head on (default: {DEFAULT_DRAFT_TOKENS})",
     )
     calibration = parser.add_argument_group("calibration")
     calibration.add_argument(
@@ -89,6 +96,7 @@ def run(args: argparse.Namespace) -> dict:
 def _compile(args: argparse.Namespace) -> "Image":
     from ...compiler.origin import origin_of
     from ...host.calibrating import calibrate_on_text
+    from ...host.draft_heads import add_draft_head
     from ...host.text.chat_template import notice_wrong_template
     from ...host.text.corpus import check_window_count, sample_text
     from ...spec.model import Model
@@ -105,6 +113,8 @@ def _compile(args: argparse.Namespace) -> "Image":
         image = recipe.calibrated_image(model, config, windows, args.mean_planes)
     else:
         image = recipe.image(model, config)
+    if args.draft_head:
+        image = add_draft_head(image, model, args.draft_tokens)
     return replace(image, origin=origin_of(model, args.model))
 
 
@@ -122,5 +132,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
     calibrating = args.fast or args.calibrate is not None or args.mean_planes is not None
     if args.shape and calibrating:
         raise InputError("Random weights cannot be calibrated. Use --planes and --head alone.")
+    if args.draft_tokens and (args.shape or not args.draft_head):
+        remedy = "Name a model, not a --shape." if args.shape else "Add --draft-head."
+        raise InputError(f"--draft-tokens needs a draft head to train. {remedy}")
     if args.windows is not None and not calibrating:
         raise InputError("--windows needs a text to measure on. Add --calibrate TEXTFILE|self.")

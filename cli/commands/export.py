@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> dict:
     model, config = (None, options.config_from(args)) if args.shape else options.model_from(args)
     workloads.shape_from(args)
     make_folder(args.output)
-    image = options.recipe_from(args).image(model, config) if model else workloads.image_from(args)
+    image = options.image_of(args, model, config) if model else workloads.image_from(args)
     memory, header = (args.output / name for name in _FILE_NAMES)
     write_files(
         args.output, {memory.name: image.memory.data, header.name: model_header(image, config)}

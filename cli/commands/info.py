@@ -65,6 +65,7 @@ def _print_architecture(result: dict) -> None:
         ("windows", _windows(shape["windows"])),
         ("cache", f"{result['key_bits']}-bit keys, {result['value_bits']}-bit values"),
         ("LM head", result["head"]),
+        ("draft head", "yes" if result["draft_head"] else "no"),
         ("text", ", ".join(text) or "token ids only"),
         ("stop ids", ", ".join(map(str, result["stop_ids"])) or "none"),
     ):

@@ -13,10 +13,9 @@ from ..calibration.feedback import Feedback
 from ..planes import Rounded, rotate, round_rows
 from .lessons import Lessons
 from .network import Level, Weights, first_weights, run_level
-from .weights import PLANES, DraftHead, Sizes
+from .weights import LEVELS, PLANES, DraftHead, Sizes
 
 EPOCHS = 5
-_TRAINED_LEVELS = 3
 _LARGEST_BATCH, _FEWEST_BATCHES = 1536, 16
 _RATE, _WARMING_STEPS, _MOMENTUM, _DECAY = 1.6e-3, 10, 0.9, 0.5
 _DROPOUT = 0.1
@@ -123,7 +122,7 @@ class Trainer:
         Gives each level's places, the level, its odds, and which of its places go on.
         """
         state = self._of_state(self._states[places])
-        for depth in range(_TRAINED_LEVELS):
+        for depth in range(LEVELS):
             places, kept = places + 1, 1
             if random:
                 kept = random.random((len(places), self._sizes.ffn), np.float32) >= _DROPOUT

@@ -1,5 +1,6 @@
 """A draft head's matrices, rounded to trit planes but not yet packed for any core."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from ...support.errors import InputError
 from ..planes import Rounded
 from ..random_model import random_planes
 
+LEVELS = 3
 # Trit planes, by role. The FFN is half of the weights, and minds rounding least.
 PLANES = {"enter": 3, "recur": 3, "embed": 3, "gate": 2, "up": 2, "down": 2, "narrow": 3, "rows": 3}
 
@@ -35,10 +37,11 @@ class Sizes(NamedTuple):
                 f"A draft head needs a vocabulary of {CANDIDATES} tokens, and the model has "
                 f"{shape.vocab}. Leave out --draft-head."
             )
-        state = min(shape.hidden, 640)
-        return cls(
-            shape.hidden, state, min(shape.ffn, 960), min(state, 256), min(shape.vocab, 4096)
-        )
+        # A level should stay a small part of a pass, also for a tiny model.
+        weights = shape.layers * sum(map(math.prod, shape.projection_shapes.values()))
+        state = min(shape.hidden, 640, 32 * max(math.isqrt(weights) // 480, 1))
+        ffn, rank = min(shape.ffn, 960, 2 * state), min(state, 256, 32 * max(state // 64, 1))
+        return cls(shape.hidden, state, ffn, rank, min(shape.vocab, 4096))
 
     @property
     def shapes(self) -> dict[str, tuple[int, int]]:

@@ -1,80 +1,96 @@
-"""One tree from lookup and recycling, as large as pays for itself."""
+"""One tree from lookup, recycling and the draft head, as large as pays for itself."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
+from math import log
 
-import numpy as np
-from numpy.typing import NDArray
+from ..resident import Resident
+from .chances import WITH_HEAD, WITHOUT_HEAD, Chances, Evidence
+from .cost import PassCost
+from .head import head_chances, proposals_by_path
+from .interface import Candidates, Drafter, Guess, Verdict
+from .lookup import LENGTHS, Ngrams
+from .method import Method, Seat
+from .recycle import Recycle
+from .tree import Path, grow
 
-from .interface import Guess, Verdict
-from .lookup import Match, find_matches
-from .recycle import VIEWS, Recycle
-from .tree import grow
-
-# What each piece of evidence adds to a token's log-odds of coming next, before any learning.
-# They are rounded from a fit to SmolLM2's answers.
-_FIRST_WEIGHTS = {
-    "is on offer": -4.0,
-    "share of the matches": 2.0,
-    "share times log of the longest match": 1.5,
-    "is in the sequence": 1.0,
-    "is among its last three tokens": -1.0,
-    **dict(zip((f"recalled by {view}" for view in VIEWS), (2, 2, 4, 1, 0.5), strict=True)),
-}
-# The first weight follows how predictable the present text is, so it moves fastest.
-_LEARNING_RATES = np.array([0.2] + [0.02] * (len(_FIRST_WEIGHTS) - 1))
-# Guesses must promise this many times the tokens that plain decoding would make in their cycles.
+# Guesses must promise this many times the tokens that plain decoding would make in their time.
 # The margin keeps errors in the chances and the costs from making a run slower.
 _LEAST_RETURN = 1.25
+_LEAST_CHANCE = 0.004
+# The share by which each level of a draft head raises the tokens of a pass.
+_LEVEL_GAINS = (0.2, 0.05, 0.015, 0.005)
 
 
-class Auto:
-    """A softmax over the tokens that either source offers, and "none of them", gives each token
-    a chance. It learns from every new token, so the chances follow the running acceptance.
-    """
+class Auto(Method):
+    """What the sequences share. All its learning is done while the device runs."""
 
-    def __init__(self, pass_cost: Callable[[int, int], float]) -> None:
-        """`pass_cost` takes the positions in the cache and the number of nodes."""
-        self._pass_cost = pass_cost
-        self._recycle = Recycle()
-        self._weights = np.array(list(_FIRST_WEIGHTS.values()))
+    def __init__(self, cost: PassCost) -> None:
+        self.cost, self.recycle = cost, Recycle()
+        self.chances = Chances(WITHOUT_HEAD), Chances(WITH_HEAD)
+        self.lessons: list[tuple[Chances, Evidence, int]] = []
+        self._unread: list[tuple[Ngrams, Sequence[int]]] = []
+        self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
+
+    def follow(self, seat: Seat) -> Drafter:
+        ngrams = Ngrams()
+        self._unread.append((ngrams, seat.prompt))
+        return _Follower(self, ngrams)
+
+    def levels(self, model: Resident, guesses: int) -> int:
+        return min(model.levels, self._paying_levels, guesses)
+
+    @property
+    def behind(self) -> bool:
+        return self.recycle.behind or bool(self._unread)
+
+    def catch_up(self) -> None:
+        for ngrams, prompt in self._unread:
+            ngrams.extend_to(prompt)
+        for chances, evidence, token in self.lessons:
+            chances.learn(evidence, token)
+        self._unread, self.lessons = [], []
+        self.recycle.catch_up()
+
+
+class _Follower:
+    def __init__(self, shared: Auto, ngrams: Ngrams) -> None:
+        self._shared, self._ngrams = shared, ngrams
+        self._proposals: dict[Path, Candidates] = {}
+        self._weighed: dict[Path, tuple[Chances, Evidence]] = {}  # for the last tree
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        guesses, chances = grow(tokens, limit, self._predict)
-        costs = [self._pass_cost(len(tokens) - 1, 1 + count) for count in range(len(guesses) + 1)]
-
-        def profit(count: int) -> float:
-            return sum(chances[:count]) - _LEAST_RETURN * costs[count] / costs[0]
-
-        return guesses[: max(range(len(costs)), key=profit)]
+        self._ngrams.extend_to(tokens)
+        guesses, chances = grow(limit, self._predict, _LEAST_CHANCE)
+        costs = self._shared.cost.at(len(tokens) - 1)
+        price, gains = _LEAST_RETURN / costs[0], accumulate(chances, initial=0)
+        profits = [gain - price * cost for gain, cost in zip(gains, costs, strict=False)]
+        return guesses[: profits.index(max(profits))]
 
     def observe(self, verdict: Verdict) -> None:
-        # Learn first: once the verdict is filed, the table knows the answers.
-        tokens = list(verdict.tokens)
-        for token in verdict.new_tokens:
-            offered, evidence = self._evidence(tokens)
-            errors = np.equal(offered, token) - self._chances(evidence)
-            self._weights += _LEARNING_RATES * (errors @ evidence)
-            tokens.append(token)
-        self._recycle.observe(verdict)
+        new = tuple(verdict.new_tokens)
+        for depth, token in enumerate(new):
+            if weighed := self._weighed.get(new[:depth]):
+                self._shared.lessons.append((*weighed, token))
+        self._weighed, self._proposals = {}, proposals_by_path(verdict)
+        self._shared.recycle.observe(verdict)
 
-    def _predict(self, tokens: Sequence[int]) -> dict[int, float]:
-        offered, evidence = self._evidence(tokens)
-        return dict(zip(offered, self._chances(evidence).tolist(), strict=True))
-
-    def _chances(self, evidence: NDArray[np.float64]) -> NDArray[np.float64]:
-        odds = np.exp(evidence @ self._weights)
-        return odds / (1 + odds.sum())
-
-    def _evidence(self, tokens: Sequence[int]) -> tuple[list[int], NDArray[np.float64]]:
-        """The tokens on offer, and for each a row in the order of `_FIRST_WEIGHTS`."""
-        matches, present = find_matches(tokens), set(tokens)
-        recalled = [self._recycle.recall(tokens, view) for view in VIEWS]
-        offered = sorted(set(matches).union(*(chances for _, chances in recalled)))
-        rows = []
-        for token in offered:
-            length, share = matches.get(token, Match(1, 0))
-            seen = token in present, token in tokens[-3:]
-            support = [math.sqrt(chances.get(token, 0) * n / (n + 1)) for n, chances in recalled]
-            rows.append([1, share, share * math.log(length), *seen, *support])
-        return offered, np.array(rows, float).reshape(-1, len(self._weights))
+    def _predict(self, path: Path) -> dict[int, float]:
+        """The evidence is in the order of `SOURCES`."""
+        ngrams, shared, proposals = self._ngrams, self._shared, self._proposals.get(path)
+        end = ngrams.end + path
+        matches = ngrams.followers(end)
+        evidence: list = shared.recycle.recall(end) + [x.items() for x in matches]
+        evidence += [()] * (len(LENGTHS) - len(matches))
+        head = head_chances(proposals) if proposals else {}
+        offered = {token for pairs in evidence for token, _ in pairs}.union(head)
+        evidence += (
+            [(x, 1) for x in offered & ngrams.tokens],
+            [(x, 1) for x in offered.intersection(end[-3:])],
+        )
+        if head:
+            logs = [(token, log(chance + 1e-4)) for token, chance in head.items()]
+            evidence += [(token, 1) for token in head], logs, head.items()
+        chances = shared.chances[bool(head)]
+        self._weighed[path] = chances, evidence
+        return chances.given(evidence)

@@ -1,32 +1,57 @@
-"""What one more node costs. The core's cost is an estimate, so every backend drafts alike."""
+"""What one more node, or one more level of a draft head, costs."""
 
-from functools import cache
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ...compiler.cycles import CycleModel
 from ...compiler.image import Image
 from ...compiler.outline import Outline
 from ...compiler.workload import Workload
-from ...spec.config import SEGMENT, Config
+from ...spec.config import Config
+from ...spec.passes import Node, Pass
 
-# Costs change slowly with the context, so they are worked out at multiples of this.
-_STEP = SEGMENT // 8
-# The processor time that each further node adds to a pass of SmolLM2 on the golden model.
-_GOLDEN_NODE = 0.13
-
-
-def golden_pass_cost(context: int, nodes: int) -> float:
-    """For a user who waits for the golden model itself, where nodes are far from free."""
-    return 1 + _GOLDEN_NODE * (nodes - 1)
+# The time that a board's link adds to a pass, in seconds.
+LinkSeconds = Callable[[Pass], float]
+# Of a server's processor: for a pass, and for each of its nodes.
+_HOST_SECONDS, _HOST_SECONDS_A_NODE = 100e-6, 25e-6
 
 
-class PassCost:
-    """Estimates the cycles of a tree's pass, with the head."""
+class PassCost(NamedTuple):
+    """In any one unit. The cost of a tree is taken to grow evenly with the context."""
 
-    def __init__(self, image: Image, config: Config) -> None:
-        model = CycleModel(Outline.of_image(image, config), config)
-        self._cycles = cache(lambda context, nodes: model.cycles(Workload(context, nodes)))
+    trees: tuple[float, ...]  # with the root alone, and with each further node
+    per_position: tuple[float, ...]
+    level: float
 
-    def __call__(self, context: int, nodes: int) -> float:
-        beyond = context % _STEP
-        before, after = (self._cycles(context - beyond + x, nodes) for x in (0, _STEP))
-        return before + (after - before) * beyond / _STEP
+    def at(self, context: int) -> list[float]:
+        return [x + context * y for x, y in zip(self.trees, self.per_position, strict=True)]
+
+
+def growing_by(node: float, level: float = 0) -> PassCost:
+    return PassCost(tuple(1 + node * n for n in range(16)), (0,) * 16, level)
+
+
+# The processor time of SmolLM2 on the golden model, for a user who waits for that itself.
+GOLDEN_COST = growing_by(0.13, 0.04)
+
+
+def core_cost(image: Image, config: Config, link: LinkSeconds | None = None) -> PassCost:
+    """In seconds. It is all by formula, so that golden and the RTL draft the same trees."""
+    model, sizes = CycleModel(Outline.of_image(image, config), config), range(1, config.tokens + 1)
+
+    def seconds(context: int, nodes: int, levels: int = 0) -> float:
+        core = model.cycles(Workload(context, nodes, levels=levels)) / config.clock_mhz / 1e6
+        linked = link(bare_pass(nodes, levels)) if link else 0
+        return core + linked + _HOST_SECONDS + nodes * _HOST_SECONDS_A_NODE
+
+    far = min(image.architecture.context, config.max_context, 1024)
+    trees = tuple(seconds(0, nodes) for nodes in sizes)
+    slopes = tuple((seconds(far, nodes) - trees[nodes - 1]) / far for nodes in sizes)
+    level = seconds(0, config.tokens, 1) - trees[-1] if image.draft_head else 0
+    return PassCost(trees, slopes, level)
+
+
+def bare_pass(nodes: int, levels: int) -> Pass:
+    """As much of one sequence's pass as its registers' traffic depends on."""
+    tree = (Node(root=True), *[Node()] * (nodes - 1))
+    return Pass(base=0, program=0, instructions=0, nodes=tree, writable=range(0), levels=levels)

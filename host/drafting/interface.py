@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
-# The model's best (token, logit) pairs after a node, best first.
-Candidates = tuple[tuple[int, float], ...]
+from ...spec.sampling import Candidates
 
 
 class Guess(NamedTuple):
@@ -24,6 +23,8 @@ class Verdict:
     guesses: Sequence[Guess]  # those that ran; the end of a segment or of the text drops some
     candidates: Sequence[Candidates]  # after `tokens`, then after each guess
     new_tokens: Sequence[int]  # the accepted guesses, and the token after them
+    # The draft head's candidates after those, if it ran. Each level follows the best of the last.
+    proposals: Sequence[Candidates] = ()
 
 
 @runtime_checkable

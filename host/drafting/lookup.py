@@ -1,51 +1,80 @@
 """Drafts from the sequence itself: what followed its last few tokens before?"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
+from .interface import Drafter, Guess, Verdict
+from .method import Method, Seat
+from .tree import Path, grow
 
-from .interface import Guess, Verdict
-from .tree import grow
-
-LONGEST_MATCH = 12
-
-
-class Match(NamedTuple):
-    """The earlier places where one token followed the end of the sequence."""
-
-    length: int  # of the longest n-gram that matches there
-    share: float  # of the votes of all places; longer and later matches have more
+LENGTHS = (1, 2, 3, 5, 9)
+REACH = LENGTHS[-1]
+_KEPT_FOLLOWERS = 4
+_LEAST_WEIGHT_OF_NEWS = 0.2
 
 
-def find_matches(tokens: Sequence[int]) -> dict[int, Match]:
-    sequence = np.asarray(tokens)
-    ends = np.flatnonzero(sequence[:-1] == sequence[-1])
-    back = np.arange(min(LONGEST_MATCH, len(sequence)))
-    earlier = ends[:, None] - back  # [place, distance from its end]
-    same = (sequence[earlier] == sequence[-1 - back]) & (earlier >= 0)
-    lengths = np.logical_and.accumulate(same, axis=1).sum(axis=1)
-    votes = lengths**3 * (1 + ends / len(sequence))
-    shares = votes / (votes.sum() or 1)
+class Ngrams:
+    """An index of one growing sequence. Neither a token nor a question costs more as it grows."""
 
-    matches: dict[int, Match] = {}
-    followers = sequence[ends + 1].tolist()
-    for token, length, share in zip(followers, lengths.tolist(), shares.tolist(), strict=True):
-        known = matches.get(token, Match(0, 0))
-        matches[token] = Match(max(known.length, length), known.share + share)
-    return matches
+    def __init__(self) -> None:
+        self._seen: dict[Path, int] = {}
+        self._followers: dict[Path, dict[int, float]] = {}
+        self._length = 0
+        self.end: Path = ()
+        self.tokens: set[int] = set()
+
+    def extend_to(self, tokens: Sequence[int]) -> None:
+        for token in tokens[self._length :]:
+            for length in LENGTHS:
+                if length <= len(self.end):
+                    self._file(self.end[-length:], token)
+            self.end = (*self.end[1 - REACH :], token)
+            self.tokens.add(token)
+            self._length += 1
+
+    def followers(self, end: Path) -> list[dict[int, float]]:
+        """The shares of what followed, for each of `LENGTHS` that matches. Later counts more."""
+        found = []
+        for length in LENGTHS:
+            if length > len(end) or not (shares := self._followers.get(end[-length:])):
+                break
+            found.append(shares)
+        return found
+
+    def _file(self, key: Path, token: int) -> None:
+        """Shares are replaced and never changed, so whoever was given them may keep them."""
+        self._seen[key] = seen = self._seen.get(key, 0) + 1
+        weight = 1 / (seen + 0.5)
+        if seen == 1:
+            self._followers[key] = {token: weight}
+            return
+        weight = max(weight, _LEAST_WEIGHT_OF_NEWS)
+        shares = {x: share * (1 - weight) for x, share in self._followers[key].items()}
+        shares[token] = shares.get(token, 0) + weight
+        if len(shares) > _KEPT_FOLLOWERS:
+            del shares[min(shares, key=shares.__getitem__)]
+        self._followers[key] = shares
 
 
-class Lookup:
+class Lookup(Method):
+    def __init__(self) -> None:
+        self._ngrams = Ngrams()
+
+    def follow(self, seat: Seat) -> Drafter:
+        return Lookup()
+
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        return grow(tokens, limit, _predict)[0]
+        self._ngrams.extend_to(tokens)
+        return grow(limit, self._predict)[0]
 
     def observe(self, verdict: Verdict) -> None:
         """There is nothing to remember."""
 
-
-def _predict(tokens: Sequence[int]) -> dict[int, float]:
-    return {
-        token: match.share * match.length / (match.length + 2)
-        for token, match in find_matches(tokens).items()
-    }
+    def _predict(self, path: Path) -> dict[int, float]:
+        """Each longer match takes over most of the chance."""
+        chances: dict[int, float] = {}
+        for shares in self._ngrams.followers(self._ngrams.end + path):
+            left = 1 - 0.6 * sum(shares.values())
+            chances = {token: left * chance for token, chance in chances.items()}
+            for token, share in shares.items():
+                chances[token] = chances.get(token, 0) + 0.6 * share
+        return chances

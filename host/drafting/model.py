@@ -24,7 +24,7 @@ class DraftModel:
     def chain(
         self, tokens: list[int], length: int, rules: Rules, seed: int
     ) -> tuple[list[Guess], list[Distribution]]:
-        """Up to `length` guesses in a row, and their distributions unless the sampler is greedy."""
+        """Up to `length` guesses in a row, and their distributions unless it is greedy or lossy."""
         sampler = rules.sampler
         sampled = sampler.sharpness != 0
         tokens = list(tokens)
@@ -44,7 +44,7 @@ class DraftModel:
             distributions.append(report.distribution)
             if report.sample in rules.stop_ids:
                 break
-        return guesses, distributions if sampled else []
+        return guesses, distributions if sampled and not sampler.margin else []
 
     def _catch_up(self, tokens: list[int], width: int) -> list[int]:
         """Bring the cache to within `width` tokens of the end, and return those."""

@@ -5,74 +5,83 @@ import struct
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from .interface import Candidates, Guess, Verdict
-from .tree import grow, path_to
+from .interface import Candidates, Drafter, Guess, Verdict
+from .method import Method, Seat
+from .tree import Path, grow, paths_of
 
-# Candidates are filed under several views of the sequence's end, from the vaguest to the sharpest.
-# A view lists the tokens that it looks at, counted from the end.
-View = tuple[int, ...]
-VIEWS: tuple[View, ...] = ((), (2,), (1,), (2, 1), (3, 2, 1))
-_REACH = max(max(view, default=0) for view in VIEWS)
-_Key = tuple[View, tuple[int, ...]]
-_KEPT_CANDIDATES = 12
+VIEWS = ("the last but one", "the last", "the last two", "the last three")
+_KEPT_CANDIDATES = 6
 _KEPT_KEYS = 200_000
 _LEAST_WEIGHT_OF_NEWS = 0.1
+# An entry is how often its key was seen, then tokens with their support. It is packed, since a
+# server fills the table, and dictionaries take several times the room.
+_COUNT, _PAIR = struct.Struct("<Q"), struct.Struct("<If")
+
+# Tokens, each with the root of its mean probability. A key that was seldom seen gives less.
+Support = list[tuple[int, float]]
 
 
-class Recycle:
+def _keys(end: Path) -> tuple:
+    """Candidates are filed under several views of a sequence's end, the vaguest first."""
+    return (end[-2:-1],), end[-1], end[-2:], (None, *end[-3:])
+
+
+class Recycle(Method):
+    """A verdict is filed during the next pass, so its candidates serve from the pass after that."""
+
     def __init__(self) -> None:
-        # For each key: how often it was seen, and the mean probabilities of what may follow.
-        # Packed, since a server fills the table, and dictionaries take several times the room.
-        self._table: OrderedDict[_Key, bytes] = OrderedDict()
+        self._table: OrderedDict[object, bytes] = OrderedDict()
+        self._unfiled: list[Verdict] = []
+
+    def follow(self, seat: Seat) -> Drafter:
+        return self
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        return grow(tokens, limit, self.predict)[0]
+        end = tuple(tokens[-3:])
+        return grow(limit, lambda path: self._predict(end + path))[0]
 
     def observe(self, verdict: Verdict) -> None:
+        self._unfiled.append(verdict)
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._unfiled)
+
+    def catch_up(self) -> None:
         """Rejected nodes count too: the model has paid for their candidates."""
-        end = list(verdict.tokens[-_REACH:])
-        nodes = [None, *range(len(verdict.guesses))]
-        for node, candidates in zip(nodes, verdict.candidates, strict=True):
-            tokens, probabilities = end + path_to(verdict.guesses, node), _softmax(candidates)
-            for view in VIEWS if probabilities else ():
-                self._file(_key(tokens, view), probabilities)
+        verdicts, self._unfiled = self._unfiled, []
+        for verdict in verdicts:
+            end, paths = tuple(verdict.tokens[-3:]), [(), *paths_of(verdict.guesses)]
+            for path, candidates in zip(paths, verdict.candidates, strict=True):
+                if probabilities := _softmax(candidates):
+                    for key in _keys(end + path):
+                        self._file(key, probabilities)
 
-    def recall(self, tokens: Sequence[int], view: View) -> tuple[int, dict[int, float]]:
-        """How often this view of the sequence was seen, and what the model expected next."""
-        return _unpack(self._table.get(_key(tokens, view)))
+    def recall(self, end: Path) -> list[Support]:
+        """For each of the views."""
+        entries = map(self._table.get, _keys(end))
+        return [[*_PAIR.iter_unpack(x[_COUNT.size :])] if x else [] for x in entries]
 
-    def predict(self, tokens: Sequence[int]) -> dict[int, float]:
+    def _predict(self, end: Path) -> dict[int, float]:
         """Each sharper view takes over from the vaguer ones as far as it has been seen."""
         chances: dict[int, float] = {}
-        for view in VIEWS:
-            count, probabilities = self.recall(tokens, view)
-            chances = _blend(chances, probabilities, count / (count + 1.5))
+        for view, support in enumerate(self.recall(end)):
+            news = {token: root**2 * (0.8 if view else 0.2) for token, root in support}
+            chances = _blend(chances, 1 - sum(news.values()), news, 1)
         return chances
 
-    def _file(self, key: _Key, probabilities: dict[int, float]) -> None:
-        count, known = _unpack(self._table.pop(key, None))
-        mean = _blend(known, probabilities, max(1 / (count + 1), _LEAST_WEIGHT_OF_NEWS))
-        best = sorted(mean.items(), key=lambda item: -item[1])[:_KEPT_CANDIDATES]
-        self._table[key] = _pack(count + 1, dict(best))
+    def _file(self, key: object, probabilities: dict[int, float]) -> None:
+        entry = self._table.pop(key, bytes(_COUNT.size))
+        (seen,) = _COUNT.unpack_from(entry)
+        pairs = _PAIR.iter_unpack(entry[_COUNT.size :])
+        known = {token: root**2 * (seen + 1) / seen for token, root in pairs}
+        weight, trust = max(1 / (seen + 1), _LEAST_WEIGHT_OF_NEWS), (seen + 1) / (seen + 2)
+        mean = _blend(known, 1 - weight, probabilities, weight)
+        best = sorted(mean, key=mean.__getitem__, reverse=True)[:_KEPT_CANDIDATES]
+        packed = (_PAIR.pack(token, math.sqrt(mean[token] * trust)) for token in best)
+        self._table[key] = _COUNT.pack(seen + 1) + b"".join(packed)
         if len(self._table) > _KEPT_KEYS:
             self._table.popitem(last=False)
-
-
-def _key(tokens: Sequence[int], view: View) -> _Key:
-    return view, tuple(tokens[-back] for back in view if back <= len(tokens))
-
-
-def _pack(count: int, chances: dict[int, float]) -> bytes:
-    size = len(chances)
-    return struct.pack(f"<Q{size}I{size}d", count, *chances, *chances.values())
-
-
-def _unpack(entry: bytes | None) -> tuple[int, dict[int, float]]:
-    if entry is None:
-        return 0, {}
-    size = (len(entry) - struct.calcsize("<Q")) // struct.calcsize("<Id")
-    count, *values = struct.unpack(f"<Q{size}I{size}d", entry)
-    return count, dict(zip(values[:size], values[size:], strict=True))
 
 
 def _softmax(candidates: Candidates) -> dict[int, float]:
@@ -82,7 +91,5 @@ def _softmax(candidates: Candidates) -> dict[int, float]:
     return {token: weight / total for token, weight in weights.items()}
 
 
-def _blend(old: dict[int, float], new: dict[int, float], weight: float) -> dict[int, float]:
-    return {
-        token: (1 - weight) * old.get(token, 0) + weight * new.get(token, 0) for token in old | new
-    }
+def _blend(old: dict[int, float], kept: float, new: dict[int, float], weight: float) -> dict:
+    return {token: kept * old.get(token, 0) + weight * new.get(token, 0) for token in old | new}

@@ -1,13 +1,17 @@
 """The drafters and the pass costs, without a device."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from host_helpers import WIDE, image
 
 from tercet.host import Guess, PassRecord, Verdict
-from tercet.host.drafting import Auto, Lookup, PassCost, Recycle
-from tercet.host.drafting.tree import grow, pruned
+from tercet.host.drafting import Auto, Head, Jacobi, Lookup, Recycle
+from tercet.host.drafting.cost import core_cost, growing_by
+from tercet.host.drafting.lookup import Ngrams
+from tercet.host.drafting.method import Prefix, Seat
+from tercet.host.drafting.tree import grow, paths_of, pruned
 from tercet.perf.speculation import CostTable
 from tercet.spec.config import SEGMENT
 from tercet.spec.passes import Node, place_nodes
@@ -15,6 +19,10 @@ from tercet.spec.passes import Node, place_nodes
 
 def chain(*tokens):
     return [Guess(token, index - 1 if index else None) for index, token in enumerate(tokens)]
+
+
+def following(method):
+    return method.follow(Seat(None, None, [], 512))
 
 
 def test_lookup_continues_the_longest_match():
@@ -34,40 +42,93 @@ def test_recycle_grows_a_tree_from_rejected_nodes_too():
         drafter.observe(
             Verdict(tokens=[1], guesses=[Guess(3)], candidates=candidates, new_tokens=[2])
         )
+    assert drafter.behind and drafter.propose([7, 1], 1) == []
+    drafter.catch_up()
     assert drafter.propose([7, 1], 1) == [Guess(2)]
     assert Guess(3) in drafter.propose([7, 1], 4)
     assert drafter.propose([7, 3], 1) == [Guess(4)]
 
 
 def test_a_tree_grows_likeliest_first():
-    guesses, chances = grow([0], 4, lambda tokens: {1: 0.6, 2: 0.3})
+    guesses, chances = grow(4, lambda path: {1: 0.6, 2: 0.3})
     assert guesses == [Guess(1), Guess(1, 0), Guess(2), Guess(1, 1)]
     assert chances == pytest.approx([0.6, 0.36, 0.3, 0.216])
 
 
 def test_auto_drafts_less_as_nodes_cost_more():
     tokens = [*range(20), *range(4)]
-    sizes = [
-        len(Auto(lambda context, nodes, x=cost: 1 + x * (nodes - 1)).propose(tokens, 7))
-        for cost in (0.01, 0.4, 1)
-    ]
+    sizes = [len(following(Auto(growing_by(cost))).propose(tokens, 7)) for cost in (0.001, 0.3, 1)]
     assert sizes[0] == 7 and 0 < sizes[1] < 7 and sizes[2] == 0
 
 
 def test_auto_stops_drafting_when_it_is_always_wrong_and_starts_again():
-    drafter, repeating = Auto(lambda context, nodes: 0.9 + 0.1 * nodes), [*range(9), *range(2)]
+    auto, repeating = Auto(growing_by(0.1)), [*range(9), *range(2)]
+    drafter = following(auto)
 
     def teach(token):
-        for _ in range(150):
+        for _ in range(300):
+            drafter.propose(repeating, 3)
             drafter.observe(
                 Verdict(tokens=repeating, guesses=[], candidates=[()], new_tokens=[token])
             )
+            auto.catch_up()
 
     assert drafter.propose(repeating, 3) == chain(2, 3, 4)
     teach(99)
     assert drafter.propose(repeating, 3) == []
     teach(2)
     assert drafter.propose(repeating, 3) == chain(2, 3, 4)
+
+
+def proposing(*levels):
+    proposals = [[(token, 9.0 - 3 * rank) for rank, token in enumerate(x)] for x in levels]
+    return Verdict(tokens=[1], guesses=[], candidates=[()], new_tokens=[2], proposals=proposals)
+
+
+@pytest.mark.parametrize("method", [Head(), Auto(growing_by(0))], ids=["head", "auto"])
+def test_each_level_of_the_head_follows_the_best_of_the_last(method):
+    drafter = following(method)
+    drafter.observe(proposing(range(10, 18), range(20, 28), range(30, 38)))
+    assert paths_of(drafter.propose([1, 2], 4)) == [(10,), (10, 20), (10, 20, 30), (11,)]
+
+
+def test_auto_lets_a_long_match_beat_a_head_that_is_unsure():
+    drafter = following(Auto(growing_by(0)))
+    unsure = [[(token, 0.0) for token in range(100, 108)]]
+    drafter.observe(replace(proposing(), proposals=unsure))
+    assert drafter.propose([*range(30), *range(12)], 2) == chain(12, 13)
+
+
+def test_jacobi_keeps_the_ngrams_that_its_window_passes_through():
+    drafter = following(Jacobi())
+    for _ in range(3):  # the model follows every token with the next number
+        guesses = drafter.propose([50], 3)
+        candidates = [((token + 1, 0.0),) for token in (50, *(x.token for x in guesses))]
+        drafter.observe(
+            Verdict(tokens=[50], guesses=guesses, candidates=candidates, new_tokens=[0])
+        )
+    assert drafter.propose([50], 7)[:2] == chain(51, 52)
+
+
+def test_a_new_token_costs_the_index_no_more_in_a_long_sequence():
+    class Counting(list):
+        def __getitem__(self, index):
+            self.read = super().__getitem__(index)
+            return self.read
+
+    tokens, ngrams = Counting([1, 2, *random.Random(0).choices(range(20), k=5000)]), Ngrams()
+    ngrams.extend_to(tokens)
+    tokens.append(3)
+    ngrams.extend_to(tokens)
+    assert tokens.read == [3]
+    assert 0 < max(map(len, ngrams.followers(ngrams.end))) <= 4
+
+
+def test_a_prefix_does_not_grow_with_its_list():
+    tokens = [1, 2, 3]
+    prefix = Prefix(tokens)
+    tokens.append(4)
+    assert (list(prefix), prefix[-1], prefix[-2:], prefix[-9:]) == ([1, 2, 3], 3, [2, 3], [1, 2, 3])
 
 
 def test_pruned_trees_are_always_legal_and_chains_stay_whole():
@@ -88,22 +149,36 @@ def test_pruned_trees_are_always_legal_and_chains_stay_whole():
 
 
 def test_a_node_costs_more_in_a_long_context():
-    cost = PassCost(image(), WIDE)
-    assert 1 < cost(10, 8) / cost(10, 1) < cost(500, 8) / cost(500, 1) < 8
+    near, far = map(core_cost(image(), WIDE).at, (10, 500))
+    assert 1 < near[7] / near[0] < far[7] / far[0] < 8
+
+
+def test_a_slow_link_makes_nodes_dearer():
+    direct = core_cost(image(), WIDE).at(10)
+    linked = core_cost(image(), WIDE, lambda request: 0.01 * len(request.nodes)).at(10)
+    assert [y - x for x, y in zip(direct, linked, strict=True)] == pytest.approx(
+        [0.01 * n for n in range(1, 9)]
+    )
 
 
 def test_a_cost_table_interpolates_from_few_passes():
-    def cycles(context, nodes):
-        return 1000 + 30 * nodes + context * nodes
+    def cycles(context, nodes, levels=0):
+        return 1000 + 30 * nodes + context * nodes + 70 * levels
 
     records = [
         PassRecord(
-            draft=False, head=True, nodes=nodes, context=context, useful_bytes=0, cycles=None
+            draft=False,
+            head=True,
+            nodes=nodes,
+            context=context,
+            useful_bytes=0,
+            cycles=None,
+            levels=2,
         )
         for context, nodes in [(10, 3), (90, 8), (511, 1)]
     ]
-    table = CostTable(cycles, records, WIDE)
+    table = CostTable(lambda x: cycles(x.context, x.nodes, x.levels), records, WIDE)
     assert len(table.points) == 8
     assert all(context + nodes <= 512 for context, nodes in table.points)
-    assert table(200, 5) == pytest.approx(cycles(200, 5))
+    assert table(200, 5, 1) == pytest.approx(cycles(200, 5, 1))
     assert table(20, 11) == pytest.approx(cycles(20, 8) + cycles(28, 3))

@@ -5,13 +5,25 @@ from functools import cache
 
 import numpy as np
 import pytest
-from host_helpers import PROMPT, WIDE, Oracle, Spy, draft_image, golden, image, long_prompt
+from host_helpers import (
+    PROMPT,
+    WIDE,
+    Oracle,
+    Spy,
+    draft_image,
+    golden,
+    headed_image,
+    image,
+    long_prompt,
+)
 
 from tercet.host import Guess, InputError, load
 from tercet.spec.config import SEGMENT
 from tercet.spec.passes import MAX_STOP_IDS
 from tercet.spec.sampling import draft_seed
 
+# With the least tokens a pass on a greedy text that they have seen once.
+EVERY_DRAFTER = {"lookup": 0.99, "recycle": 2, "head": 1.5, "jacobi": 1.1, "skip": 1.2, "auto": 2}
 SAMPLING = {
     "greedy": {},
     "temperature": {"temperature": 0.5, "seed": 3},
@@ -31,15 +43,25 @@ def assert_same(generation, expected):
 
 
 @pytest.mark.parametrize("sampling", SAMPLING)
-@pytest.mark.parametrize("draft", ["lookup", "recycle", "auto"])
+@pytest.mark.parametrize("draft", EVERY_DRAFTER)
 def test_a_drafter_changes_neither_text_nor_logits(draft, sampling):
-    runner = golden(draft)
+    runner = golden(draft, headed_image())
     runner.generate(PROMPT, max_new=48, **SAMPLING[sampling])  # something to remember
     generation = runner.generate(PROMPT, max_new=48, keep_logits=True, **SAMPLING[sampling])
     assert_same(generation, plain(sampling))
     assert any(record.nodes > 1 for record in generation.decode)
-    if draft != "lookup" and sampling == "greedy":
-        assert generation.passes < plain().passes / 2
+    if sampling == "greedy":
+        assert generation.passes < plain().passes / EVERY_DRAFTER[draft]
+
+
+@pytest.mark.parametrize("draft", EVERY_DRAFTER)
+def test_every_drafter_keeps_a_batch_to_its_own_texts_and_caches(draft):
+    """Short caches lie side by side, and the longest sequence fills its own."""
+    prompts = [long_prompt(SEGMENT - 12), plain().prompt, [5]]
+    expected = golden().generate_batch(prompts, max_new=12, temperature=0.6)
+    runner = golden(draft, headed_image())
+    batch = runner.generate_batch(prompts, max_new=12, temperature=0.6)
+    assert [x.tokens for x in batch] == [x.tokens for x in expected]
 
 
 def test_plain_decoding_takes_a_pass_a_token():

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.host import Guess, InputError
-from tercet.host.drafting.tree import checked, grow, path_to, pruned
+from tercet.host.drafting.guest import checked
+from tercet.host.drafting.tree import grow, pruned
+from tercet.host.drafting.tree import paths_of as paths
 from tercet.spec.config import MAX_TOKENS, SEGMENT
 from tercet.spec.passes import Node, place_nodes
 
@@ -25,16 +27,12 @@ def trees(draw):
     return [Guess(draw(TOKENS), draw(st.sampled_from([None, *range(n)]))) for n in range(size)]
 
 
-def paths(guesses):
-    return [tuple(path_to(guesses, index)) for index in range(len(guesses))]
-
-
 @given(BIGRAMS, st.integers(0, 5))
 def test_a_grown_tree_has_the_likeliest_paths(bigrams, limit):
     def chance(path):
         return prod(bigrams[a].get(b, 0) for a, b in zip((0, *path), path, strict=False))
 
-    guesses, chances = grow([0], limit, lambda tokens: bigrams[tokens[-1]])
+    guesses, chances = grow(limit, lambda path: bigrams[(0, *path)[-1]])
     every = [path for depth in range(limit) for path in product(range(VOCAB), repeat=depth + 1)]
     assert chances == sorted(filter(None, map(chance, every)), reverse=True)[:limit]
     assert chances == [chance(path) for path in paths(guesses)]

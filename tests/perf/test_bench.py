@@ -16,7 +16,7 @@ from tercet.compiler.random_model import random_image
 from tercet.compiler.workload import Workload, prefill
 from tercet.golden import vector
 from tercet.perf.activity import count_activity
-from tercet.perf.bench import Bench, pass_cycles
+from tercet.perf.bench import Bench
 from tercet.spec.config import PRESETS, SEGMENT
 from tercet.spec.model import rope_frequencies
 from tercet.spec.sampling import Sampler
@@ -114,8 +114,8 @@ def test_a_prompt_needs_the_head_only_once():
 def test_a_pass_that_differs_from_golden_gives_no_figure(monkeypatch):
     honest = vector.dequantise
     monkeypatch.setattr(vector, "dequantise", lambda *arguments: -honest(*arguments))
-    with pytest.raises(MismatchError):
-        pass_cycles(image("tiny"), PRESETS["tiny"], 3, 1)
+    with pytest.raises(MismatchError), Bench(image("tiny"), PRESETS["tiny"]) as bench:
+        bench.measure(Workload(3, 1))
 
 
 def test_bench_reports_every_phase(tercet, tmp_path):

@@ -1,0 +1,71 @@
+"""Every drafter on the RTL, in lockstep with golden, alone and in batches."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from host_helpers import PROMPT, demo
+
+from tercet.checks.lockstep.device import Lockstep, MismatchError
+from tercet.checks.lockstep.replay import Replay
+from tercet.compiler.compile import compile_model
+from tercet.compiler.cycles import CycleModel
+from tercet.compiler.outline import Outline
+from tercet.compiler.workload import Workload
+from tercet.golden import machine
+from tercet.host import load
+from tercet.host.draft_heads import add_draft_head
+from tercet.host.drafting import DRAFTERS
+from tercet.perf.bench import Bench
+from tercet.spec.config import PRESETS
+
+CONFIG = PRESETS["ecpix5"]
+
+
+@pytest.fixture(scope="module")
+def image():
+    return add_draft_head(compile_model(demo(), CONFIG), demo())
+
+
+@pytest.fixture(scope="module")
+def device():
+    with closing(Lockstep(CONFIG)) as device:
+        yield device
+
+
+@pytest.mark.parametrize("draft", [x for x in DRAFTERS if x != "none"])
+def test_the_text_for_a_seed_is_that_of_plain_decoding(draft, image, device):
+    prompts, options = [PROMPT[:12], "KING:"], {"max_new": 8, "temperature": 0.4, "seed": 5}
+    plain = load(image, backend="golden", draft=None).generate_batch(prompts, **options)
+    runner = load(image, backend=device, draft=draft)
+    alone = runner.generate(prompts[0], **options)
+    batch = runner.generate_batch(prompts, **options)
+    assert [x.tokens for x in (alone, *batch)] == [x.tokens for x in (plain[0], *plain)]
+    assert (draft in ("head", "auto")) == any(x.levels for x in alone.decode)
+
+
+def test_lossy_acceptance_is_golden_s(image, device):
+    runner = load(image, backend=device, draft="head")
+    lossy, exact = (runner.generate("KING:", max_new=9, accept_within=x) for x in (3, 0))
+    assert lossy.tokens != exact.tokens
+
+
+def test_lockstep_sees_a_wrong_proposal_and_replays_it(image, device, monkeypatch):
+    honest = machine.propose
+    monkeypatch.setattr(machine, "propose", lambda *x: [y[::-1] for y in honest(*x)])
+    with pytest.raises(MismatchError, match=r"PROPOSE\): for sequence 0") as caught:
+        load(image, backend=device, draft="head").generate("KING:", max_new=2)
+    replay = Replay.of(caught.value, device.golden)
+    with pytest.raises(MismatchError, match="the RTL proposes"):
+        replay.run()
+    monkeypatch.undo()
+    assert replay.run()
+
+
+def test_the_estimate_of_a_level_is_within_a_tenth(image):
+    tree = Workload(20, CONFIG.tokens)
+    model = CycleModel(Outline.of_image(image, CONFIG), CONFIG)
+    with Bench(image, CONFIG) as bench:
+        plain, drafting = (bench.measure(replace(tree, levels=n)).cycles for n in (0, 3))
+    estimated = model.cycles(replace(tree, levels=3)) - model.cycles(tree)
+    assert estimated == pytest.approx(drafting - plain, rel=0.1)
