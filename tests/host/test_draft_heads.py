@@ -16,6 +16,8 @@ from tercet.compiler.planes import rotate
 from tercet.golden.machine import Machine
 from tercet.host import InputError, load
 from tercet.host.draft_heads import _script, add_draft_head, bundled_head
+from tercet.host.drafting import Auto
+from tercet.host.drafting.cost import growing_by
 from tercet.spec import isa
 from tercet.spec.numbers import from_words
 
@@ -160,7 +162,7 @@ def test_a_pass_runs_only_the_levels_that_its_drafter_can_use():
 
     assert [levels("head", draft_nodes=n) for n in (1, 2, 8)] == [{0}, {1}, {3}]
     assert levels("lookup") == levels(None) == {0}
-    assert levels("auto") != {0}
+    assert [levels(Auto(growing_by(0, x))) for x in (0.001, 0.1, 0.9)] == [{3}, {1}, {0}]
 
 
 def test_the_flag_reaches_every_command(tmp_path, own_cache, capsys):
