@@ -62,7 +62,7 @@ class Cache:
 
     def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
         """The nodes that append known tokens, when they start at index `first` of a pass."""
-        place = {"position": len(self.tokens), "cache": self.address, "history": self.history}
+        place: dict = {"position": len(self.tokens), "cache": self.address, "history": self.history}
         return [Node(token=tokens[0], root=True, seed=seed, **place)] + [
             Node(token=token, forced=True, parent=parent, seed=seed)
             for parent, token in enumerate(tokens[1:], first)

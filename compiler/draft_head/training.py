@@ -56,7 +56,8 @@ class Trainer:
     def __init__(self, model: Model, lessons: Lessons) -> None:
         self._sizes = sizes = Sizes.of(model.architecture)
         self._length = lessons.tokens.shape[1]
-        tokens, self._states, best, logits = (x.reshape(-1, *x.shape[2:]) for x in lessons)
+        flat: list[NDArray] = [x.reshape(-1, *x.shape[2:]) for x in lessons]
+        tokens, self._states, best, logits = flat
         self._starts = np.flatnonzero(np.arange(len(tokens)) % self._length < self._length - 1)
         self._batches = max(ceil_div(len(self._starts), _LARGEST_BATCH), _FEWEST_BATCHES)
         self._sample = self._starts[:: ceil_div(len(self._starts), _MEASURED_TOKENS)]
@@ -179,4 +180,4 @@ def _orthogonalised(gradient: Floats) -> Floats:
 def _rounded(weights: Floats, inputs: Floats, planes: int) -> Rounded:
     turned = rotate(inputs, inverse=False)
     matrix = Matrix(shape=weights.shape, rows=lambda start, stop: weights[start:stop])
-    return Feedback(turned.T @ turned / max(len(turned), 1)).round(matrix, planes)
+    return Feedback(turned.T @ turned).round(matrix, planes)
