@@ -68,8 +68,14 @@ def selftest(connect: Callable[[], Device]) -> Iterator[Check]:
     name = "identity"
     try:
         with closing(connect()) as device:
+            # Only a device on a serial line or a network counts errors.
+            errors = getattr(device, "line_errors", dict)
+            before = errors()
             for name, check in _CHECKS.items():
                 yield Check(name, True, *check(device))
+            if before:
+                name = "link"
+                yield Check(name, True, *_link(before, errors()))
     except InputError:
         raise
     except DeviceFaultError as error:
@@ -173,6 +179,13 @@ def _bandwidth(device: Device) -> Finding:
     if not 0.9 < mhz / config.clock_mhz < 1.1:
         found += f", not {config.clock_mhz:g}: the board is virtual, or its clock was not set"
     return found, {"memory_rate": rate, "clock_mhz": round(mhz, 3)}
+
+
+def _link(before: dict[str, int], after: dict[str, int]) -> Finding:
+    """Looking for the board's rate makes errors too, so only those since then count."""
+    counts = {name: (after[name] - before[name]) % 2**16 for name in before}
+    found = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
+    return found + " during these checks", counts
 
 
 def _stream(config: Config, count: int) -> list[Instruction]:

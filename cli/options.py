@@ -207,7 +207,7 @@ def add_backend_arguments(parser: argparse.ArgumentParser, default: str | None =
         default=default,
         help=f"(default: {default or 'board with --port, otherwise golden'})",
     )
-    parser.add_argument("--port", help="of a board: a serial device, or uio:NAME")
+    parser.add_argument("--port", help="of a board: a serial device, udp://HOST or uio:NAME")
 
 
 def add_output_argument(

@@ -63,6 +63,11 @@ def _config_files(source: str | None) -> Iterable[Path]:
     return [Path(os.path.expanduser(source))]  # noqa: PTH111
 
 
+def _board_files(source: str | None) -> Iterable[Path]:
+    return _config_files(source) if source and source.lower().endswith(".py") else []
+
+
+BOARD = Source(_board_files)
 MODEL = Source(_model_files)
 DRAFT = Source(_draft_files)
 CONFIG = Source(_config_files)

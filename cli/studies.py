@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..spec.settings import parse_overrides
 from . import options, values, workloads
+from .paths import BOARD
 
 if TYPE_CHECKING:
     from ..perf.study import Study
@@ -16,7 +17,9 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     workloads.add_shape_arguments(parser, context=128)
     workloads.add_pass_arguments(parser, prompt_tokens=64)
     parser.add_argument(
-        "--board", help="the device, with its memory and clock (default: the preset's own, if any)"
+        "--board",
+        type=BOARD,
+        help="the device, with its memory and clock (default: the preset's own, if any)",
     )
     parser.add_argument(
         "--family",

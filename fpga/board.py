@@ -1,21 +1,27 @@
-"""What Tercet needs to know about a board. Each file in boards/ gives one of these."""
+"""What Tercet needs to know about a board. Each file in boards/ gives one, and so can a user's."""
 
 import importlib
+import os
 import pkgutil
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..rtl.core import Core
 from ..spec.config import Config
 from ..support.errors import InputError
+from ..support.python_file import definitions_in
 from . import boards
 from .flow.netlist import Area
 from .gateware.dram_chip import DramChip
-from .protocol import BAUD_RATES
+from .protocol import check_baud
 
+__all__ = ["Area", "Board", "DramChip", "Pins"]
+
+_FAMILIES = ("ecp5", "gowin")
 _SLOWEST_MHZ, _FASTEST_MHZ = 15, 133  # the limits of refresh, and of SDRAM
-_FEWEST_CYCLES_PER_BIT = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +36,13 @@ class Pins:
     dram: Mapping[str, Any]  # raw I/O values, by LiteDRAM's names
     held_high: Sequence[Any] = ()
     held_low: Sequence[Any] = ()
+    released: Sequence[Any] = ()  # not driven, so their PULLMODE sets them
 
 
 @dataclass(frozen=True, kw_only=True)
 class Board:
+    """docs/boards.md describes the fields."""
+
     name: str
     config: Config  # the core that is built unless the user chooses another
     core: Callable[[Config], Any] = Core
@@ -44,16 +53,27 @@ class Board:
     crystal_mhz: float
     dram: DramChip
     fastest_baud: int
-    loader_name: str  # the board's name for openFPGALoader
+    loader_name: str | Sequence[str]  # for openFPGALoader; several are tried in turn
+
+    def __post_init__(self) -> None:
+        # It names files, and goes into the bitstream.
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", self.name, re.A):
+            raise InputError(f"name is {self.name!r:.80}: use letters, digits, and any of _ . -")
+        if self.family not in _FAMILIES:
+            raise InputError(f"family is {self.family!r:.80}: choose {' or '.join(_FAMILIES)}")
+        for key, kind in {"config": Config, "capacity": Area, "dram": DramChip}.items():
+            if not isinstance(value := getattr(self, key), kind):
+                raise InputError(f"{key} is {value!r:.80}: give it a {kind.__name__}")
+        if self.dram.ddr3 and self.family != "ecp5":
+            raise InputError("a board file can have DDR3 only on an ECP5: use SDRAM, or LiteX")
+
+    @property
+    def loader_names(self) -> Sequence[str]:
+        return [self.loader_name] if isinstance(self.loader_name, str) else self.loader_name
 
     def check(self, config: Config) -> None:
         """Refuse a core that this board's memory cannot serve."""
-        limits = {"port_bytes": self.dram.word_bytes, "memory_bytes": self.dram.bytes}
-        for key, limit in limits.items():
-            if (value := getattr(config, key)) > limit:
-                raise InputError(
-                    f"{key} is {value}, and the DRAM of {self.name} allows {limit}: lower {key}"
-                )
+        self.dram.shape.check(config, self.name)
         if not _SLOWEST_MHZ <= config.clock_mhz <= _FASTEST_MHZ:
             raise InputError(
                 f"clock_mhz is {config.clock_mhz:g}, which the DRAM of {self.name} cannot use: "
@@ -61,19 +81,30 @@ class Board:
             )
 
     def check_baud(self, baud: int, config: Config) -> None:
-        fastest = min(self.fastest_baud, config.clock_mhz * 1e6 / _FEWEST_CYCLES_PER_BIT)
-        if baud not in (rates := sorted(rate for rate in BAUD_RATES if rate <= fastest)):
-            raise InputError(
-                f"{self.name} at {config.clock_mhz:g} MHz cannot run its serial line at {baud} "
-                f"baud: choose one of {', '.join(map(str, rates))}"
-            )
+        check_baud(baud, config.clock_mhz, self.name, self.fastest_baud)
 
 
 def board_names() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(boards.__path__))
 
 
+def is_board_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
 def find_board(name: str) -> Board:
+    """One of Tercet's own, or the `BOARD` of a Python file."""
+    if is_board_file(name):
+        return _from_file(Path(os.path.expanduser(name)))  # noqa: PTH111
     if name.lower() not in board_names():
-        raise InputError(f"unknown board {name!r}: choose one of {', '.join(board_names())}, kv260")
+        raise InputError(
+            f"unknown board {name!r}: choose one of {', '.join(board_names())}, kv260, "
+            "litex:TARGET, or a FILE.py of your own"
+        )
     return importlib.import_module(f"{boards.__name__}.{name.lower()}").BOARD
+
+
+def _from_file(path: Path) -> Board:
+    if not isinstance(board := definitions_in(path).get("BOARD"), Board):
+        raise InputError(f"{path} does not define BOARD as a Board: see docs/boards.md")
+    return board

@@ -1,12 +1,17 @@
 """What the host and a board's bridge say to each other. docs/serial-protocol.md explains it."""
 
 import enum
+import math
 import struct
 from dataclasses import dataclass
 
 from ..spec.record import Record, bits
+from ..support.errors import InputError
+
+LITEX_PREFIX = "litex:"  # of a board that is a target of litex-boards
 
 BAUD_RATES = (3_000_000, 12_000_000, 1_000_000, 115_200)  # the default first
+_FEWEST_CYCLES_PER_BIT = 6
 
 # Frames are delimited and escaped as in SLIP (RFC 1055), and end with their CRC-32.
 END = 0xC0
@@ -17,15 +22,22 @@ REQUEST = struct.Struct("<BBHIH")  # operation, sequence, tag, address, count; t
 RESPONSE = struct.Struct("<HB")  # tag, status; then any payload
 MAX_PAYLOAD = 1024
 
+# On Ethernet, a datagram is a number, a request or response, zeros to a whole word, and a CRC-32.
+UDP_PORT = 21571
+DEFAULT_IP = "192.168.1.50"
+NUMBER = struct.Struct("<I")  # of a request: rises with each. Of a response: the highest accepted
+DATAGRAMS_IN_FLIGHT = 7  # the board has room for so many of the longest
+
 
 class Operation(enum.IntEnum):
     PING = 0  # is only answered
-    OPEN = 1  # starts a connection: the next request has the next sequence number
+    OPEN = 1  # starts a connection: the next request has the next sequence number. Also reads
     READ_REGISTERS = 2  # `count` words
     WRITE_REGISTERS = 3
     READ_MEMORY = 4  # `count` bytes
     WRITE_MEMORY = 5
     CHECKSUM = 6  # the CRC-32 of `count` bytes of memory
+    WAIT = 7  # reads registers once the interrupt is high, or another request has come
 
 
 class Status(enum.IntEnum):
@@ -49,6 +61,12 @@ class Register(enum.IntEnum):
     LANE_SELECT = 0x102C  # a bit a lane; a selected lane is paused
     LANE_ADJUST = 0x1030  # an Adjust, applied to the selected lanes
     LANE_BURSTS = 0x1034  # a bit a lane: its strobe has been seen
+    # The first bitstreams lack the rest, and do not know WAIT. They answer OPEN with no words.
+    REVISION = 0x1038
+    DELAYS = 0x103C  # settings of a lane's read delay
+    BITSLIPS = 0x1040
+    FRAMING_ERRORS = 0x1044  # bytes that the UART dropped for want of a stop bit
+    DROPPED_FRAMES = 0x1048  # those that were damaged, out of date, or found no room
 
 
 class Adjust(enum.IntFlag):
@@ -60,10 +78,22 @@ class Adjust(enum.IntFlag):
 
 
 MAGIC = int.from_bytes(b"TRCT", "little")
-VERSION = 1
+VERSION = 1  # changes if ever a host of the last version could not drive a board
+REVISION = 1
 NAME_BYTES = 16
-DELAYS = 8
-BITSLIPS = 4
+ECP5_DELAYS = 8
+ECP5_BITSLIPS = 4
+
+
+def check_baud(baud: int, clock_mhz: float, board: str, adapter: float = math.inf) -> None:
+    """`adapter` is the fastest rate of the board's USB bridge."""
+    fastest = min(adapter, clock_mhz * 1e6 / _FEWEST_CYCLES_PER_BIT)
+    if baud not in (rates := sorted(rate for rate in BAUD_RATES if rate <= fastest)):
+        raise InputError(
+            f"{board} at {clock_mhz:g} MHz cannot run its serial line at {baud} baud: choose one "
+            f"of {', '.join(map(str, rates))}"
+        )
+
 
 # The matmul coprocessor has the core's IDENTITY, CONTROL and REQUEST registers, with this magic.
 COPROCESSOR_MAGIC = int.from_bytes(b"TRMM", "little")

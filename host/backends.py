@@ -22,7 +22,9 @@ def check_backend(backend: str, port: str | None) -> None:
             f"The backends are {', '.join(BACKENDS)}."
         )
     if backend == "board" and port is None:
-        raise InputError("The board backend needs a serial port, or uio:NAME. Give it with --port.")
+        raise InputError(
+            "The board backend needs a serial port, udp://HOST or uio:NAME. Give it with --port."
+        )
     if backend != "board" and port is not None:
         raise InputError(f"The {backend} backend has no port. Add --backend board, or drop --port.")
 

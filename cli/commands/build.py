@@ -1,22 +1,32 @@
-"""`tercet build`: a bitstream for a board with its reports, or the KV260's kit for Vivado."""
+"""`tercet build`: a bitstream for a board with its reports, or a project for Vivado."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-from ...fpga.protocol import BAUD_RATES
+from ...fpga.protocol import BAUD_RATES, DEFAULT_IP
 from ...spec.config import PRESETS
 from ...support.errors import InputError
+from ..boards import add_board_arguments, check_link, is_kv260, is_litex, litex_from
 from ..options import add_config_arguments, add_output_argument, config_from
 from ..values import whole_number
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from ...fpga.flow.bitstream import Build
+    from ...fpga.litex.project import Project
+    from ...fpga.litex.targets import Target
 
 HELP = "build a bitstream for a board"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("board", metavar="BOARD", help="ecpix5, ulx3s, tangnano20k or kv260")
+    add_board_arguments(parser)
     add_output_argument(parser, _file_names)
     parser.add_argument("--program", action="store_true", help="load it with openFPGALoader")
+    parser.add_argument("--no-route", action="store_true", help="only write the sources")
     parser.add_argument(
-        "--no-route", action="store_true", help="kv260 only: write the kit, but do not run Vivado"
+        "--ip", metavar="ADDRESS", help=f"of a board on Ethernet (default: {DEFAULT_IP})"
     )
     parser.add_argument(
         "--baud",
@@ -36,15 +46,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    return _kit(args) if _is_kit(args) else _bitstream(args)
+    check_link(args)
+    if args.program and args.no_route:
+        raise InputError("--no-route makes no bitstream to load: leave it out, or else --program")
+    if is_litex(args):
+        return _litex(args)
+    if args.ip is not None:
+        raise InputError(f"{args.board} has no Ethernet: leave out --ip, or name a litex:TARGET")
+    return _kit(args) if is_kv260(args) else _board(args)
 
 
 def succeeded(result: dict) -> bool:
-    return result["bitstream"] is not None or "files" in result
-
-
-def _is_kit(args: argparse.Namespace) -> bool:
-    return args.board.lower() == "kv260"
+    """Only missed timing leaves a routed design without a bitstream."""
+    return result["bitstream"] is not None or "timing" not in result
 
 
 def _kit(args: argparse.Namespace) -> dict:
@@ -72,27 +86,109 @@ def _kit(args: argparse.Namespace) -> dict:
     return {"files": [args.output / name for name in files], "bitstream": bitstream}
 
 
-def _bitstream(args: argparse.Namespace) -> dict:
+def _board(args: argparse.Namespace) -> dict:
     from ...fpga.board import find_board
-    from ...fpga.flow.bitstream import build_bitstream, program
+    from ...fpga.flow.bitstream import build_bitstream, elaborate_board, source_names
     from ...fpga.flow.tools import require_tool
     from ...support.files import make_folder
-    from ...support.process import announce
 
     # Everything that can be refused is refused before the long work.
     board = find_board(args.board)
     config = config_from(args, board.config)
     board.check(config)
-    if args.no_route:
-        raise InputError(
-            f"--no-route is for kv260; for the core of {board.name}, use `tercet verilog`"
-        )
     board.check_baud(args.baud, config)
     if args.program:
         require_tool("openFPGALoader")
     make_folder(args.output)
+    if not args.no_route:
+        return _deliver(args, build_bitstream(board, config, args.baud, args.seed))
+    design = elaborate_board(board, config, args.baud)
+    texts = design.rtlil, design.dram, design.constraints
+    files = _write(args, dict(zip(source_names(board), texts, strict=True)))
+    return {"files": files, "bitstream": None}
 
-    build = build_bitstream(board, config, args.baud, args.seed)
+
+def _litex(args: argparse.Namespace) -> dict:
+    from dataclasses import asdict
+
+    from ...fpga.litex.project import make_project, route_project
+    from ...fpga.protocol import UDP_PORT
+    from ...support.process import announce
+
+    target, link, config = litex_from(args)
+    _check_litex_flags(args, target, link)
+    ip = DEFAULT_IP if args.ip is None else args.ip
+    project = make_project(target, config, link, ip, args.baud, args.seed)
+    port = f"udp://{ip}:{UDP_PORT}" if link == "ethernet" else None
+    announce(
+        f"{target.name} ({target.device}): {config.tokens} tokens a pass, a port of "
+        f"{config.port_bytes} bytes, {config.memory_bytes >> 20} MiB, {config.clock_mhz:g} MHz, "
+        f"on {port or 'its serial pins'}"
+    )
+    result = {"board": target.name, "device": target.device, "link": link, "port": port}
+    result |= {"config": asdict(project.config), "files": _write(args, project.files)}
+    if args.no_route:
+        return result | {"bitstream": None}
+    if target.family == "ecp5":
+        return result | _deliver(args, route_project(project, args.seed))
+    return result | _through_vivado(args, project)
+
+
+def _check_litex_flags(args: argparse.Namespace, target: "Target", link: str) -> None:
+    from ...fpga.flow.tools import require_tool
+
+    unused = {"--baud": args.baud != BAUD_RATES[0]} if link == "ethernet" else {"--ip": args.ip}
+    for flag, given in unused.items():
+        if given:
+            raise InputError(f"{flag} is not for the {link} link: leave it out, or change --link")
+    if not target.chip and not args.no_route:
+        raise InputError(
+            f"Tercet has no flow for the {target.device} of {target.name}: add --no-route, and "
+            "build the project with the vendor's tools"
+        )
+    if args.program and not target.loader_names:
+        raise InputError(
+            f"Tercet does not know openFPGALoader's name for {target.name}: leave out --program, "
+            "and load the bitstream with the board's own tool"
+        )
+    if args.program:
+        require_tool("openFPGALoader")
+
+
+def _through_vivado(args: argparse.Namespace, project: "Project") -> dict:
+    from ...fpga.flow.bitstream import program
+    from ...fpga.litex.project import run_vivado, synthesise_project
+    from ...support.errors import TercetError
+
+    target, report = project.target, synthesise_project(project)
+    if not args.json:
+        print(f"{report}\n\nBy Yosys's count, it fits the {target.device}.")
+    bitstream = run_vivado(target.name, args.output)
+    how = f"run `vivado -mode batch -source {target.name}.tcl` in {args.output}"
+    if args.program and not bitstream:
+        raise TercetError(f"there is no Vivado on PATH, so no bitstream to load: {how}")
+    if args.program and bitstream:
+        program(target, bitstream)
+    if not args.json:
+        print(f"Wrote {bitstream}" if bitstream else f"For the bitstream, {how}.")
+    return {"bitstream": bitstream, "synthesis": report.to_json()}
+
+
+def _write(args: argparse.Namespace, files: dict[str, str]) -> "list[Path]":
+    from ...export.bundle import write_files
+    from ...support.files import make_folder
+
+    make_folder(args.output)
+    write_files(args.output, files)
+    if not args.json:
+        print(f"Wrote {', '.join(files)} to {args.output}")
+    return [args.output / name for name in files]
+
+
+def _deliver(args: argparse.Namespace, build: "Build") -> dict:
+    from ...fpga.flow.bitstream import program
+    from ...support.process import announce
+
     bitstream = build.save(args.output)
     if not args.json:
         print(build)
@@ -103,7 +199,7 @@ def _bitstream(args: argparse.Namespace) -> dict:
     else:
         announce(f"Wrote {bitstream}")
         if args.program:
-            program(board, bitstream)
+            program(build.board, bitstream)
     timing = build.timing
     headline = {
         "bitstream": bitstream,
@@ -114,12 +210,20 @@ def _bitstream(args: argparse.Namespace) -> dict:
 
 
 def _file_names(args: argparse.Namespace) -> list[str]:
-    if _is_kit(args):
+    if is_kv260(args):
         from ...export import kit
 
         return [*kit.file_names(), kit.BITSTREAM, kit.LOG]
 
     from ...fpga.board import find_board
-    from ...fpga.flow.bitstream import file_names
+    from ...fpga.flow.bitstream import file_names, source_names
 
-    return file_names(find_board(args.board))
+    if not is_litex(args):
+        board = find_board(args.board)
+        return source_names(board) if args.no_route else file_names(board)
+
+    from ...fpga.litex.project import known_names
+    from ...fpga.litex.targets import find_target
+
+    target = find_target(args.board)
+    return known_names(target) + ([] if args.no_route else file_names(target))

@@ -8,6 +8,7 @@ from ...spec.settings import parse_overrides
 from ...support.files import make_folder
 from ...support.printable import one_line
 from .. import options, studies, workloads
+from ..paths import BOARD
 
 HELP = "search the configurations that fit a board for the one that runs a model fastest"
 _LEFT_TO_THE_CSV = ("decode_cycles", "verify_cycles", "utilisation", "ffs")
@@ -17,7 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_storage_arguments(parser)
     workloads.add_shape_arguments(parser, context=128)
     parser.add_argument(
-        "--board", default=DEFAULT_PRESET, help=f"a board, or kv260 (default: {DEFAULT_PRESET})"
+        "--board",
+        type=BOARD,
+        default=DEFAULT_PRESET,
+        help=f"a board, FILE.py or kv260 (default: {DEFAULT_PRESET})",
     )
     studies.add_gain_argument(parser)
     options.add_output_argument(parser, _file_names)

@@ -9,7 +9,7 @@ _FILE_NAMES = ("selftest.json", "selftest.toml")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", required=True, help="a serial device, or uio:NAME")
+    parser.add_argument("--port", required=True, help="a serial device, udp://HOST or uio:NAME")
     options.add_output_argument(parser, lambda args: _FILE_NAMES)
 
 

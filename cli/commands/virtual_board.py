@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING
 
 from ...spec.config import PRESETS
 from ...support.errors import InputError
+from ..boards import add_board_arguments, check_link, is_kv260, is_litex, litex_from
 from ..options import add_config_arguments, config_from
 from ..streams import print_json
 from ..values import whole_number
 
 if TYPE_CHECKING:
-    from ...fpga.virtual_board import VirtualBoard
+    from ...fpga.simulation import Simulation
     from ...fpga.virtual_kv260 import VirtualKv260
 
 HELP = "simulate a board for --port to connect to, until interrupted"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("board", metavar="BOARD", help="ecpix5, ulx3s, tangnano20k or kv260")
+    add_board_arguments(parser)
     parser.add_argument(
         "--divisor",
         type=whole_number(2, 100),
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     from ...support.process import announce
 
-    name = args.board.lower()
+    name = args.board if args.board.lower().endswith(".py") else args.board.lower()
     with _board(args) as virtual, contextlib.suppress(KeyboardInterrupt):
         announce(f"A virtual {name} is listening. Stop it with Ctrl-C. Use it with")
         announce(f"  tercet run --backend board --port {virtual.port}")
@@ -45,8 +46,16 @@ def run(args: argparse.Namespace) -> dict:
     return {}
 
 
-def _board(args: argparse.Namespace) -> "VirtualBoard | VirtualKv260":
-    if args.board.lower() == "kv260":
+def _board(args: argparse.Namespace) -> "Simulation | VirtualKv260":
+    check_link(args)
+    if is_litex(args):
+        from ...fpga.litex.virtual import virtual_board
+
+        target, link, config = litex_from(args)
+        if link == "ethernet" and args.divisor != 2:
+            raise InputError("--divisor is for a serial line; leave it out, or add --link serial")
+        return virtual_board(target, config, link, args.divisor)
+    if is_kv260(args):
         from ...export.kit import check_config
         from ...fpga.virtual_kv260 import VirtualKv260
 

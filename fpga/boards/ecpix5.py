@@ -46,5 +46,5 @@ BOARD = Board(
     crystal_mhz=100,
     dram=DramChip(part="MT41K256M16", ddr3=True, data_bits=16, bytes=512 << 20, refresh_ns=260),
     fastest_baud=12_000_000,
-    loader_name="ecpix5",
+    loader_name=("ecpix5", "ecpix5_r03"),
 )

@@ -12,13 +12,17 @@ from ..gateware.dram_chip import DramChip
 
 def _pins(platform: Any) -> Pins:
     uart, sdram = platform.request("uart", dir="-"), platform.request("sdram", dir="-")
+    esp32 = platform.request("esp32", dir="-")
     return Pins(
         crystal=platform.request("clk25", dir="-"),
         reset=platform.request("button_fire", 0, dir="-"),
         rx=uart.rx,
         tx=uart.tx,
         leds=[platform.request("led", index, dir="-") for index in range(4)],
-        held_high=[platform.request("esp32", dir="-").gpio0],  # or the ESP32 may reload the FPGA
+        # The ESP32's GPIO0 must be high, or it may reload the FPGA. Since v3.1.6 that pin is F1,
+        # which earlier boards have as its enable, so it is only pulled up.
+        held_high=[esp32.gpio0],
+        released=[esp32.en],
         dram={
             "clk": sdram.clk.io,
             "cke": sdram.clk_en.io,

@@ -7,17 +7,18 @@ import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...spec.config import Config
 from ...support.cache import cached_build
 from ...support.errors import TercetError
 from ...support.files import replace_atomically
 from ...support.process import announce, run_tool
+from ...support.python_file import running_users_code
 from ..board import Board
 from ..gateware.top import Top
 from ..protocol import BAUD_RATES
-from .fit import check_fit
+from .fit import Fpga, check_fit
 from .netlist import Netlist
 from .route import ECP5_SETTINGS, run_nextpnr, timing_of
 from .synth import SynthesisReport, map_sources, read_netlist, report_on
@@ -27,14 +28,15 @@ from .tools import require_tool
 _TOP = "top"
 _REPORTS = (".txt", ".json", "-yosys.log", "-nextpnr.log")
 _BITSTREAMS = {"ecp5": ".bit", "gowin": ".fs"}
+_CONSTRAINTS = {"ecp5": ".lpf", "gowin": ".cst"}
 _LOADER_LOG = "-program.log"
 
 
 @dataclass(frozen=True)
 class Build:
-    board: Board
+    board: Fpga
     config: Config
-    baud: int
+    baud: int | None  # or else the link is Ethernet
     synthesis: SynthesisReport
     timing: Timing
     bitstream: Path  # in the cache
@@ -49,7 +51,8 @@ class Build:
         }
 
     def __str__(self) -> str:
-        return f"{self.board.name} at {self.baud:,} baud\n\n{self.synthesis}\n\n{self.timing}"
+        link = f"at {self.baud:,} baud" if self.baud else "on Ethernet"
+        return f"{self.board.name} {link}\n\n{self.synthesis}\n\n{self.timing}"
 
     def save(self, folder: Path) -> Path | None:
         """Write the reports and logs, and the bitstream if it met timing. Returns its path."""
@@ -73,9 +76,40 @@ class Build:
         return bitstream
 
 
-def file_names(board: Board) -> list[str]:
+def file_names(board: Fpga) -> list[str]:
     """What `Build.save` and `program` write."""
-    return [board.name + end for end in (*_REPORTS, _BITSTREAMS[board.family], _LOADER_LOG)]
+    return [
+        board.name + end for end in (*_REPORTS, _BITSTREAMS.get(board.family, ".bit"), _LOADER_LOG)
+    ]
+
+
+class Design(NamedTuple):
+    platform: Any
+    pads: Any  # the DRAM's
+    rtlil: str
+    dram: str  # Verilog
+    constraints: str
+
+
+def source_names(board: Board) -> list[str]:
+    """The files for a `Design`'s RTLIL, its DRAM controller and its constraints."""
+    return [board.name + end for end in (".il", "-dram.v", _CONSTRAINTS[board.family])]
+
+
+def elaborate_board(
+    board: Board, config: Config, baud: int, core: Callable[[Config], Any] | None = None
+) -> Design:
+    board.check(config)
+    board.check_baud(baud, config)
+    announce(f"Elaborating {board.name}")
+    with running_users_code(f"the board {board.name}"):
+        platform = board.platform()
+        top = Top(board, platform, lambda: (core or board.core)(config), config.clock_mhz, baud)
+        files = platform.prepare(top, _TOP).files
+        constraints = files[_TOP + _CONSTRAINTS[board.family]]
+    # Without source locations, moving a line of Python does not repeat the build.
+    rtlil = re.sub(r"^ *attribute \\src .*\n", "", files[f"{_TOP}.il"], flags=re.M)
+    return Design(platform, top.pins.dram, rtlil, top.verilog, constraints)
 
 
 def build_bitstream(
@@ -87,24 +121,16 @@ def build_bitstream(
 ) -> Build:
     """Synthesise, check the fit, place, route and pack. Missed timing shows in `timing.met`."""
     config = config or board.config
-    board.check(config)
-    board.check_baud(baud, config)
-    announce(f"Elaborating {board.name}")
-    platform = board.platform()
-    top = Top(board, platform, lambda: (core or board.core)(config), config.clock_mhz, baud)
-    files = platform.prepare(top, _TOP).files
-    # Without source locations, moving a line of Python does not repeat the build.
-    rtlil = re.sub(r"^ *attribute \\src .*\n", "", files[f"{_TOP}.il"], flags=re.M)
-    synthesis = map_sources({"top.il": rtlil, "dram.v": top.verilog}, _TOP, board.family)
+    design = elaborate_board(board, config, baud, core)
+    sources = {"top.il": design.rtlil, "dram.v": design.dram}
+    synthesis = map_sources(sources, _TOP, board.family)
 
-    report = report_on(synthesis, board.family, depth=3)
-    units = {path: area for path, area in report.submodules.items() if _is_unit(path)}
-    report = replace(report, submodules=units)
-    check_dram_pins(read_netlist(synthesis, board.family), top.pins.dram)
+    report = report_by_unit(synthesis, board.family)
+    check_dram_pins(read_netlist(synthesis, board.family), design.pads)
     check_fit(board, report)
     finish = _finish_ecp5 if board.family == "ecp5" else _finish_gowin
     options = ["--freq", str(config.clock_mhz), "--seed", str(seed)]
-    routing, bitstream = finish(platform, files, synthesis, options)
+    routing, bitstream = finish(design.platform, design.constraints, synthesis, options)
     return Build(
         board, config, baud, report, timing_of(routing, synthesis, board.family), bitstream
     )
@@ -129,38 +155,58 @@ def check_dram_pins(netlist: Netlist, pads: Any) -> None:
             )
 
 
-def program(board: Board, bitstream: Path) -> None:
-    """Load the bitstream into the FPGA, until its power goes off."""
-    loader = require_tool("openFPGALoader")
-    announce(f"Programming {board.name}")
-    # Absolute, so that no file name can be taken for an option.
-    command = [*loader.command, "--board", board.loader_name, bitstream.absolute()]
-    run_tool(loader.name, command, bitstream.with_name(board.name + _LOADER_LOG))
+def program(board: Fpga, bitstream: Path) -> None:
+    """Load the bitstream into the FPGA, until its power goes off.
+
+    Revisions of a board can differ in their USB chip, and so in the loader's name for them.
+    """
+    loader, log = require_tool("openFPGALoader"), bitstream.with_name(board.name + _LOADER_LOG)
+    for name in board.loader_names:
+        announce(f"Programming {board.name}" + f" as {name}" * (name != board.name))
+        try:
+            # Absolute, so that no file name can be taken for an option.
+            return run_tool(
+                loader.name, [*loader.command, "--board", name, bitstream.absolute()], log
+            )
+        except TercetError:
+            if name == board.loader_names[-1]:
+                raise
 
 
-def _is_unit(path: str) -> bool:
-    return "." not in path or path.startswith("core.")
+def report_by_unit(
+    synthesis: Path, family: str, rename: Callable[[str], str] = str
+) -> SynthesisReport:
+    """The parts of the system, and within the core its units."""
+    report = report_on(synthesis, family, depth=3, rename=rename)
+    units = {k: x for k, x in report.submodules.items() if "." not in k or k.startswith("core.")}
+    return replace(report, submodules=dict(sorted(units.items())))
 
 
-def _finish_ecp5(platform: Any, files: dict, synthesis: Path, options: list) -> tuple[Path, Path]:
+def _finish_ecp5(
+    platform: Any, constraints: str, synthesis: Path, options: list
+) -> tuple[Path, Path]:
     arguments = [
         platform._nextpnr_device_options[platform.device],
         *("--package", platform._nextpnr_package_options[platform.package].upper()),
-        *("--speed", platform.speed, "--lpf", "top.lpf", "--textcfg", "routed.config"),
+        *("--speed", platform.speed),
     ]
-    constraints = {"top.lpf": files["top.lpf"]}
-    routing = run_nextpnr(
-        "nextpnr-ecp5", synthesis, arguments + options + ECP5_SETTINGS, constraints
-    )
+    return finish_ecp5(arguments + options, constraints, synthesis)
+
+
+def finish_ecp5(options: list[str], constraints: str, synthesis: Path) -> tuple[Path, Path]:
+    """Route and pack. Returns the folder of the routing, and the bitstream."""
+    arguments = [*options, "--lpf", "top.lpf", "--textcfg", "routed.config", *ECP5_SETTINGS]
+    routing = run_nextpnr("nextpnr-ecp5", synthesis, arguments, {"top.lpf": constraints})
     options = ["--compress", "--bit", "top.bit", "--input"]
     return routing, _pack("ecppack", options, routing / "routed.config") / "top.bit"
 
 
-def _finish_gowin(platform: Any, files: dict, synthesis: Path, options: list) -> tuple[Path, Path]:
+def _finish_gowin(
+    platform: Any, constraints: str, synthesis: Path, options: list
+) -> tuple[Path, Path]:
     arguments = ["--device", platform.part, "--write", "routed.json", *options]
     arguments += ["--vopt", f"family={platform.family}", "--vopt", "cst=top.cst"]
-    constraints = {"top.cst": files["top.cst"]}
-    routing = run_nextpnr("nextpnr-himbaechel", synthesis, arguments, constraints)
+    routing = run_nextpnr("nextpnr-himbaechel", synthesis, arguments, {"top.cst": constraints})
     options = ["-d", platform.family, "-o", "top.fs"]
     return routing, _pack("gowin_pack", options, routing / "routed.json") / "top.fs"
 

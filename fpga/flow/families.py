@@ -3,7 +3,7 @@
 Cell types are matched by regular expressions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...support.errors import InputError
 
@@ -32,6 +32,29 @@ class Family:
         return [*parts, *self.finish]
 
 
+_XCUP = Family(
+    command="synth_xilinx -family xcup -uram -flatten",
+    out_of_context="-noiopad -noclkbuf",
+    # Yosys fills a multiplier's own adder and registers only for the 7 series. Its DSP48E1 is
+    # a subset of the DSP48E2, so the count is the same.
+    borrowed=("map_dsp", "coarse", "synth_xilinx -family xc7"),
+    costs={
+        "LUT[1-6]|INV|SRLC?(16|32)E|RAM(32|64)X1S": ("luts", 1),
+        "RAM(32|64)X1D|RAM128X1S": ("luts", 2),
+        "RAM(32|64)M|RAM128X1D|RAM256X1S": ("luts", 4),
+        "RAM32M16|RAM64M8|RAM256X1D|RAM512X1S|RAM32X16DR8|RAM64X8SW": ("luts", 8),
+        "FD[RSCP]E": ("ffs", 1),
+        "RAMB18E[12]": ("bram18", 1),
+        "RAMB36E[12]": ("bram18", 2),
+        "URAM288": ("uram", 1),
+        "DSP48E1": ("dsps", 1),
+    },
+    levels={
+        "LUT[1-6]|INV": {".*": 1},
+        "MUXF.|CARRY.|DSP48E1": {".*": 0},
+        r"RAM\d.*|SRL.*": {"A[0-9]?|ADDR[A-G]|DPRA[0-9]?": 1},
+    },
+)
 FAMILIES = {
     "ecp5": Family(
         # Wide LUTs are made of up to eight LUT4s, and cost more area than they save time.
@@ -89,29 +112,8 @@ FAMILIES = {
             "RAM16S.*": {"R?AD": 1},
         },
     ),
-    "xcup": Family(
-        command="synth_xilinx -family xcup -uram -flatten",
-        out_of_context="-noiopad -noclkbuf",
-        # Yosys fills a multiplier's own adder and registers only for the 7 series. Its DSP48E1 is
-        # a subset of the DSP48E2, so the count is the same.
-        borrowed=("map_dsp", "coarse", "synth_xilinx -family xc7"),
-        costs={
-            "LUT[1-6]|INV|SRLC?(16|32)E|RAM(32|64)X1S": ("luts", 1),
-            "RAM(32|64)X1D|RAM128X1S": ("luts", 2),
-            "RAM(32|64)M|RAM128X1D|RAM256X1S": ("luts", 4),
-            "RAM32M16|RAM64M8|RAM256X1D|RAM512X1S|RAM32X16DR8|RAM64X8SW": ("luts", 8),
-            "FD[RSCP]E": ("ffs", 1),
-            "RAMB18E2": ("bram18", 1),
-            "RAMB36E2": ("bram18", 2),
-            "URAM288": ("uram", 1),
-            "DSP48E1": ("dsps", 1),
-        },
-        levels={
-            "LUT[1-6]|INV": {".*": 1},
-            "MUXF.|CARRY.|DSP48E1": {".*": 0},
-            r"RAM\d.*|SRL.*": {"A[0-9]?|ADDR[A-G]|DPRA[0-9]?": 1},
-        },
-    ),
+    "xcup": _XCUP,
+    "xc7": replace(_XCUP, command="synth_xilinx -family xc7 -flatten", borrowed=None),
 }
 
 

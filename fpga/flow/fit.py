@@ -1,7 +1,10 @@
 """Refusing a design that cannot fit, before place-and-route spends an hour finding out."""
 
+from collections.abc import Sequence
+from typing import Protocol
+
 from ...support.errors import InputError
-from ..board import Board
+from .netlist import Area
 from .synth import SynthesisReport
 
 # Each resource's name, the share of it that can be routed, and the keys that use most of it.
@@ -11,9 +14,26 @@ _RESOURCES = {
     "bram18": ("block RAMs", 1, "tokens, max_hidden, max_ffn or tile_rows"),
     "dsps": ("multipliers", 1, "attention_lanes, vector_lanes or tokens"),
 }
+RESOURCE_NAMES = {resource: name for resource, (name, *_) in _RESOURCES.items()}
 
 
-def check_fit(board: Board, report: SynthesisReport) -> None:
+class Fpga(Protocol):
+    """What the flow needs to know of a board, or of a LiteX target."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def capacity(self) -> Area: ...
+
+    @property
+    def loader_names(self) -> Sequence[str]: ...
+
+
+def check_fit(board: Fpga, report: SynthesisReport) -> None:
     problems = []
     for resource, (name, share, keys) in _RESOURCES.items():
         needed, usable = (

@@ -48,8 +48,8 @@ def run_nextpnr(
     return cached_build("routing", inputs, build)
 
 
-def timing_of(routing: Path, synthesis: Path, family: str) -> Timing:
-    return read_timing(routing / _REPORT, read_netlist(synthesis, family), routing / _LOG)
+def timing_of(routing: Path, synthesis: Path, family: str, mhz: float | None = None) -> Timing:
+    return read_timing(routing / _REPORT, read_netlist(synthesis, family), routing / _LOG, mhz)
 
 
 class _ThroughTwoPins(wiring.Component):

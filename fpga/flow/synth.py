@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -52,13 +52,15 @@ def synthesis_report(design: Design, family: str, depth: int = 1) -> SynthesisRe
     return report_on(map_design(design, family), family, depth)
 
 
-def report_on(folder: Path, family: str, depth: int) -> SynthesisReport:
+def report_on(
+    folder: Path, family: str, depth: int, rename: Callable[[str], str] = str
+) -> SynthesisReport:
     netlist = read_netlist(folder, family)
     submodules: dict[str, Area] = defaultdict(Area)
     for owner, area in netlist.area_by_submodule().items():
         if area == Area():
             continue
-        parts = owner.split(".") if owner else ["(top)"]
+        parts = (rename(owner) or "(top)").split(".")
         for length in range(1, min(depth, len(parts)) + 1):
             submodules[".".join(parts[:length])] += area
     paths = netlist.deepest_paths(10)
@@ -86,11 +88,14 @@ def map_design(design: Design, family: str) -> Path:
 
 
 def map_sources(sources: Mapping[str, str], top: str, family: str, options: str = "") -> Path:
-    """Synthesise Verilog (`.v`) and RTLIL (`.il`) files, given by name and text."""
+    """Synthesise Verilog (`.v`) and RTLIL (`.il`) files, given by name and text. Any others are
+    there for the Verilog to read."""
     yosys = require_tool("yosys")
     flow = find_family(family)
     verilog = {name: text for name, text in sources.items() if name.endswith(".v")}
-    rtlil = {name: mark_origins(text, top) for name, text in sources.items() if name not in verilog}
+    rtlil = {
+        name: mark_origins(text, top) for name, text in sources.items() if name.endswith(".il")
+    }
     script = [
         *(f"read_rtlil {name}" for name in rtlil),
         *(f"read_verilog {name}" for name in verilog),
@@ -106,7 +111,7 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
 
     def build(folder: Path) -> None:
         announce(f"Synthesising for {family} (log: {folder / 'yosys.log'})")
-        for name, text in {**rtlil, **verilog, "synth.ys": "\n".join(script)}.items():
+        for name, text in {**sources, **rtlil, "synth.ys": "\n".join(script)}.items():
             (folder / name).write_text(text)
         yosys.run(["synth.ys"], folder / "yosys.log")
 

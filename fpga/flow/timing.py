@@ -36,6 +36,7 @@ class Timing:
     failing: list[Endpoint]  # worst first
     utilisation: dict[str, tuple[int, int]]  # nextpnr's cells, used and available
     log: Path
+    clocks: dict[str, tuple[float, float]]  # every clock's MHz, reached and wanted
 
     @property
     def met(self) -> bool:
@@ -49,6 +50,7 @@ class Timing:
         lines = [
             f"Routed at {self.fmax_mhz:.1f} MHz; target {self.target_mhz:g} MHz {verdict}",
             ", ".join(f"{kind} {n:,}/{of:,}" for kind, (n, of) in self.utilisation.items()),
+            *(f"Clock {x}: {got} MHz for {need:g}" for x, (got, need) in self.clocks.items()),
             f"Critical path ({self.logic_ns:.1f} ns logic, {self.routing_ns:.1f} ns routing):",
             *(f"  {step.arrival_ns:6.2f} ns  {step.cell}" for step in self.critical_path),
         ]
@@ -59,10 +61,13 @@ class Timing:
         return "\n".join(lines)
 
 
-def read_timing(report_file: Path, netlist: Netlist, log: Path) -> Timing:
-    """The timing of the design's tightest clock."""
+def read_timing(report_file: Path, netlist: Netlist, log: Path, mhz: float | None = None) -> Timing:
+    """The timing of the design's tightest clock or, if all are met, of the one nearest `mhz`."""
     report = json.loads(report_file.read_text())
-    clock, speed = min(report["fmax"].items(), key=lambda c: c[1]["achieved"] / c[1]["constraint"])
+    clocks = sorted(report["fmax"].items(), key=lambda c: c[1]["achieved"] / c[1]["constraint"])
+    clock, speed = clocks[0]
+    if mhz and speed["achieved"] >= speed["constraint"]:
+        clock, speed = min(clocks, key=lambda c: round(abs(c[1]["constraint"] - mhz)))
     edge = f"posedge {clock}"
     path = next(p["path"] for p in report["critical_paths"] if p["from"] == p["to"] == edge)
 
@@ -100,4 +105,5 @@ def read_timing(report_file: Path, netlist: Netlist, log: Path) -> Timing:
             if count["used"]
         },
         log=log,
+        clocks={name: (round(x["achieved"], 1), round(x["constraint"], 1)) for name, x in clocks},
     )

@@ -16,15 +16,20 @@ _HEADER = data.StructLayout({"operation": 8, "sequence": 8, "tag": 16, "address"
 
 
 class Bridge(wiring.Component):
-    """Requests are carried out in sequence. A repeated write is acknowledged but not repeated."""
+    """Requests are carried out in sequence. A repeated write is acknowledged but not repeated.
+
+    A beat of `memory` has `beat_bytes`, and a word of the DRAM behind it `word_bytes`.
+    """
 
     i: stream.Interface
     o: stream.Interface
     memory: MemoryPort
     registers: RegisterPort
+    interrupt: Signal
+    idle: Signal
 
-    def __init__(self, beat_bytes: int) -> None:
-        self._beat_bytes = beat_bytes
+    def __init__(self, beat_bytes: int, word_bytes: int) -> None:
+        self._beat_bytes, self._word_bytes = beat_bytes, word_bytes
         self._header, self._status = Signal(_HEADER, reset_less=True), Signal(Status)
         # A register's value or a checksum, which comes or goes a byte at a time.
         self._word = Signal(32, reset_less=True)
@@ -35,19 +40,21 @@ class Bridge(wiring.Component):
                 "o": Out(stream.Signature(FRAME_ITEM)),
                 "memory": Out(memory_port(beat_bytes)),
                 "registers": Out(register_port()),
+                "interrupt": In(1),
+                "idle": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.access = access = ByteAccess(self._beat_bytes)
+        m.submodules.access = access = ByteAccess(self._beat_bytes, self._word_bytes)
         m.submodules.checksum = checksum = crc32()
         wiring.connect(m, access.memory, wiring.flipped(self.memory))
 
         m.d.comb += [
             access.address.eq(self._header.address),
             access.count.eq(self._header.count),
-            access.i.payload.eq(self.i.payload.byte),
+            access.i.payload.eq(self.i.payload),
             checksum.data.eq(access.o.payload),
             self.registers.address.eq(self._header.address),
             self.registers.write_data.eq(self._word),
@@ -64,7 +71,7 @@ class Bridge(wiring.Component):
     def _take_header(self, m: Module) -> None:
         header, byte = self._header, self.i.payload.byte
         with m.State("header"):
-            m.d.comb += self.i.ready.eq(1)
+            m.d.comb += [self.i.ready.eq(1), self.idle.eq(~self.i.valid)]
             with m.If(self.i.valid):
                 m.d.sync += header.eq(Cat(header.as_value()[8:], byte))
             self._count_bytes(m, self.i, REQUEST.size, "compare")
@@ -101,17 +108,17 @@ class Bridge(wiring.Component):
             with m.If(~self._more):
                 m.next = "skip"
             with m.Elif(self._asked(Operation.WRITE_MEMORY)):
-                m.next = "write byte"
+                m.d.comb += access.start_writing.eq(1)
+                m.next = "write memory"
             with m.Else():
                 m.next = "gather word"
 
-        with m.State("write byte"):
-            m.d.comb += access.i.valid.eq(self.i.valid & ~self._ended)
-            m.d.comb += self.i.ready.eq(access.i.ready | self._ended)
-            with m.If(access.i.ready):
-                self._advance(m, 1)
-                m.next = "next write"
-            self._refuse_if_cut_short(m)
+        with m.State("write memory"):
+            m.d.comb += [access.i.valid.eq(self.i.valid), self.i.ready.eq(access.i.ready)]
+            with m.If(~access.busy):
+                m.next = "skip"
+                with m.If(access.cut_short):
+                    m.d.sync += self._status.eq(Status.MALFORMED)
 
         with m.State("gather word"):
             m.d.comb += self.i.ready.eq(1)
@@ -123,7 +130,7 @@ class Bridge(wiring.Component):
         with m.State("write register"):
             m.d.comb += [self.registers.valid.eq(1), self.registers.write.eq(1)]
             with m.If(self.registers.done):
-                self._advance(m, 4)
+                self._advance(m)
                 m.next = "next write"
 
     def _answer(self, m: Module) -> None:
@@ -131,6 +138,11 @@ class Bridge(wiring.Component):
         with m.State("skip"):
             m.d.comb += self.i.ready.eq(1)
             with m.If(self._ended):
+                m.next = "wait"
+
+        with m.State("wait"):
+            waiting = self._asked(Operation.WAIT) & (self._status == Status.DONE)
+            with m.If(~waiting | self.interrupt | self.i.valid):
                 m.next = "answer"
 
         with m.State("answer"):
@@ -140,12 +152,13 @@ class Bridge(wiring.Component):
             self._count_bytes(m, self.o, RESPONSE.size, "next read")
 
     def _read(self, m: Module, access: ByteAccess, checksum: Any) -> None:
-        header, word = self._header, self._word
+        header, word, summing = self._header, self._word, Signal()
+        m.d.sync += summing.eq(self._asked(Operation.CHECKSUM))
         with m.State("next read"):
             m.d.comb += checksum.start.eq(1)
             m.next = "end"
             with m.If((self._status == Status.DONE) & self._more):
-                with m.If(self._asked(Operation.READ_REGISTERS)):
+                with m.If(self._asked(Operation.READ_REGISTERS, Operation.OPEN, Operation.WAIT)):
                     m.next = "read register"
                 with m.If(self._asked(Operation.READ_MEMORY, Operation.CHECKSUM)):
                     m.d.comb += access.start_reading.eq(1)
@@ -155,19 +168,17 @@ class Bridge(wiring.Component):
             m.d.comb += self.registers.valid.eq(1)
             m.d.sync += word.eq(self.registers.read_data)
             with m.If(self.registers.done):
-                self._advance(m, 4)
+                self._advance(m)
                 m.next = "send word"
 
         with m.State("read memory"):
-            summing = access.full_speed
-            m.d.sync += summing.eq(self._asked(Operation.CHECKSUM))
             m.d.comb += [
                 checksum.valid.eq(access.o.valid),
                 self.o.valid.eq(access.o.valid & ~summing),
                 self.o.payload.byte.eq(access.o.payload),
                 access.o.ready.eq(self.o.ready | summing),
             ]
-            with m.If(~access.reading):
+            with m.If(~access.busy):
                 m.d.sync += [word.eq(checksum.crc), header.count.eq(0)]
                 m.next = "end"
                 with m.If(summing):
@@ -196,9 +207,9 @@ class Bridge(wiring.Component):
     def _asked(self, *operations: Operation) -> Value:
         return self._header.operation.matches(*map(int, operations))
 
-    def _advance(self, m: Module, step: int) -> None:
+    def _advance(self, m: Module) -> None:
         header = self._header
-        m.d.sync += [header.address.eq(header.address + step), header.count.eq(header.count - 1)]
+        m.d.sync += [header.address.eq(header.address + 4), header.count.eq(header.count - 1)]
 
     def _count_bytes(self, m: Module, port: stream.Interface, length: int, then: str) -> None:
         with m.If(fired(port)):

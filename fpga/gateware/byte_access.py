@@ -1,42 +1,50 @@
 """Memory as a stream of bytes at any alignment, for the bridge."""
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ...rtl.lib.buffers import fired
+from .framing import FRAME_ITEM
 from .ports import MemoryPort, memory_port
 
-_BLOCK_BITS = 8  # reads fetch whole aligned blocks and drop the bytes they do not want
+_BLOCK_BITS = 8
 
 
 class ByteAccess(wiring.Component):
-    """Writes a byte of `i` at `address`, taking it only once it is written.
+    """Moves `count` bytes at `address`, one a cycle: from `i` after `start_writing`, and to `o`
+    after `start_reading`. Both must hold still while it is `busy`.
 
-    `start_reading` makes `o` give `count` bytes from `address`. Both must hold still while
-    `reading` is high. `full_speed` promises that `o` is always ready, for a byte every cycle.
+    It walks through whole words of the DRAM to write, and whole blocks to read, and passes over
+    the bytes that are not wanted. A write that meets the frame's end leaves that in `i`, and is
+    `cut_short`.
     """
 
     address: Signal
     count: Signal
+    start_writing: Signal
     start_reading: Signal
-    full_speed: Signal
-    reading: Signal
+    busy: Signal
+    cut_short: Signal
     i: stream.Interface
     o: stream.Interface
     memory: MemoryPort
 
-    def __init__(self, beat_bytes: int) -> None:
-        self._beat_bytes = beat_bytes
+    def __init__(self, beat_bytes: int, word_bytes: int) -> None:
+        self._lane_bits, self._word_bits = exact_log2(beat_bytes), exact_log2(word_bytes)
+        self._beat = Signal(8 * beat_bytes, reset_less=True)  # bytes enter high and leave low
+        self._at = Signal(32, reset_less=True)
+        self._to_skip, self._wanted = Signal(_BLOCK_BITS), Signal(16)
+        self._skipping, self._more = Signal(), Signal()  # those two are not zero
         super().__init__(
             {
                 "address": In(32),
                 "count": In(16),
+                "start_writing": In(1),
                 "start_reading": In(1),
-                "full_speed": In(1),
-                "reading": Out(1),
-                "i": In(stream.Signature(8)),
+                "busy": Out(1),
+                "cut_short": Out(1),
+                "i": In(stream.Signature(FRAME_ITEM)),
                 "o": Out(stream.Signature(8)),
                 "memory": Out(memory_port(beat_bytes)),
             }
@@ -44,54 +52,101 @@ class ByteAccess(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        self._write(m)
-        self._read(m)
-        return m
-
-    def _write(self, m: Module) -> None:
-        memory, lane_bits = self.memory, exact_log2(self._beat_bytes)
-        writing = Signal()
-        m.d.comb += [
-            memory.write.payload.address[lane_bits:].eq(self.address[lane_bits:]),
-            memory.write_data.payload.data.eq(self.i.payload.replicate(self._beat_bytes)),
-            memory.write_data.payload.strobe.eq(1 << self.address[:lane_bits]),
-            memory.write_error.ready.eq(1),
-            self.i.ready.eq(memory.write_error.valid),
-        ]
-        m.d.sync += writing.eq(self.i.valid & ~self.i.ready)
-        for channel in (memory.write, memory.write_data):
-            m.d.sync += channel.valid.eq(self.i.valid & ~writing | channel.valid & ~channel.ready)
-
-    def _read(self, m: Module) -> None:
-        request, beats, lane_bits = (
-            self.memory.read,
-            self.memory.read_data,
-            exact_log2(self._beat_bytes),
-        )
-        block = Signal(32 - _BLOCK_BITS, reset_less=True)
-        offset = Signal(_BLOCK_BITS)
-        begun, wanted, fetching = Signal(), Signal.like(self.count), Signal()
-        m.d.comb += [
-            request.payload.address[_BLOCK_BITS:].eq(block),
-            request.payload.more_beats.eq((1 << _BLOCK_BITS - lane_bits) - 1),
-        ]
-
-        with m.If(self.start_reading):
-            m.d.sync += [block.eq(self.address[_BLOCK_BITS:]), wanted.eq(self.count)]
-            m.d.sync += [begun.eq(0), self.reading.eq(1)]
-        with m.Elif(~fetching):
-            m.d.sync += [fetching.eq(wanted.any()), request.valid.eq(wanted.any())]
-            m.d.sync += self.reading.eq(wanted.any() | self.o.valid)
-        with m.If(fired(request)):
-            m.d.sync += [request.valid.eq(0), block.eq(block + 1)]
-
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
-        with m.If(beats.valid & (self.full_speed | ~self.o.valid)):
-            m.d.comb += beats.ready.eq(offset[:lane_bits].all())
-            m.d.sync += offset.eq(offset + 1)
-            m.d.sync += self.o.payload.eq(beats.payload.data.word_select(offset[:lane_bits], 8))
-            with m.If((begun | (offset == self.address[:_BLOCK_BITS])) & wanted.any()):
-                m.d.sync += [self.o.valid.eq(1), begun.eq(1), wanted.eq(wanted - 1)]
-            with m.If(offset.all()):
-                m.d.sync += fetching.eq(0)
+        with m.FSM() as fsm:
+            with m.State("idle"):
+                with m.If(self.start_writing):
+                    self._begin(m, self._word_bits)
+                    m.next = "ask to write"
+                with m.If(self.start_reading):
+                    self._begin(m, _BLOCK_BITS)
+                    m.next = "ask to read"
+            self._write(m)
+            self._read(m)
+        m.d.comb += self.busy.eq(~fsm.ongoing("idle") | self.o.valid)
+        return m
+
+    def _begin(self, m: Module, aligned_bits: int) -> None:
+        low = self.address[:aligned_bits]
+        m.d.sync += [self._at.eq(self.address[aligned_bits:] << aligned_bits), self.cut_short.eq(0)]
+        m.d.sync += [self._to_skip.eq(low), self._skipping.eq(low.any())]
+        m.d.sync += [self._wanted.eq(self.count), self._more.eq(self.count.any())]
+
+    def _step(self, m: Module) -> None:
+        beat, at = self._beat, self._at
+        m.d.sync += [beat.eq(Cat(beat[8:], self.i.payload.byte)), at.eq(at + 1)]
+        with m.If(self._skipping):
+            m.d.sync += [self._to_skip.eq(self._to_skip - 1), self._skipping.eq(self._to_skip != 1)]
+        with m.Elif(self._more):
+            m.d.sync += [self._wanted.eq(self._wanted - 1), self._more.eq(self._wanted != 1)]
+
+    def _ask(self, m: Module, request: stream.Interface, bits: int, then: str) -> None:
+        m.d.comb += [
+            request.valid.eq(1),
+            request.payload.address.eq(self._at),
+            request.payload.more_beats.eq((1 << bits - self._lane_bits) - 1),
+        ]
+        with m.If(request.ready):
+            m.next = then
+
+    def _write(self, m: Module) -> None:
+        memory, beat = self.memory, self.memory.write_data
+        taking, strobe = self._inside, beat.payload.strobe
+        m.d.comb += [beat.payload.data.eq(self._beat), memory.write_error.ready.eq(1)]
+        with m.State("ask to write"):
+            self._ask(m, memory.write, self._word_bits, "gather")
+
+        with m.State("gather"):
+            with m.If(taking & self.i.valid & self.i.payload.end):
+                m.d.sync += [self._more.eq(0), self.cut_short.eq(1)]
+            with m.Elif(~taking | self.i.valid):
+                m.d.comb += self.i.ready.eq(taking)
+                m.d.sync += strobe.eq(Cat(strobe[1:], taking))
+                self._step(m)
+                with m.If(self._ends_beat):
+                    m.next = "give beat"
+
+        with m.State("give beat"):
+            m.d.comb += beat.valid.eq(1)
+            with m.If(beat.ready & self._at[: self._word_bits].any()):
+                m.next = "gather"
+            with m.Elif(beat.ready):
+                m.next = "written"
+
+        with m.State("written"), m.If(memory.write_error.valid):
+            m.next = "idle"
+            with m.If(self._more):
+                m.next = "ask to write"
+
+    def _read(self, m: Module) -> None:
+        beats, last = self.memory.read_data, Signal()
+        with m.State("ask to read"):
+            self._ask(m, self.memory.read, _BLOCK_BITS, "take beat")
+
+        with m.State("take beat"):
+            m.d.comb += beats.ready.eq(1)
+            m.d.sync += [self._beat.eq(beats.payload.data), last.eq(beats.payload.last)]
+            with m.If(beats.valid):
+                m.next = "scatter"
+
+        with m.State("scatter"), m.If(self.o.ready | ~self.o.valid):
+            m.d.sync += [self.o.payload.eq(self._beat), self.o.valid.eq(self._inside)]
+            self._step(m)
+            with m.If(self._ends_beat):
+                m.next = "take beat"
+                with m.If(last):
+                    m.next = "block read"
+
+        with m.State("block read"):
+            m.next = "idle"
+            with m.If(self._more):
+                m.next = "ask to read"
+
+    @property
+    def _inside(self) -> Value:
+        return self._more & ~self._skipping
+
+    @property
+    def _ends_beat(self) -> Value:
+        return self._at[: self._lane_bits].all()

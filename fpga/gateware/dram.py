@@ -12,7 +12,7 @@ from amaranth.lib.wiring import In
 
 from ...support.cache import cached_build
 from .dram_chip import MODULE_NAME, DramChip
-from .ports import LevellingPort, NativePort, levelling_port, native_port
+from .ports import LevellingPort, NativePort, instance_ports, levelling_port, native_port
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +47,7 @@ class Dram(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        ports = [
-            ("i" if member.flow == In else "o", "_".join(map(str, path)), signal)
-            for path, member, signal in self.signature.flatten(self)
-        ]
+        ports = instance_ports(self)
         clocks = "o" if self._attached else "i"
         ports += [(clocks, "clk", ClockSignal()), (clocks, "rst", ResetSignal())]
         if attached := self._attached:

@@ -1,18 +1,54 @@
 """A board's DRAM chip, as both its Amaranth wrapper and its Migen controller need to know it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...spec.config import Config
+from ...support.errors import InputError
+from ..protocol import ECP5_BITSLIPS, ECP5_DELAYS
 
 # The Verilog module that one generates and the other instantiates.
 MODULE_NAME = "dram"
 
 
 @dataclass(frozen=True, kw_only=True)
+class MemoryShape:
+    """What the gateware needs to know of the memory behind a native port."""
+
+    bytes: int
+    word_bytes: int  # what one command moves
+    lanes: int  # byte lanes that the host must level
+    delays: int
+    bitslips: int
+    words_in_flight: int = 16  # to cover the controller's latency; 16 fill one distributed RAM
+
+    def check(self, config: Config, board: str) -> None:
+        """Refuse a core that this memory cannot serve."""
+        for key, limit in {"port_bytes": self.word_bytes, "memory_bytes": self.bytes}.items():
+            if (value := getattr(config, key)) > limit:
+                raise InputError(
+                    f"{key} is {value}, and the DRAM of {board} allows {limit}: lower {key}"
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
 class DramChip:
+    """docs/boards.md describes the fields."""
+
     part: str  # a class of `litedram.modules`
     ddr3: bool  # or else SDR
     data_bits: int
     bytes: int
     refresh_ns: float | None = None  # tRFC, where LiteDRAM gives it in cycles of a faster clock
+    phy_options: Mapping[str, Any] = field(default_factory=dict)  # arguments of LiteDRAM's PHY
+    termination: bool = True  # DDR3's own, on its data pins
+
+    def __post_init__(self) -> None:
+        if self.data_bits not in (8, 16, 32, 64):
+            raise InputError(f"data_bits is {self.data_bits!r:.80}: choose 8, 16, 32 or 64")
+        if self.bytes not in [1 << bits for bits in range(20, 32)]:
+            raise InputError(f"bytes is {self.bytes!r:.80}: give a power of two, 1 MiB to 2 GiB")
 
     @property
     def word_bytes(self) -> int:
@@ -23,3 +59,13 @@ class DramChip:
     def lanes(self) -> int:
         """Byte lanes that need read levelling."""
         return self.data_bits // 8 if self.ddr3 else 0
+
+    @property
+    def shape(self) -> MemoryShape:
+        return MemoryShape(
+            bytes=self.bytes,
+            word_bytes=self.word_bytes,
+            lanes=self.lanes,
+            delays=ECP5_DELAYS,
+            bitslips=ECP5_BITSLIPS,
+        )

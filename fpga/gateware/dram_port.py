@@ -6,13 +6,13 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ...rtl.lib.buffers import Queue, fired
+from .dram_chip import MemoryShape
 from .ports import MemoryPort, NativePort, memory_port, native_port
-
-_WORDS_IN_FLIGHT = 16  # covers the controller's latency, and fills one distributed RAM
 
 
 class DramPort(wiring.Component):
-    """Reads run at the DRAM's full rate, with no gap between bursts. Writes take a command a beat.
+    """Reads run at the DRAM's full rate, with no gap between bursts. A write takes one command for
+    the beats that its burst has in a word, so whole words do not depend on the mask pins.
 
     A word of the DRAM is one or more beats wide. Earlier masters go first, and writes before
     reads. A read that is asked for after a write's response sees that write. A burst beyond the
@@ -22,10 +22,11 @@ class DramPort(wiring.Component):
     masters: list[MemoryPort]
     native: NativePort
 
-    def __init__(self, masters: int, beat_bytes: int, word_bytes: int, memory_bytes: int) -> None:
-        self._beat_bytes = beat_bytes
+    def __init__(self, masters: int, beat_bytes: int, shape: MemoryShape) -> None:
+        word_bytes, memory_bytes = shape.word_bytes, shape.bytes
+        self._beat_bytes, self._words_in_flight = beat_bytes, shape.words_in_flight
         self._lanes = word_bytes // beat_bytes
-        self._beat_bits, self._word_bits = exact_log2(beat_bytes), exact_log2(word_bytes)
+        self._beat_bits = exact_log2(beat_bytes)
         self._address_bits = exact_log2(memory_bytes)
         super().__init__(
             {
@@ -45,12 +46,12 @@ class DramPort(wiring.Component):
             self.native.address.eq(commands.o.payload.address),
             commands.o.ready.eq(self.native.ready),
         ]
-        writing, write_address = self._write(m, commands.i.ready)
-        reading, read_address = self._read(m, commands.i.ready & ~writing)
+        write_waits, writing, write_address = self._write(m, commands.i.ready)
+        reading, read_address = self._read(m, commands.i.ready & ~write_waits)
         m.d.comb += [
             commands.i.valid.eq(writing | reading),
-            commands.i.payload.write.eq(writing),
-            commands.i.payload.address.eq(Mux(writing, write_address, read_address)),
+            commands.i.payload.write.eq(write_waits),
+            commands.i.payload.address.eq(Mux(write_waits, write_address, read_address)),
         ]
         return m
 
@@ -74,38 +75,49 @@ class DramPort(wiring.Component):
                     ]
         return burst
 
-    def _write(self, m: Module, allowed: Value) -> tuple[Signal, Value]:
+    def _write(self, m: Module, allowed: Value) -> tuple[Signal, Signal, Value]:
+        """Beats gather in `word`, which is `full` from its last beat until its command is given."""
         burst = self._take_burst(m, "write", finishing=0)
         lane_bits = exact_log2(self._lanes)
-        layout = data.StructLayout({"data": 8 * self._beat_bytes, "strobe": 1 << self._word_bits})
+        fields = {"data": 8 * self._beat_bytes, "strobe": self._beat_bytes}
+        layout = data.StructLayout({k: data.ArrayLayout(n, self._lanes) for k, n in fields.items()})
         m.submodules.write_data = queue = Queue(layout, 8)
-        writing = Signal()
+        word, address = queue.i.payload, Signal.like(self.native.address)
+        full, writing, taking = Signal(), Signal(), Signal()
+        m.d.comb += writing.eq(full & allowed & queue.i.ready)
+        with m.If(writing):
+            m.d.sync += [full.eq(0), word.strobe.eq(0)]
 
+        beat = Signal(data.StructLayout(fields))
         for index, master in enumerate(self.masters):
-            beat, response = master.write_data, master.write_error
+            source, response = master.write_data, master.write_error
             with m.If(response.ready):
                 m.d.sync += response.valid.eq(0)
             with m.If(burst.master == index):
-                strobe = beat.payload.strobe << burst.beat[:lane_bits] * self._beat_bytes
                 m.d.comb += [
-                    beat.ready.eq(burst.valid & allowed & queue.i.ready & ~response.valid),
-                    writing.eq(fired(beat)),
-                    queue.i.payload.data.eq(beat.payload.data),
-                    queue.i.payload.strobe.eq(Mux(burst.error, 0, strobe)),
+                    source.ready.eq(burst.valid & (writing | ~full) & ~response.valid),
+                    taking.eq(fired(source)),
+                    beat.eq(source.payload),
                 ]
-                with m.If(writing & (burst.more_beats == 0)):
+                # No read can overtake the word: its command goes first.
+                with m.If(taking & (burst.more_beats == 0)):
                     m.d.sync += [response.valid.eq(1), response.payload.eq(burst.error)]
-        with m.If(writing):
+        for lane in range(self._lanes):
+            with m.If(taking & (burst.beat[:lane_bits] == lane)):
+                m.d.sync += word.data[lane].eq(beat.data)
+                m.d.sync += word.strobe[lane].eq(Mux(burst.error, 0, beat.strobe))
+        with m.If(taking):
             m.d.sync += [burst.beat.eq(burst.beat + 1), burst.more_beats.eq(burst.more_beats - 1)]
-            m.d.sync += burst.valid.eq(burst.more_beats != 0)
+            m.d.sync += [burst.valid.eq(burst.more_beats != 0), address.eq(burst.beat[lane_bits:])]
+            m.d.sync += full.eq(burst.beat[:lane_bits].all() | (burst.more_beats == 0))
 
         m.d.comb += [
             queue.i.valid.eq(writing),
             queue.o.ready.eq(self.native.write_taken),
-            self.native.write_data.eq(queue.o.payload.data.replicate(self._lanes)),
+            self.native.write_data.eq(queue.o.payload.data),
             self.native.write_strobe.eq(queue.o.payload.strobe),
         ]
-        return writing, burst.beat[lane_bits:]
+        return full, writing, address
 
     def _read(self, m: Module, allowed: Value) -> tuple[Signal, Value]:
         lane_bits = exact_log2(self._lanes)
@@ -119,8 +131,8 @@ class DramPort(wiring.Component):
                 "last_lane": lane_bits,
             }
         )
-        m.submodules.plans = plans = Queue(plan, _WORDS_IN_FLIGHT)
-        m.submodules.read_data = words = Queue(len(self.native.read_data), _WORDS_IN_FLIGHT)
+        m.submodules.plans = plans = Queue(plan, self._words_in_flight)
+        m.submodules.read_data = words = Queue(len(self.native.read_data), self._words_in_flight)
 
         reading, last_word = Signal(), Signal()
         burst = self._take_burst(m, "read", finishing=reading & last_word)

@@ -7,42 +7,41 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 from amaranth.lib.wiring import In, Out
 
-from ...rtl.lib.buffers import Ram, fired
+from ...rtl.lib.buffers import fired
 from ..protocol import END, ESCAPE, ESCAPED, MAX_PAYLOAD
+from .frame_ring import FrameRing
 
 # A frame is its bytes, then one item with `end` set, whose byte means nothing.
 FRAME_ITEM = data.StructLayout({"byte": 8, "end": 1})
 _RING_ITEMS = 2 * MAX_PAYLOAD
 
 
-def crc32() -> Any:
-    """zlib's CRC-32, a byte a cycle."""
-    return CRC32_ISO_HDLC(8).create()
+def crc32(bits: int = 8) -> Any:
+    """zlib's CRC-32, over so many bits a cycle."""
+    return CRC32_ISO_HDLC(bits).create()
 
 
 class Deframer(wiring.Component):
     """Holds each frame back until its CRC has matched. A damaged frame vanishes, as does one for
-    which there is no room. Frames come out with their CRC still on them."""
+    which there is no room, and pulses `dropped`. Frames come out with their CRC still on them."""
 
     i: stream.Interface
     o: stream.Interface
+    dropped: Signal
 
     def __init__(self) -> None:
         super().__init__(
             {
                 "i": In(stream.Signature(8, always_ready=True)),
                 "o": Out(stream.Signature(FRAME_ITEM)),
+                "dropped": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        ring = Ram(m, "ring", FRAME_ITEM.size, _RING_ITEMS)
-        tail, checked, head = (
-            Signal(range(_RING_ITEMS), name=n) for n in ("tail", "checked", "head")
-        )
-
-        item, arrived, escaped = Signal(FRAME_ITEM), Signal(), Signal()
+        m.submodules.ring = ring = FrameRing(FRAME_ITEM, _RING_ITEMS)
+        item, arrived, escaped = ring.i.payload, ring.i.valid, Signal()
         m.d.sync += arrived.eq(self.i.valid & (self.i.payload != ESCAPE))
         with m.If(self.i.valid):
             m.d.sync += escaped.eq(self.i.payload == ESCAPE)
@@ -53,26 +52,10 @@ class Deframer(wiring.Component):
 
         m.submodules.crc = crc = crc32()
         m.d.comb += [crc.data.eq(item.byte), crc.valid.eq(arrived & ~item.end)]
-        m.d.comb += crc.start.eq(arrived & item.end)
-        # Bytes arrive many cycles apart, so these two are never stale.
-        intact, room, overflowed = Signal(), Signal(), Signal()
-        m.d.sync += [intact.eq(crc.match_detected), room.eq((tail + 1)[:-1] != head)]
-        ring.write(arrived & room, tail, item)
-        with m.If(arrived & item.end):
-            m.d.sync += [overflowed.eq(0), tail.eq(checked)]
-            with m.If(intact & room & ~overflowed):
-                m.d.sync += [tail.eq(tail + 1), checked.eq(tail + 1)]
-        with m.Elif(arrived):
-            m.d.sync += [tail.eq(tail + room), overflowed.eq(overflowed | ~room)]
-
-        reading = Signal()
-        m.d.comb += ring.read_port.addr.eq(head)
-        m.d.sync += reading.eq((head != checked) & ~reading & ~self.o.valid)
-        with m.If(reading):
-            m.d.sync += [self.o.payload.eq(ring.read_port.data), self.o.valid.eq(1)]
-            m.d.sync += head.eq(head + 1)
-        with m.Elif(self.o.ready):
-            m.d.sync += self.o.valid.eq(0)
+        m.d.comb += [crc.start.eq(arrived & item.end), self.dropped.eq(ring.dropped)]
+        # Bytes arrive many cycles apart, so this is never stale.
+        m.d.sync += ring.keep.eq(crc.match_detected)
+        wiring.connect(m, ring.o, wiring.flipped(self.o))
         return m
 
 

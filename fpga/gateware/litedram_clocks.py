@@ -100,7 +100,12 @@ class _Ecp5Tristate:
     @staticmethod
     def lower(pin: Tristate) -> Module:
         module = Module()
-        module.specials += Instance("BB", io_B=pin.target, i_I=pin.o, i_T=~pin.oe, o_O=pin.i)
+        wires = {"io_B": pin.target, "i_I": pin.o, "o_O": pin.i}
+        width = len(pin.target)
+        for bit in range(width):
+            # A bit of a bit is not valid Verilog.
+            one = {k: x[bit] if width > 1 else x for k, x in wires.items() if x is not None}
+            module.specials += Instance("BB", i_T=~pin.oe, **one)
         return module
 
 

@@ -11,14 +11,18 @@ from litedram import modules
 from litedram.core.controller import ControllerSettings, LiteDRAMController
 from litedram.core.crossbar import LiteDRAMCrossbar
 from litedram.phy import ECP5DDRPHY, GENSDRPHY
-from litedram.phy.model import SDRAMPHYModel
 from litex.gen.fhdl import verilog
-from migen import Cat, ClockDomain, ClockSignal, If, Module, Mux, ResetSignal, Signal
+from migen import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 
-from ..protocol import BITSLIPS, DELAYS, Adjust
+from ...support.errors import InputError
+from ..protocol import Adjust
 from .dram_chip import MODULE_NAME, DramChip
 from .litedram_clocks import Clocks, special_overrides
+from .litedram_levelling import DramModel, connect_levelling
 from .litedram_startup import Startup
+
+_SIMULATED_BYTES = 32 << 20
+_FEWEST_ROWS = 2048  # commands use address line 10
 
 
 def for_board(
@@ -36,18 +40,7 @@ def for_board(
     clocks = Clocks(family, device, crystal, crystal_mhz, button, clock_mhz, phy, pads)
     core.submodules += clocks
     core.comb += [core.port("clk").eq(clocks.cd_sys.clk), core.port("rst").eq(clocks.cd_sys.rst)]
-    core.attach(phy, phy.dfi)
-    if chip.lanes:
-        adjust = core.adjust
-        core.comb += [
-            phy._dly_sel.storage.eq(core.select),
-            phy._rdly_dq_rst.re.eq(adjust[Adjust.RESET_DELAY]),
-            phy._rdly_dq_inc.re.eq(adjust[Adjust.NEXT_DELAY]),
-            phy._rdly_dq_bitslip_rst.re.eq(adjust[Adjust.RESET_BITSLIP]),
-            phy._rdly_dq_bitslip.re.eq(adjust[Adjust.NEXT_BITSLIP]),
-            phy._burstdet_clr.re.eq(adjust[Adjust.FORGET_BURSTS]),
-            core.bursts.eq(phy._burstdet_seen.status),
-        ]
+    core.attach(phy)
     return core.to_verilog(special_overrides(family))
 
 
@@ -59,37 +52,42 @@ def for_simulation(chip: DramChip, clock_mhz: float) -> str:
     widths |= dict.fromkeys(["clk_p", "ras_n", "cas_n", "we_n"], 1)
     widths |= dict.fromkeys(["dm", "dqs_p"], chip.data_bits // 8)
     pads = SimpleNamespace(**{name: Signal(width, name=name) for name, width in widths.items()})
-    model = SDRAMPHYModel(core.module, _phy(chip, clock_mhz, pads).settings)
+    model = DramModel(core.module, _phy(chip, clock_mhz, pads).settings)
     core.clock_domains.cd_sys = ClockDomain("sys")
     core.comb += [ClockSignal().eq(core.port("clk")), ResetSignal().eq(core.port("rst"))]
-    core.attach(model, model.dfi, _read_errors(core, chip))
+    core.attach(model)
     return core.to_verilog({})
 
 
+def streaming_settings() -> Any:
+    """One master in order needs no deep queue in each bank, and streams keep their rows open."""
+    return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
+
+
+def without_comments(text: str) -> str:
+    """LiteX's comments hold the date, and its timescale would leak into the files that follow."""
+    return re.sub(r"^\s*(//|`timescale).*\n", "", text, flags=re.M)
+
+
+def part_of(chip: DramChip) -> Any:
+    part = getattr(modules, chip.part, None)
+    if getattr(part, "memtype", None) != (kind := "DDR3" if chip.ddr3 else "SDR"):
+        raise InputError(f"litedram.modules has no {kind} part {chip.part!r}: correct the DramChip")
+    return part
+
+
+def simulated_bytes(part: Any, data_bits: int, real_bytes: int) -> int:
+    """More would take days to upload."""
+    fewest = part.nbanks * part.ncols * data_bits // 8 * _FEWEST_ROWS
+    return min(real_bytes, max(_SIMULATED_BYTES, fewest))
+
+
 def _phy(chip: DramChip, clock_mhz: float, pads: Any) -> Any:
-    return (ECP5DDRPHY if chip.ddr3 else GENSDRPHY)(pads, sys_clk_freq=clock_mhz * 1e6)
-
-
-def _read_errors(core: "_Core", chip: DramChip) -> Any:
-    """Makes the model's lanes read wrongly until levelled, each needing settings of its own."""
-    wrong = []
-    for lane in range(chip.lanes):
-        delay, bitslip = Signal(max=DELAYS, name="delay"), Signal(max=BITSLIPS, name="bitslip")
-        core.sync += If(
-            core.select[lane],
-            delay.eq(
-                Mux(core.adjust[Adjust.RESET_DELAY], 0, delay + core.adjust[Adjust.NEXT_DELAY])
-            ),
-            bitslip.eq(
-                Mux(
-                    core.adjust[Adjust.RESET_BITSLIP], 0, bitslip + core.adjust[Adjust.NEXT_BITSLIP]
-                )
-            ),
-        )
-        in_eye = (delay >= 2 + lane % 2) & (delay <= 4 + lane % 2)
-        core.comb += core.bursts[lane].eq(in_eye)
-        wrong += [~in_eye | (bitslip != 1 + lane % 2) | core.select[lane]] * 8
-    return Cat(wrong * 8) if wrong else 0
+    kind = ECP5DDRPHY if chip.ddr3 else GENSDRPHY
+    phy = kind(pads, sys_clk_freq=clock_mhz * 1e6, **chip.phy_options)
+    if not chip.termination:
+        phy.settings.rtt_nom = "disabled"
+    return phy
 
 
 class _Core(Module):
@@ -97,27 +95,27 @@ class _Core(Module):
 
     def __init__(self, chip: DramChip, clock_mhz: float) -> None:
         self.clock_hz = clock_mhz * 1e6
-        self.module = _module(chip, self.clock_hz)
+        self.module, self._lanes = _module(chip, self.clock_hz), max(chip.lanes, 1)
         self.ports: set[Signal] = set()
-        self.select = self.port("levelling_select", max(chip.lanes, 1))
-        self.adjust = dict(zip(Adjust, self.port("levelling_adjust", len(Adjust)), strict=True))
-        self.bursts = self.port("levelling_bursts", max(chip.lanes, 1))
-        if not chip.lanes:
-            self.comb += self.bursts.eq(0)
 
     def port(self, name: str, width: int = 1) -> Any:
         signal = Signal(width, name_override=name)
         self.ports.add(signal)
         return signal
 
-    def attach(self, phy: Any, dfi: Any, read_errors: Any = 0) -> None:
+    def attach(self, phy: Any) -> None:
         geometry, timing = self.module.geom_settings, self.module.timing_settings
-        # One master in order needs no deep queue in each bank, and streams keep their rows open.
-        settings = ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
+        settings = streaming_settings()
         controller = LiteDRAMController(phy.settings, geometry, timing, self.clock_hz, settings)
         crossbar = LiteDRAMCrossbar(controller.interface)
-        startup = Startup(controller.dfi, dfi, phy.settings, timing, self.clock_hz)
+        startup = Startup(controller.dfi, phy.dfi, phy.settings, timing, self.clock_hz)
         self.submodules += phy, controller, crossbar, startup
+        self.comb += connect_levelling(
+            phy,
+            self.port("levelling_select", self._lanes),
+            self.port("levelling_adjust", len(Adjust)),
+            self.port("levelling_bursts", self._lanes),
+        )
 
         native = crossbar.get_port()
 
@@ -133,20 +131,21 @@ class _Core(Module):
             write.data.eq(port("write_data", write.data)),
             write.we.eq(port("write_strobe", write.we)),
             port("write_taken", write.ready).eq(write.ready),
-            port("read_data", read.data).eq(read.data ^ read_errors),
+            port("read_data", read.data).eq(read.data),
             port("read_valid", read.valid).eq(read.valid),
         ]
 
     def to_verilog(self, overrides: Mapping) -> str:
         output = verilog.convert(self, self.ports, MODULE_NAME, special_overrides=overrides)
-        # The comments hold the date, and the timescale would leak into the files that follow.
-        return re.sub(r"^\s*(//|`timescale).*\n", "", output.main_source, flags=re.M)
+        return without_comments(output.main_source)
 
 
 def _module(chip: DramChip, clock_hz: float) -> Any:
     """LiteDRAM's description of the chip, with as many rows as make `chip.bytes`."""
-    part = getattr(modules, chip.part)
+    part = part_of(chip)
     rows = chip.bytes // (part.nbanks * part.ncols * chip.data_bits // 8)
+    if rows < _FEWEST_ROWS:
+        raise InputError(f"bytes leaves {chip.part} only {rows} rows: give the DRAM's whole size")
     module = type(chip.part, (part,), {"nrows": rows})(clock_hz, "1:2" if chip.ddr3 else "1:1")
     if chip.refresh_ns:
         module.timing_settings.tRFC = module.ns_to_cycles(chip.refresh_ns)

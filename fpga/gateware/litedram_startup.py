@@ -5,7 +5,7 @@
 from typing import Any
 
 from litedram.init import get_sdram_phy_init_sequence
-from migen import Case, If, Module, Signal
+from migen import Case, If, Module, Replicate, Signal
 
 _POWER_UP_SECONDS = 200e-6
 _SHORTEST_STEP = 512  # cycles: enough for any command, a DLL's lock and ZQ calibration included
@@ -13,12 +13,18 @@ _SLOWEST_DELAY_HZ = 75e6  # LiteDRAM's delays are loops of a processor; none is 
 
 
 class Startup(Module):
-    """Drives the PHY's DFI bus until `done`, and then hands it to the controller."""
+    """Drives the PHY's DFI bus until `done`, and then hands it to the controller.
+
+    It begins with `resetting` high, for PHYs whose serialisers must be reset on a steady clock.
+    """
 
     def __init__(self, controller: Any, phy: Any, settings: Any, timing: Any, hz: float) -> None:
         self.done = Signal(name="startup_done")
+        self.resetting = Signal(name="startup_resetting")
         sequence, _ = get_sdram_phy_init_sequence(settings, timing)
-        steps = [(0, 0, "DFII_CONTROL_", round(_POWER_UP_SECONDS * hz))]
+        steps = [
+            (0, 0, "DFII_CONTROL_", n) for n in (_SHORTEST_STEP, round(_POWER_UP_SECONDS * hz))
+        ]
         for _, address, bank, flags, delay in sequence:
             cycles = max(round(delay * hz / _SLOWEST_DELAY_HZ), _SHORTEST_STEP)
             steps.append((address, bank, flags, cycles))
@@ -39,10 +45,17 @@ class Startup(Module):
                 cases[index].append(signal.eq(f"DFII_{kind}_{name.upper()}" in flags.split("|")))
         self.sync += [strobe.eq(0) for strobe in strobes.values()]
         self.sync += If(wait != 0, wait.eq(wait - 1)).Else(step.eq(step + 1), Case(step, cases))
+        self.sync += self.resetting.eq(step == 1)
 
         overrides = [first.address.eq(address_bus), first.bank.eq(bank_bus)]
         for phase in phy.phases:
-            overrides += [getattr(phase, name).eq(level) for name, level in levels.items()]
+            overrides += [_drive(getattr(phase, name), level) for name, level in levels.items()]
             for name, strobe in strobes.items():
-                overrides.append(getattr(phase, f"{name}_n").eq(~strobe if phase is first else 1))
+                pins = getattr(phase, f"{name}_n")
+                overrides.append(_drive(pins, ~strobe if phase is first else 1))
         self.comb += [controller.connect(phy), If(~self.done, *overrides)]
+
+
+def _drive(pins: Signal, level: Any) -> Any:
+    """Every rank alike."""
+    return pins.eq(Replicate(level, len(pins)) if len(pins) > 1 else level)

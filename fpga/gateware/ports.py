@@ -1,6 +1,6 @@
 """The buses inside the system: for each, the type of a port and then its signature."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from amaranth import Signal
 from amaranth.lib import data, stream, wiring
@@ -9,6 +9,14 @@ from amaranth.lib.wiring import In, Out
 from ..protocol import Adjust
 
 BURST = data.StructLayout({"address": 32, "more_beats": 8})  # AXI's address and length
+
+
+def instance_ports(component: wiring.Component) -> list[tuple[Any, str, Any]]:
+    """The direction, name and signal of each port of the Verilog module that has its signature."""
+    return [
+        ("i" if member.flow == In else "o", "_".join(map(str, path)), signal)
+        for path, member, signal in component.signature.flatten(component)
+    ]
 
 
 class MemoryPort(Protocol):
@@ -90,6 +98,23 @@ def native_port(word_bytes: int, words: int) -> wiring.Signature:
             "read_valid": In(1),
         }
     )
+
+
+class DatagramPort(Protocol):
+    signature: wiring.Signature
+    valid: Signal
+    ready: Signal
+    data: Signal
+    last: Signal
+    ip_address: Signal
+    udp_port: Signal
+    length: Signal
+
+
+def datagram_port() -> wiring.Signature:
+    """LiteEth's stream of words. The peer's address and the length in bytes hold throughout."""
+    fields = {"valid": 1, "data": 32, "last": 1, "ip_address": 32, "udp_port": 16, "length": 16}
+    return wiring.Signature({"ready": In(1), **{name: Out(n) for name, n in fields.items()}})
 
 
 class LevellingPort(Protocol):

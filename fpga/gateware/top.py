@@ -46,10 +46,13 @@ class Top(Elaboratable):
         outputs = [
             (pins.tx, system.tx),
             *zip(pins.leds, system.leds, strict=False),
-            *((pin, 1) for pin in pins.held_high),
+            *((pin, -1) for pin in pins.held_high),
             *((pin, 0) for pin in pins.held_low),
         ]
         for index, (pin, value) in enumerate(outputs):
             m.submodules[f"output{index}"] = buffer = io.Buffer(io.Direction.Output, pin)
             m.d.comb += buffer.o.eq(value)
+        for index, pin in enumerate(pins.released):
+            m.submodules[f"released{index}"] = buffer = io.Buffer(io.Direction.Output, pin)
+            m.d.comb += buffer.oe.eq(0)
         return m

@@ -9,10 +9,14 @@ _PHASE_BITS = 14
 
 
 class Uart(wiring.Component):
-    """Sends the bytes of `i` on `tx`, and gives those of `rx` on `o`. A bit is 2 cycles or more."""
+    """Sends the bytes of `i` on `tx`, and gives those of `rx` on `o`. A bit is 2 cycles or more.
+
+    A byte without its stop bit is dropped, and pulses `framing_error`.
+    """
 
     rx: Signal
     tx: Signal
+    framing_error: Signal
     i: stream.Interface
     o: stream.Interface
 
@@ -22,6 +26,7 @@ class Uart(wiring.Component):
             {
                 "rx": In(1, init=1),
                 "tx": Out(1, init=1),
+                "framing_error": Out(1),
                 "i": In(stream.Signature(8)),
                 "o": Out(stream.Signature(8, always_ready=True)),
             }
@@ -39,7 +44,7 @@ class Uart(wiring.Component):
         phase = Signal(_PHASE_BITS, name="rx_phase")
         bits_left = Signal(range(11), name="rx_bits_left")
         advanced = phase + self._step
-        m.d.sync += [phase.eq(advanced), self.o.valid.eq(0)]
+        m.d.sync += [phase.eq(advanced), self.o.valid.eq(0), self.framing_error.eq(0)]
         with m.If(bits_left == 0):
             m.d.sync += phase.eq(2 ** (_PHASE_BITS - 1))  # so that samples fall in mid-bit
             with m.If(~line):
@@ -49,7 +54,7 @@ class Uart(wiring.Component):
             with m.If((bits_left == 10) & line):  # a glitch, not a start bit
                 m.d.sync += bits_left.eq(0)
             with m.Elif(bits_left == 1):
-                m.d.sync += self.o.valid.eq(line)
+                m.d.sync += [self.o.valid.eq(line), self.framing_error.eq(~line)]
             with m.Else():
                 m.d.sync += self.o.payload.eq(Cat(self.o.payload[1:], line))
 

@@ -1,4 +1,4 @@
-"""A board's memory and registers over its serial line: the bus that the core's driver needs."""
+"""A board's memory and registers over its link: the bus that the core's driver needs."""
 
 import contextlib
 import struct
@@ -9,8 +9,17 @@ from dataclasses import dataclass
 from ...host.driver import Span
 from ...support.errors import InputError, TercetError
 from ...support.progress import progress_bar
-from ..protocol import MAGIC, MAX_PAYLOAD, NAME_BYTES, VERSION, Operation, Register
-from .memory_setup import prepare_memory
+from ..protocol import (
+    ECP5_BITSLIPS,
+    ECP5_DELAYS,
+    MAGIC,
+    MAX_PAYLOAD,
+    NAME_BYTES,
+    VERSION,
+    Operation,
+    Register,
+)
+from .memory_setup import Eye, prepare_memory
 from .transport import Request, Transport
 
 Bytes = bytes | memoryview
@@ -27,8 +36,10 @@ class Identity:
     lanes: int
 
 
-class SerialBus:
-    """Connecting checks the bitstream, and after a reset levels and tests the memory.
+class LinkBus:
+    """`port` is a serial device or udp://HOST.
+
+    Connecting checks the bitstream, and after a reset levels and tests the memory.
 
     Short writes are sent without waiting; any later read or `wait` comes after them.
     """
@@ -39,7 +50,7 @@ class SerialBus:
         try:
             self.identity = self._identify()
             if not self.read_registers(Register.MEMORY_READY, 1)[0]:
-                prepare_memory(self, self.identity.lanes, self.identity.memory_bytes)
+                prepare_memory(self, self.identity.memory_bytes, self._eye())
                 self.write_registers(Register.MEMORY_READY, [1])
         except BaseException:
             self.transport.close()
@@ -81,8 +92,15 @@ class SerialBus:
 
     def wait(self) -> None:
         """Return once the core's interrupt is high."""
-        while not self.read_registers(Register.INTERRUPT, 1)[0]:
+        operation = Operation.WAIT if self.transport.revision else Operation.READ_REGISTERS
+        while not any(self._read(operation, Register.INTERRUPT, 4, unit=4)):
             pass
+
+    def line_errors(self) -> dict[str, int]:
+        """What the board has counted since its reset, modulo 65,536, and the host's repeats."""
+        counted = self.read_registers(Register.FRAMING_ERRORS, 2) if self.transport.revision else []
+        names = ("framing_errors", "dropped_frames")
+        return dict(zip(names, counted, strict=False)) | {"repeats": self.transport.repeats}
 
     def close(self) -> None:
         with contextlib.closing(self.transport):
@@ -98,6 +116,11 @@ class SerialBus:
                 "load a new one with `tercet build BOARD --program`"
             )
         return Identity(name.rstrip(b"\0").decode(), memory_bytes, clock_khz / 1000, lanes)
+
+    def _eye(self) -> Eye:
+        if not self.transport.revision:
+            return Eye(self.identity.lanes, ECP5_DELAYS, ECP5_BITSLIPS)
+        return Eye(self.identity.lanes, *self.read_registers(Register.DELAYS, 2))
 
     def _check_range(self, address: int, size: int) -> None:
         if address < 0 or address + size > self.identity.memory_bytes:
@@ -148,6 +171,9 @@ class SerialBus:
                     progress.update(request.count)
                 previous = current
         self.uploaded_bytes += total
+
+
+SerialBus = LinkBus  # its name when a serial line was the only link
 
 
 def _split(data: Bytes, size: int) -> list[tuple[int, Bytes]]:

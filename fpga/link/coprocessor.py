@@ -8,7 +8,7 @@ from ...spec.config import MAX_PLANES, ceil_div, round_up
 from ...spec.layout import pack_tile
 from ...support.errors import InputError, TercetError
 from ..protocol import COPROCESSOR_MAGIC, Job
-from .bus import SerialBus
+from .bus import LinkBus
 
 _ALIGNMENT = 4096
 _MOST_ROWS = 2**19 - 1
@@ -17,7 +17,7 @@ _MOST_ROWS = 2**19 - 1
 class MatmulCoprocessor:
     """A matrix that is already in the board's memory is not uploaded again."""
 
-    def __init__(self, bus: SerialBus) -> None:
+    def __init__(self, bus: LinkBus) -> None:
         self._bus = bus
         identity = bus.read_registers(at.IDENTITY, at.IDENTITY_LENGTH)
         if identity[:2] != [COPROCESSOR_MAGIC, at.INTERFACE_VERSION]:

@@ -1,4 +1,4 @@
-"""The `board` backend: a core at the far end of a serial line, or in the processor's own chip."""
+"""The `board` backend: a core at the far end of a link, or in the processor's own chip."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -10,7 +10,8 @@ from ...spec.config import Config
 from ...spec.passes import Pass, Result
 from ...support.errors import TercetError
 from ..protocol import COPROCESSOR_MAGIC
-from .bus import SerialBus
+from .bus import LinkBus
+from .traffic import link_seconds
 from .uio import PREFIX, UioBus
 
 
@@ -45,9 +46,16 @@ class BoardCore(CoreDriver):
 class LinkedCore(BoardCore):
     """A pass takes two round trips: one to start it and learn of its end, one for its results."""
 
-    def __init__(self, bus: SerialBus) -> None:
+    def __init__(self, bus: LinkBus) -> None:
         super().__init__(bus)
         self._link = bus
+
+    def link_seconds(self, request: Pass) -> float:
+        """What the link adds to this pass, for a drafter to weigh."""
+        return link_seconds(request, self.config, self._link.transport.kind)
+
+    def line_errors(self) -> dict[str, int]:
+        return self._link.line_errors()
 
     def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
         return iter(self._link.read_spans(spans))
@@ -86,8 +94,8 @@ def open_device(config: Config, port: str) -> BoardCore:
             on_failure.callback(uio.close)
             core = UioCore(uio)
         else:
-            serial = SerialBus(port)
-            on_failure.callback(serial.transport.close)
-            core = LinkedCore(serial)
+            link = LinkBus(port)
+            on_failure.callback(link.transport.close)
+            core = LinkedCore(link)
         on_failure.pop_all()
     return core

@@ -1,27 +1,24 @@
-"""Requests and their answers over a line that drops, flips and inserts bytes.
+"""Requests and their answers over a line that loses some of each.
 
-Several requests are in flight at once. Every transmission has a new tag, and the line keeps
+Several requests are in flight at once. Every transmission has a new tag, and the board keeps
 order, so an answer also shows which earlier transmissions were lost. After a silence the host
 sends a ping, for the same purpose. A slow board therefore never causes a repeat.
 """
 
-import contextlib
-import errno
 import itertools
-import os
 import random
 import time
-import zlib
 from collections import deque
 from dataclasses import dataclass
 
-import serial
+from ...support.errors import TercetError
+from ..protocol import REQUEST, RESPONSE, Operation, Register, Status
+from .line import Line
+from .serial_line import SerialLine
+from .udp_line import PREFIX, UdpLine
 
-from ...support.errors import InputError, TercetError
-from ..protocol import BAUD_RATES, END, ESCAPE, ESCAPED, REQUEST, RESPONSE, Operation, Status
-
-_WINDOW = 16  # unanswered requests: enough to keep the line full across USB's latency
 _QUIET_SECONDS = 0.1  # before a ping
+_WAITING_SECONDS = 0.5  # the same during a WAIT, which the ping ends
 _OPEN_SECONDS = 3.0
 _SILENT_SECONDS = 10.0
 _MOST_SENDS = 200  # of one request
@@ -37,21 +34,27 @@ class Request:
     answer: bytes | None = None
     sends: int = 0
 
+    @property
+    def answer_bytes(self) -> int:
+        """The most that it can have. A line may pad it."""
+        sizes = {Operation.READ_MEMORY: self.count, Operation.CHECKSUM: 4}
+        return sizes.get(self.operation, 4 * self.count)
+
 
 class Transport:
     def __init__(self, port: str) -> None:
         self.port = port
         self.repeats = 0  # transmissions beyond each request's first
-        self._serial = _open_port(port)
+        self.kind = "ethernet" if port.lower().startswith(PREFIX) else "serial"
+        self._line: Line = UdpLine(port) if self.kind == "ethernet" else SerialLine(port)
         self._tags = itertools.count(random.getrandbits(16))
         self._sequence = itertools.count(1)
         self._unanswered: deque[Request] = deque()
         self._in_flight: dict[int, Request] = {}  # by tag, oldest first
-        self._received = b""
         self._after_read = False
         self._failure: TercetError | None = None
         try:
-            self._open_connection()
+            self.revision = self._open_connection()
         except BaseException:
             self.close()
             raise
@@ -85,13 +88,14 @@ class Transport:
             self.complete(self._unanswered[-1])
 
     def close(self) -> None:
-        self._serial.close()
+        self._line.close()
 
     def _exchange_until(self, request: Request) -> None:
         last_heard = time.monotonic()
         while self._unanswered and self._unanswered[0].sequence <= request.sequence:
             self._fill_window()
-            if frames := self._receive():
+            waiting = self._unanswered[0].operation == Operation.WAIT
+            if frames := self._receive(_WAITING_SECONDS if waiting else _QUIET_SECONDS):
                 last_heard = time.monotonic()
                 for frame in frames:
                     self._accept(*frame)
@@ -103,33 +107,32 @@ class Transport:
             else:
                 self._send(Request(0, Operation.PING))
 
-    def _open_connection(self) -> None:
-        """Try each rate that a bitstream can be built for."""
+    def _open_connection(self) -> int:
+        """Returns the revision of the board's protocol. The first bitstreams give none."""
         deadline = time.monotonic() + _OPEN_SECONDS
-        for rate in itertools.cycle(BAUD_RATES):
-            if time.monotonic() > deadline:
-                break
-            try:
-                self._serial.baudrate = rate
-            except (OSError, ValueError):  # this adapter cannot go so fast
+        while time.monotonic() < deadline:
+            if not self._line.prepare(_QUIET_SECONDS):
                 continue
-            self._send(Request(0, Operation.OPEN))
-            if any(tag in self._in_flight for tag, _, _ in self._receive()):
-                self._in_flight.clear()
-                return
+            self._send(Request(0, Operation.OPEN, Register.REVISION, 1))
+            while frames := self._receive(_QUIET_SECONDS):
+                for tag, _, payload in frames:
+                    if tag in self._in_flight:
+                        self._in_flight.clear()
+                        return int.from_bytes(payload[:4], "little")
+                if time.monotonic() > deadline:
+                    break
         raise TercetError(
-            f"no Tercet board answers on {self.port}: check that this is the board's serial port, "
-            "and load a bitstream with `tercet build BOARD --program`"
+            f"no Tercet board answers on {self.port}: {self._line.unanswered_remedy}, and load a "
+            "bitstream with `tercet build BOARD --program`"
         )
 
     def _fill_window(self) -> None:
         flying = set(self._in_flight.values())
-        for request in itertools.islice(self._unanswered, _WINDOW):
+        for request in itertools.islice(self._unanswered, self._line.window):
             if request.answer is None and request not in flying:
                 if request.sends == _MOST_SENDS:
                     raise TercetError(
-                        f"the line to the board on {self.port} loses too many bytes: try another "
-                        "cable, or a bitstream built with a lower --baud"
+                        f"the line to the board on {self.port} loses {self._line.lossy_remedy}"
                     )
                 self.repeats += request.sends > 0
                 self._send(request)
@@ -143,7 +146,7 @@ class Transport:
         if status == Status.CLOSED:
             raise TercetError(f"the board on {self.port} was reset, and lost its state: run again")
         if status == Status.DONE:
-            request.answer = payload
+            request.answer = payload[: request.answer_bytes]
         elif status != Status.EARLY:
             raise TercetError(
                 f"the board on {self.port} refused a request: rebuild its bitstream with this "
@@ -159,59 +162,9 @@ class Transport:
         header = REQUEST.pack(
             request.operation, request.sequence & 0xFF, tag, request.address, request.count
         )
-        try:
-            self._serial.write(encode_frame(header + request.payload))
-        except OSError as error:
-            raise self._disconnected(error) from error
+        self._line.send(header + request.payload)
 
-    def _receive(self) -> list[tuple[int, int, bytes]]:
-        """The tag, status and payload of the next intact frames; none if the line stays quiet."""
-        deadline = time.monotonic() + _QUIET_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                self._received += self._serial.read(max(1, self._serial.in_waiting))
-            except OSError as error:
-                raise self._disconnected(error) from error
-            *frames, self._received = self._received.split(bytes([END]))
-            bodies = [body for body in map(decode_frame, frames) if len(body) >= RESPONSE.size]
-            if bodies:
-                return [(*RESPONSE.unpack_from(body), body[RESPONSE.size :]) for body in bodies]
-        return []
-
-    def _disconnected(self, error: OSError) -> TercetError:
-        return TercetError(f"lost the serial port {self.port} ({error}): check the cable")
-
-
-def encode_frame(body: bytes) -> bytes:
-    frame = body + zlib.crc32(body).to_bytes(4, "little")
-    for byte in (ESCAPE, END):
-        frame = frame.replace(bytes([byte]), bytes([ESCAPE, ESCAPED[byte]]))
-    # The first delimiter ends whatever noise came before.
-    return bytes([END]) + frame + bytes([END])
-
-
-def decode_frame(frame: bytes) -> bytes:
-    """The body of a frame without its delimiters, or nothing if it is damaged."""
-    for byte in (END, ESCAPE):
-        frame = frame.replace(bytes([ESCAPE, ESCAPED[byte]]), bytes([byte]))
-    body, crc = frame[:-4], int.from_bytes(frame[-4:], "little")
-    return body if zlib.crc32(body) == crc else b""
-
-
-def _open_port(port: str) -> serial.Serial:
-    try:
-        line = serial.Serial(
-            port, timeout=_QUIET_SECONDS, write_timeout=_SILENT_SECONDS, exclusive=True
-        )
-    except (OSError, ValueError) as error:
-        number = getattr(error, "errno", None)
-        remedy = {
-            errno.EACCES: "join the group that owns it (often dialout)",
-            errno.EAGAIN: "close the other program that is using it",
-        }.get(number or 0, "give the board's serial device, such as /dev/ttyUSB0, with --port")
-        cause = os.strerror(number) if number else "not a serial device"
-        raise InputError(f"cannot open the serial port {port} ({cause}): {remedy}") from error
-    # FTDI chips otherwise hold a short answer back for 16 ms. Only Linux offers this.
-    with contextlib.suppress(AttributeError, NotImplementedError, OSError, ValueError):
-        line.set_low_latency_mode(True)
-    return line
+    def _receive(self, seconds: float) -> list[tuple[int, int, bytes]]:
+        """The tag, status and payload of the next answers; none if the line stays quiet."""
+        bodies = (body for body in self._line.receive(seconds) if len(body) >= RESPONSE.size)
+        return [(*RESPONSE.unpack_from(body), body[RESPONSE.size :]) for body in bodies]

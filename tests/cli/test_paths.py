@@ -20,8 +20,8 @@ NEEDED = {
 }
 # The arguments that take a word of the user's, and name no file.
 WORDS = {
-    *("prompt", "system", "stop", "set", "board", "port", "case", "proof"),
-    *("api_key", "model_name", "vary", "energy"),
+    *("prompt", "system", "stop", "set", "port", "case", "proof"),
+    *("api_key", "model_name", "vary", "energy", "ip"),
 }
 
 
@@ -79,6 +79,8 @@ def test_no_output_may_be_any_input(tercet, here, idle, command, output):
     assert inputs or command == "selftest"
     Path("out").mkdir() if output.type.names else None
     for source in inputs:
+        if source.type is paths.BOARD:
+            continue  # tests/fpga/test_board_files.py has one to give
         is_model = source.type is paths.MODEL
         given, victim = ("m", "m/config.json") if is_model else ("given.toml", "given.toml")
         if {source.dest, output.dest} == {"replay", "dump"}:

@@ -1,6 +1,7 @@
 # amaranth: UnusedElaboratable=no
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -38,6 +39,22 @@ def test_a_small_bitstream_is_built_reported_and_programmed(build, tmp_path, mon
     assert json.loads((folder / "ulx3s.json").read_text())["timing"]["critical_path"]
     assert "Critical path" in (folder / "ulx3s.txt").read_text()
     assert f"<--board><ulx3s><{result['bitstream']}>" in (folder / "ulx3s-program.log").read_text()
+
+
+def test_the_loader_is_tried_with_each_revisions_name(tmp_path, monkeypatch):
+    loader, board = tmp_path / "openFPGALoader", find_board("ecpix5")
+    loader.write_text(f'#!{shutil.which("sh")}\necho "<$2>"\n[ "$2" = "$REVISION" ]\n')
+    loader.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    log = tmp_path / "ecpix5-program.log"
+    for revision, tried in {"ecpix5": ["ecpix5"], "ecpix5_r03": ["ecpix5", "ecpix5_r03"]}.items():
+        monkeypatch.setenv("REVISION", revision)
+        bitstream.program(board, tmp_path / "ecpix5.bit")
+        assert re.findall("<(.*)>", log.read_text()) == tried
+        log.unlink()
+    monkeypatch.setenv("REVISION", "no board")
+    with pytest.raises(TercetError, match="openFPGALoader failed"):
+        bitstream.program(board, tmp_path / "ecpix5.bit")
 
 
 def test_missed_timing_fails_and_leaves_no_bitstream(build, tmp_path, monkeypatch, tercet):

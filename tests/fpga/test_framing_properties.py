@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tercet.fpga.gateware.framing import Deframer, Framer
-from tercet.fpga.link.transport import decode_frame, encode_frame
+from tercet.fpga.link.serial_line import decode_frame, encode_frame
 from tercet.fpga.protocol import END, ESCAPE, ESCAPED
 
 BYTES = st.sampled_from([END, ESCAPE, *ESCAPED.values()]) | st.integers(0, 255)

@@ -14,7 +14,10 @@ from tercet.compiler.compile import compile_model
 from tercet.compiler.image_file import save_image
 from tercet.fpga.board import find_board
 from tercet.fpga.flow.gate_level import gate_level_verilog
+from tercet.fpga.link import transport
 from tercet.fpga.link.device import open_device
+from tercet.fpga.link.traffic import Traffic, pass_traffic
+from tercet.fpga.protocol import Operation
 from tercet.host import load
 from tercet.rtl.core import Core
 from tercet.sim.device import SimulatedCore
@@ -60,6 +63,34 @@ def test_speculation_gives_goldens_tokens(board, expected):
     generation = generate(backend="board", port=board.port)
     assert generation.tokens == expected
     assert generation.passes < len(expected) - 1
+
+
+def test_a_pass_takes_two_round_trips_and_the_traffic_that_is_calculated(device, monkeypatch):
+    """A round trip begins when a request is sent while all others have been answered."""
+    link, passes, run = device.bus.transport, [], device.run
+    monkeypatch.setattr(transport, "_WAITING_SECONDS", 9.0)
+
+    def counted(request):
+        sent, send, alone = [], link._send, []
+
+        def note(each):
+            if each.operation != Operation.PING:
+                alone.append(all(x.answer is not None for x in sent))
+                sent.append(each)
+            send(each)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(link, "_send", note)
+            result = run(request)
+        seen = Traffic(sum(alone), len(sent), sum(x.count for x in sent))
+        passes.append((len(request.nodes), seen, pass_traffic(request, device.config)))
+        return result
+
+    monkeypatch.setattr(device, "run", counted)
+    with load(small_model(), backend=device) as runner:
+        runner.generate(PROMPT, max_new=3)
+    assert max(nodes for nodes, *_ in passes) == device.config.tokens
+    assert all(seen == calculated and seen.round_trips == 2 for _, seen, calculated in passes)
 
 
 def test_a_bad_line_gives_the_same_tokens(board, device, expected):
@@ -121,6 +152,7 @@ def test_the_synthesised_netlist_gives_goldens_logits():
 def test_selftest_passes_over_a_serial_line(board, tercet, tmp_path):
     status, result = tercet("selftest", "--port", board.port, "-o", tmp_path)
     assert status == 0, result
+    assert result["measured"]["framing_errors"] == 0
     assert result["measured"]["memory_rate"] == pytest.approx(
         PRESETS["ulx3s"].memory_rate, rel=0.03
     )

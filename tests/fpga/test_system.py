@@ -12,8 +12,8 @@ from stand_in import At, StandIn
 from tercet.fpga.board import board_names, find_board
 from tercet.fpga.link import bus as bus_module
 from tercet.fpga.link import transport
-from tercet.fpga.link.bus import SerialBus
-from tercet.fpga.link.memory_setup import centre_of_eye
+from tercet.fpga.link.bus import LinkBus
+from tercet.fpga.link.memory_setup import Eye, centre_of_eye, prepare_memory
 from tercet.fpga.protocol import Adjust, Operation, Register
 from tercet.support.errors import InputError, TercetError
 
@@ -42,7 +42,7 @@ def board(started, name):
 
 @pytest.fixture
 def bus(board):
-    bus = SerialBus(board.port)
+    bus = LinkBus(board.port)
     yield bus
     bus.close()
 
@@ -129,7 +129,7 @@ def test_only_changed_blocks_are_uploaded_again(bus, board):
     image = bytearray(random.Random(4).randbytes(36_000))
     bus.write_memory(0, image)
     bus.close()
-    again = SerialBus(board.port)
+    again = LinkBus(board.port)
     again.write_memory(0, image)
     assert again.uploaded_bytes == 0
     image[-1] ^= 1
@@ -168,7 +168,7 @@ def test_a_reset_during_upload_is_an_error_and_the_next_run_recovers(bus, board,
         bus.write_memory(0, data)
     bus.close()
     capsys.readouterr()
-    again = SerialBus(board.port)
+    again = LinkBus(board.port)
     levelling = capsys.readouterr().err
     assert "lane 0: bitslip 1, delay 3" in levelling
     assert "lane 1: bitslip 2, delay 4" in levelling
@@ -185,13 +185,74 @@ def test_memory_that_goes_bad_fails_verification_and_is_levelled_again(bus, boar
     with pytest.raises(TercetError, match="did not keep"):
         bus.write_memory(0, bytes(3000))
     bus.close()
-    with contextlib.closing(SerialBus(board.port)) as again:
+    with contextlib.closing(LinkBus(board.port)) as again:
         again.write_memory(0, bytes(3000))
 
 
 def test_levelling_takes_the_middle_of_the_widest_eye():
     assert centre_of_eye({(0, 1), (0, 2), (2, 0), (2, 3), (2, 4), (2, 5), (3, 6)}) == (2, 4)
     assert centre_of_eye(set()) is None
+
+
+class Chip:
+    """A memory of 16-bit words that takes lane k's mask from `mask_of[k]`; None never masks."""
+
+    def __init__(self, mask_of):
+        self.bytes, self.mask_of = bytearray(4096), mask_of
+
+    def read_memory(self, address, size):
+        return bytes(self.bytes[address : address + size])
+
+    def write_memory(self, address, data):
+        wanted = range(address, address + len(data))
+        for at in range(address & ~1, wanted.stop + 1 & ~1):
+            mask = self.mask_of[at % 2]
+            if mask is None or at & ~1 | mask in wanted:
+                self.bytes[at] = data[at - address] if at in wanted else ~self.bytes[at] & 0xFF
+
+
+def test_the_memory_test_names_faulty_masks_apart():
+    prepare_memory(Chip([0, 1]), 4096, Eye(0, 0, 0))
+    for mask_of in ([1, 0], [None, 1], [0, None]):
+        with pytest.raises(TercetError, match=r"keeps whole words.*mask pins"):
+            prepare_memory(Chip(mask_of), 4096, Eye(0, 0, 0))
+
+
+def test_a_wait_is_one_request_and_a_ping_ends_it(bus, monkeypatch):
+    sent, send = [], bus.transport._line.send
+    monkeypatch.setattr(bus.transport._line, "send", lambda x: sent.append(x[0]) or send(x))
+    monkeypatch.setattr(transport, "_WAITING_SECONDS", 9.0)
+    bus.write_registers(At.ADDRESS, [0, 500, 16, READ])
+    bus.wait()
+    assert [x for x in sent if x != Operation.PING] == [Operation.WRITE_REGISTERS, Operation.WAIT]
+    bus.write_registers(At.ADDRESS, [0, 3000, 16, READ])
+    waiting = bus.transport.submit(Operation.WAIT, Register.INTERRUPT, 1)
+    assert bus.read_registers(Register.INTERRUPT, 1) == [0]
+    assert waiting.answer == bytes(4)
+    monkeypatch.setattr(transport, "_WAITING_SECONDS", 0.001)
+    bus.wait()
+    assert bus.read_registers(Register.INTERRUPT, 1) == [1]
+
+
+def test_the_first_bitstreams_are_polled(board, monkeypatch):
+    """They answer OPEN with no words, as any does when it is asked for none."""
+    real = transport.Request
+
+    def first(sequence, operation, *rest):
+        assert operation != Operation.WAIT
+        return real(sequence, operation, *(() if operation == Operation.OPEN else rest))
+
+    monkeypatch.setattr(transport, "Request", first)
+    with contextlib.closing(LinkBus(board.port)) as bus:
+        assert bus.transport.revision == 0
+        assert run(bus, READ, 0, 100, 16)[At.ERRORS] == 0
+        assert list(bus.line_errors()) == ["repeats"]
+
+
+def test_damaged_frames_are_counted(bus, board):
+    before = bus.line_errors()
+    bus.transport._line._serial.write(b"noise")
+    assert bus.line_errors() == before | {"dropped_frames": before["dropped_frames"] + 1}
 
 
 def test_a_request_cut_short_is_refused(bus):
@@ -202,21 +263,21 @@ def test_a_request_cut_short_is_refused(bus):
 def test_a_wrong_bitstream_is_named(board, monkeypatch):
     monkeypatch.setattr(bus_module, "VERSION", 99)
     with pytest.raises(TercetError, match="not from this version"):
-        SerialBus(board.port)
+        LinkBus(board.port)
 
 
 def test_a_port_in_use_is_named(bus, board):
     with pytest.raises(InputError, match="close the other program"):
-        SerialBus(board.port)
+        LinkBus(board.port)
 
 
 def test_a_missing_or_silent_port_is_named(tmp_path):
     (tmp_path / "file").touch()
     for port in ("nothing", "file"):
         with pytest.raises(InputError, match="--port"):
-            SerialBus(str(tmp_path / port))
+            LinkBus(str(tmp_path / port))
     ends = os.openpty()
     with pytest.raises(TercetError, match="no Tercet board answers"):
-        SerialBus(os.ttyname(ends[1]))
+        LinkBus(os.ttyname(ends[1]))
     for end in ends:
         os.close(end)

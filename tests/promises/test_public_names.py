@@ -19,6 +19,8 @@ PUBLIC = {
     "load load_config",
     "tercet.host.lm_harness": "TercetLM",
     "tercet.perf": "estimate",
+    "tercet.fpga.board": "Area Board DramChip Pins",
+    "tercet.fpga.litex": "add_tercet",
     "tercet.rtl": "AttentionUnit Core MatmulEngine VectorUnit Verifier",
     "tercet.golden": "PackedWeights multiply pack_weights",
     "tercet.sim.benches": "MatmulDriver Sink Source bench_config reset start_clock",

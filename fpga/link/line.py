@@ -1,0 +1,34 @@
+"""What the transport needs of the way to a board."""
+
+import zlib
+from typing import Protocol
+
+
+class Line(Protocol):
+    """Carries the bodies of requests and answers. It may lose any, but it damages none, and the
+    board takes no request after a later one."""
+
+    window: int  # requests that may be unanswered
+    unanswered_remedy: str
+    lossy_remedy: str
+
+    def prepare(self, seconds: float) -> bool:
+        """Get ready for one more try at opening a connection. False if this one cannot work."""
+        ...
+
+    def send(self, body: bytes) -> None: ...
+
+    def receive(self, seconds: float) -> list[bytes]:
+        """The next bodies, perhaps with zeros after them. None, if it stays quiet so long."""
+        ...
+
+    def close(self) -> None: ...
+
+
+def with_crc(body: bytes) -> bytes:
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def without_crc(frame: bytes) -> bytes:
+    """Nothing, if the frame is damaged."""
+    return frame[:-4] if with_crc(frame[:-4]) == frame else b""

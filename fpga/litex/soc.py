@@ -1,0 +1,140 @@
+# Migen builds its modules in ways that pyright cannot follow.
+# pyright: reportAttributeAccessIssue=false, reportOperatorIssue=false
+"""The one call that puts Tercet into a LiteX SoC."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from litex.gen import LiteXModule
+from litex.soc.integration.soc import SoCRegion
+from litex.soc.interconnect import wishbone
+from litex.soc.interconnect.csr_eventmanager import EventManager, EventSourceLevel
+from migen import ClockSignal, Instance, ResetSignal, Signal
+
+from ...spec.config import Config
+from ...spec.settings import load_config
+from ...support.errors import InputError
+from ..gateware.accelerator import SerialLink, UdpLink
+from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
+from .dram import DramStartup, check_startup, has_processor, memory_shape
+from .ethernet import Network, parse_ip
+from .sources import MODULE_NAME, Sources
+
+_REGISTER_BYTES = 0x2000
+_PAST_THE_CSRS = 1 << 20
+
+
+def add_tercet(
+    soc: Any,
+    config: Config | str | Path,
+    *,
+    ethernet: Any = None,
+    ip: str = DEFAULT_IP,
+    serial: Any = None,
+    baud: int = BAUD_RATES[0],
+    offset: int = 0,
+) -> Config:
+    """Add the core to a SoC that has its DRAM, as `soc.tercet`. Returns its configuration, which
+    is `config` with the SoC's clock and no more than its memory.
+
+    A host can drive it through an `ethernet` PHY or the `serial` pads, and a CPU from the bus.
+    Its memory starts `offset` bytes into the DRAM.
+    """
+    if ethernet is not None and serial is not None:
+        raise InputError("a board has one link to its host: give ethernet or serial, not both")
+    if serial is not None:
+        check_baud(baud, soc.sys_clk_freq / 1e6, "the SoC")
+    pins = None if serial is None else (serial, soc.sys_clk_freq / baud)
+    return attach(soc, load_config(config), ethernet=ethernet, ip=ip, serial=pins, offset=offset)
+
+
+def attach(
+    soc: Any,
+    config: Config,
+    *,
+    ethernet: Any = None,
+    ip: str = DEFAULT_IP,
+    serial: tuple[Any, float] | None = None,
+    offset: int = 0,
+    name: str | None = None,
+    core: Callable[[Config], Any] | None = None,
+) -> Config:
+    """`serial` is the pads and the cycles of a bit. `core` makes a stand-in for the core."""
+    if hasattr(soc, MODULE_NAME):
+        raise InputError("the SoC already has a Tercet core, and takes only one")
+    memory, address = memory_shape(soc, offset), parse_ip(ip)
+    if not has_processor(soc):
+        check_startup(soc)
+    size = min(config.memory_bytes, memory.bytes)
+    config = replace(config, memory_bytes=size, clock_mhz=round(soc.sys_clk_freq / 1e6, 3))
+    memory.check(config, "the SoC")
+    link = UdpLink() if ethernet is not None else serial and SerialLink(serial[1])
+    sources = Sources(name or soc.platform.name, config, memory, link, core)
+    for file in sources.write_verilog():
+        soc.platform.add_source(str(file), copy=True)
+
+    tercet = _Tercet(soc, sources, offset)
+    if ethernet is not None:
+        tercet.network = Network(soc, ethernet, address, tercet.ports)
+    if serial:
+        pads = serial[0]
+        tercet.comb += [tercet.ports["rx"].eq(pads.rx), pads.tx.eq(tercet.ports["tx"])]
+    soc.add_module(MODULE_NAME, tercet)
+    origin = soc.mem_map.get(MODULE_NAME, soc.mem_map["csr"] + _PAST_THE_CSRS)
+    soc.bus.add_slave(MODULE_NAME, tercet.bus, SoCRegion(origin, _REGISTER_BYTES, cached=False))
+    if soc.irq.enabled:
+        soc.irq.add(MODULE_NAME, use_loc_if_exists=True)
+    soc.add_constant("TERCET_MEMORY_OFFSET", offset)
+    soc.add_constant("TERCET_MEMORY_SIZE", size)
+    return config
+
+
+class _Tercet(LiteXModule):
+    """`bus` has the registers. `irq` is the core's, and is also the event `done`."""
+
+    def __init__(self, soc: Any, sources: Sources, offset: int) -> None:
+        self.sources, ports = sources, sources.ports()
+        self.ports = {name: Signal(width, name=name) for _, name, width in ports}
+        wires: dict[str, Any] = {f"{way}_{name}": self.ports[name] for way, name, _ in ports}
+        self.specials += Instance(MODULE_NAME, i_clk=ClockSignal(), i_rst=ResetSignal(), **wires)
+        self.irq, self.ready = self.ports["irq"], Signal(reset=1)
+        self.ev = EventManager()
+        self.ev.done = EventSourceLevel(name="done", description="A pass has ended.")
+        self.ev.finalize()
+        self.comb += self.ev.done.trigger.eq(self.irq)
+        if not has_processor(soc):
+            levelling = (self.ports[f"levelling_{x}"] for x in ("select", "adjust", "bursts"))
+            self.startup = DramStartup(soc, *levelling)
+            self.comb += self.ready.eq(self.startup.done)
+        self._connect_bus()
+        self._connect_memory(soc.sdram.crossbar.get_port(), offset // sources.memory.word_bytes)
+
+    def _connect_bus(self) -> None:
+        ports = self.ports
+        self.bus = bus = wishbone.Interface(data_width=32, address_width=32, addressing="word")
+        self.comb += [
+            ports["bus_valid"].eq(bus.cyc & bus.stb),
+            ports["bus_write"].eq(bus.we),
+            ports["bus_address"].eq(bus.adr << 2),
+            ports["bus_write_data"].eq(bus.dat_w),
+            bus.dat_r.eq(ports["bus_read_data"]),
+            bus.ack.eq(ports["bus_done"]),
+        ]
+
+    def _connect_memory(self, native: Any, first_word: int) -> None:
+        ports = self.ports
+        self.comb += [
+            native.cmd.valid.eq(ports["native_valid"] & self.ready),
+            native.cmd.we.eq(ports["native_write"]),
+            native.cmd.addr.eq(ports["native_address"] | first_word),
+            ports["native_ready"].eq(native.cmd.ready & self.ready),
+            native.wdata.valid.eq(1),
+            native.wdata.data.eq(ports["native_write_data"]),
+            native.wdata.we.eq(ports["native_write_strobe"]),
+            ports["native_write_taken"].eq(native.wdata.ready),
+            native.rdata.ready.eq(1),
+            ports["native_read_data"].eq(native.rdata.data),
+            ports["native_read_valid"].eq(native.rdata.valid),
+        ]

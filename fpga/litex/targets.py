@@ -1,0 +1,261 @@
+# Migen builds its modules in ways that pyright cannot follow.
+# pyright: reportAttributeAccessIssue=false, reportOperatorIssue=false
+"""The targets of litex-boards, stripped to their clocks, DRAM and Ethernet PHY."""
+
+import functools
+import importlib
+import inspect
+import io
+import logging
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import litex_boards.targets
+from litex.build.openfpgaloader import OpenFPGALoader
+
+from ...spec.settings import parse_truth, suggestion
+from ...support.cache import cache_root
+from ...support.errors import InputError, TercetError
+from ..flow.netlist import Area
+from ..gateware.dram_chip import MemoryShape
+from ..gateware.litedram_core import streaming_settings
+from ..protocol import LITEX_PREFIX
+from .chips import Chip, find_chip
+from .dram import check_startup, memory_shape, peak_rate
+from .ethernet import can_carry
+
+_BARE = {
+    "cpu_type": None,
+    "with_uart": False,
+    "uart_name": "stub",
+    "with_timer": False,
+    "with_ctrl": False,
+    "with_jtagbone": False,
+    "with_uartbone": False,
+    "integrated_sram_size": 0,
+    "integrated_main_ram_size": 0,
+}
+# What a target may add unasked. The video terminal would download its font.
+_UNWANTED = ("spi_flash", "video_colorbars", "video_framebuffer", "video_terminal")
+# Where the target has no default, or one that is too small.
+_VARIANTS = {
+    "colorlight_5a_75x": {"board": "5a-75b", "revision": "7.0"},
+    "digilent_arty": {"variant": "a7-100"},
+    "gsd_orangecrab": {"device": "85F"},
+    "radiona_ulx3s": {"device": "LFE5U-85F"},
+}
+# openFPGALoader's names, where the target has none or lacks a revision's.
+_LOADER_NAMES = {"lambdaconcept_ecpix5": ("ecpix5", "ecpix5_r03"), "radiona_ulx3s": ("ulx3s",)}
+# JEDEC's tRFC in ns for DDR3 chips of up to so many gigabits.
+_DDR3_REFRESH_NS = {1: 110, 2: 160, 4: 260, 8: 350}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str  # in litex-boards
+    options: Mapping[str, Any]  # arguments of its BaseSoC
+    device: str
+    chip: Chip | None
+    clock_mhz: float
+    memory: MemoryShape
+    peak_rate: int  # bytes a cycle
+    links: tuple[str, ...]  # that it has, the better first
+    loader_names: tuple[str, ...]
+
+    @property
+    def family(self) -> str:
+        return self.chip.family if self.chip else ""
+
+    @property
+    def capacity(self) -> Area:
+        return self.chip.capacity if self.chip else Area()
+
+    def choose_link(self, wanted: str | None) -> str:
+        if wanted not in (None, *self.links):
+            raise InputError(
+                f"{self.name} has no {wanted} link that Tercet can use: give --link {self.links[0]}"
+            )
+        return wanted or self.links[0]
+
+    def make_soc(self, clock_mhz: float, ethernet: bool) -> Any:
+        """It has the chip's description as `dram_module`, and its PHY as `ethernet_phy`."""
+        return _make_soc(self.name, self.options, clock_mhz, ethernet)
+
+
+def target_names() -> list[str]:
+    """Those that have DRAM."""
+    folder = Path(litex_boards.targets.__path__[0])
+    names = (module.name for module in pkgutil.iter_modules([str(folder)]))
+    return sorted(name for name in names if b"add_sdram" in (folder / f"{name}.py").read_bytes())
+
+
+@functools.cache
+def find_target(text: str) -> Target:
+    """`text` is litex:NAME, then any options of the target, each as ,KEY=VALUE."""
+    name, *settings = (part.strip() for part in text[len(LITEX_PREFIX) :].split(","))
+    if (name := name.lower()) not in (names := target_names()):
+        whole = [x for x in names if name and name in x]
+        hint = f" Did you mean {' or '.join(whole[:4])}?" if whole else suggestion(name, names)
+        raise InputError(
+            f"litex-boards has no target {name!r} with DRAM.{hint} docs/boards/litex.md lists them."
+        )
+    with running_litex(name):
+        options = _VARIANTS.get(name, {}) | _parse_options(name, settings)
+        soc = _with_ethernet(name, options) or _make_soc(name, options, None, ethernet=False)
+        chip, mhz = find_chip(soc.platform.device), soc.sys_clk_freq / 1e6
+        has = {"ethernet": soc.ethernet_phy is not None, "serial": serial_pads(soc) is not None}
+        if not (links := tuple(link for link, there in has.items() if there)):
+            raise InputError("it has no Ethernet or serial pins for a host, with these options")
+        return Target(
+            name=name,
+            options=options,
+            device=soc.platform.device,
+            chip=chip,
+            clock_mhz=round(min(mhz, (chip and chip.fastest_mhz) or mhz), 3),
+            memory=memory_shape(soc),
+            peak_rate=peak_rate(soc),
+            links=links,
+            loader_names=_LOADER_NAMES.get(name) or _loader_names(soc.platform),
+        )
+
+
+@contextmanager
+def running_litex(name: str) -> Iterator[None]:
+    """LiteX logs at length, writes where it stands, and on a failure unsets sys.stderr."""
+    if os.environ.get("TERCET_CACHE"):  # a relative one must not follow into the other folder
+        os.environ["TERCET_CACHE"] = str(cache_root())
+    silence = logging.NullHandler()  # with any handler there, LiteX installs none
+    logging.root.addHandler(silence)
+    try:
+        with (
+            TemporaryDirectory() as folder,
+            chdir(folder),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(sys.stderr),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    except InputError as error:
+        raise InputError(f"cannot use {LITEX_PREFIX}{name}: {error}") from error
+    except TercetError:
+        raise
+    except Exception as error:  # a target is a script, and fails in any way
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise InputError(
+            f"cannot use {LITEX_PREFIX}{name}: its code in litex-boards fails ({cause:.200}). "
+            "Check its options and clock_mhz, or call add_tercet on a SoC of your own"
+        ) from error
+    finally:
+        logging.root.removeHandler(silence)
+
+
+def serial_pads(soc: Any) -> Any:
+    """Its own, or else those that its platform suggests on a header."""
+    platform = soc.platform
+    platform.add_extension(getattr(sys.modules[platform.__module__], "feather_serial", []))
+    for name in ("serial", "gpio_serial"):
+        pads = platform.request(name, loose=True)
+        if hasattr(pads, "rx") and hasattr(pads, "tx"):
+            return pads
+    return None
+
+
+def _base_soc(name: str) -> Any:
+    return importlib.import_module(f"{litex_boards.targets.__name__}.{name}").BaseSoC
+
+
+def _parameters(name: str) -> dict[str, Any]:
+    """The arguments of the target's BaseSoC, with their defaults."""
+    listed = inspect.signature(_base_soc(name)).parameters.values()
+    return {x.name: x.default for x in listed if x.kind != x.VAR_KEYWORD}
+
+
+def _parse_options(name: str, settings: list[str]) -> dict[str, Any]:
+    ours = ("with_eth", "with_video", "sys_clk_freq", "toolchain", "eth_ip", "eth_dynamic_ip")
+    known = {key: x for key, x in _parameters(name).items() if not key.startswith(ours)}
+    options = {}
+    for setting in settings:
+        key, _, text = setting.partition("=")
+        if (key := key.strip().replace("-", "_")) not in known or not text:
+            raise InputError(
+                f"{setting!r} is not one of its options: write KEY=VALUE, where KEY is one of: "
+                f"{', '.join(known) or 'none'}"
+            )
+        readers = {bool: parse_truth, int: int, float: float}
+        options[key] = readers.get(type(known[key]), str)(text.strip())
+    return options
+
+
+def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet: bool) -> Any:
+    class Bare(_base_soc(name)):
+        ethernet_phy = None
+
+        def add_sdram(self, name: str, phy: Any, module: Any, **ignored: Any) -> None:
+            self.dram_module = _with_true_refresh(module)
+            add_bare_sdram(super(), phy, module)
+            check_startup(self)
+
+        def add_ethernet(self, phy: Any, **ignored: Any) -> None:
+            self.ethernet_phy = phy
+
+        add_etherbone = add_ethernet
+
+    for part in _UNWANTED:
+        setattr(Bare, f"add_{part}", lambda *arguments, **named: None)
+    parameters = _parameters(name)
+    chosen = {x: "dram" in x or "led" in x for x in parameters if x.startswith("with_")} | _BARE
+    if ethernet:
+        chosen["with_ethernet" if "with_ethernet" in parameters else "with_etherbone"] = True
+    if mhz and "sys_clk_freq" in parameters:
+        chosen["sys_clk_freq"] = mhz * 1e6
+    soc = Bare(**chosen | options)
+    if not hasattr(soc, "sdram"):
+        raise InputError("its DRAM is on a board to be added, which its options must name")
+    return soc
+
+
+def add_bare_sdram(soc: Any, phy: Any, module: Any) -> None:
+    """The controller with no port for the bus, so the core has it alone."""
+    settings = streaming_settings()
+    soc.add_sdram("sdram", phy, module, with_soc_interconnect=False, controller_settings=settings)
+
+
+def _with_true_refresh(module: Any) -> Any:
+    """LiteDRAM gives many a DDR3 chip's tRFC in cycles of its fastest clock. At a slow clock,
+    refresh would take a sixth of the time. The chips are taken to be the widest, so the largest."""
+    if module.memtype == "DDR3":
+        gigabits = module.nbanks * module.nrows * module.ncols * 16 / 2**30
+        if ns := next((ns for most, ns in _DDR3_REFRESH_NS.items() if gigabits <= most), None):
+            timing = module.timing_settings
+            timing.tRFC = min(timing.tRFC, module.ns_to_cycles(ns))
+    return module
+
+
+def _with_ethernet(name: str, options: Mapping[str, Any]) -> Any:
+    """The SoC, if it can have an Ethernet PHY that Tercet can use."""
+    if not {"with_ethernet", "with_etherbone"} & set(_parameters(name)):
+        return None
+    try:
+        soc = _make_soc(name, options, None, ethernet=True)
+    except InputError:
+        raise
+    except Exception:  # some have the argument, but their PHY is on a board to be added
+        return None
+    return soc if soc.ethernet_phy is not None and can_carry(soc.ethernet_phy) else None
+
+
+def _loader_names(platform: Any) -> tuple[str, ...]:
+    try:
+        programmer = platform.create_programmer()
+    except Exception:  # many have none, and some a broken one
+        return ()
+    command = programmer.cmd if isinstance(programmer, OpenFPGALoader) else []
+    return (command[command.index("--board") + 1],) if "--board" in command else ()

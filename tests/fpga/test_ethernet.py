@@ -1,0 +1,187 @@
+"""A LiteX SoC around a stand-in core, through the real host code, a socket and Ethernet frames."""
+
+import random
+import socket
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+from bad_network import bad_network, network
+from stand_in import At, StandIn
+from test_system import READ, WRITE, run, total_of
+
+from tercet.fpga.link import transport
+from tercet.fpga.link.bus import LinkBus
+from tercet.fpga.link.traffic import LINKS
+from tercet.fpga.link.udp_line import encode_datagram
+from tercet.fpga.litex.targets import find_target
+from tercet.fpga.litex.virtual import virtual_board
+from tercet.fpga.protocol import MAX_PAYLOAD, NUMBER, REQUEST, Operation
+from tercet.spec.config import PRESETS
+from tercet.support.errors import InputError, TercetError
+
+CONFIG = PRESETS["trellisboard"]
+
+
+@pytest.fixture(scope="module")
+def board():
+    with virtual_board(find_target("litex:trellisboard"), CONFIG, "ethernet", 2, StandIn) as board:
+        yield board
+
+
+@pytest.fixture
+def bus(board):
+    with closing(LinkBus(board.port)) as bus:
+        yield bus
+
+
+def recording(into):
+    return lambda datagram: into.append(datagram) or [datagram]
+
+
+def test_memory_keeps_bytes_at_any_alignment(bus):
+    assert bus.identity.name == "trellisboard"
+    dice = random.Random(1)
+    expected = bytearray(dice.randbytes(5000))
+    base = bus.identity.memory_bytes - len(expected)
+    bus.write_memory(base, expected)
+    for size in (*range(1, 10), 31, 32, 33, MAX_PAYLOAD - 1, MAX_PAYLOAD, MAX_PAYLOAD + 1):
+        at = dice.randrange(3000)
+        expected[at : at + size] = dice.randbytes(size)
+        bus.write_memory(base + at, expected[at : at + size])
+        assert bus.read_memory(base + at + 1, size) == expected[at + 1 : at + 1 + size]
+    assert bus.read_memory(base, len(expected)) == expected
+    run(bus, WRITE, base + 24, 3, 3)
+    expected[24:168] = b"".join(n.to_bytes(16, "little") for n in range(9))
+    assert bus.read_memory(base, 300) == expected[:300]
+
+
+def test_the_preset_has_its_controllers_rate_and_latency(bus):
+    rate = (1 << 20) / run(bus, READ, 0, 4096, 16)[At.CYCLES]
+    latency = min(run(bus, READ, 0, 1, 1)[At.CYCLES] for _ in range(5))
+    print(f"\ntrellisboard: {rate:.3f} bytes a cycle; {latency} cycles to read from an open row")
+    assert CONFIG.memory_rate <= rate <= CONFIG.port_bytes
+    assert latency <= CONFIG.memory_latency
+
+
+def test_the_upload_rate_with_its_checks(bus, board, monkeypatch):
+    hz, data = CONFIG.clock_mhz * 1e6, random.Random(2).randbytes(256 << 10)
+    monkeypatch.setattr(board, "delay_cycles", LINKS["ethernet"].round_trip_seconds * hz)
+    started = board.cycles
+    bus.write_memory(0, data)
+    rate = len(data) / (board.cycles - started) * hz
+    print(f"\nupload: {rate / 1e6:.1f} MB/s")
+    assert rate >= 10e6
+    assert (bus.uploaded_bytes, bus.transport.repeats) == (len(data), 0)
+
+
+def test_an_upload_resumes_and_skips_what_is_there(board, monkeypatch):
+    monkeypatch.setattr(transport, "_SILENT_SECONDS", 1.0)
+    data, passed = random.Random(3).randbytes(96 << 10), []
+
+    def until_cut(datagram):
+        passed.append(datagram)
+        return [datagram] * (sum(map(len, passed)) < 40_000)
+
+    with closing(LinkBus(board.port)) as bus, network(board, until_cut):
+        with pytest.raises(TercetError, match="stopped answering"):
+            bus.write_memory(0, data)
+    monkeypatch.undo()
+    for uploaded in (64 << 10, 0):
+        with closing(LinkBus(board.port)) as bus:
+            bus.write_memory(0, data)
+            assert bus.uploaded_bytes == uploaded
+
+
+def test_a_bad_network_changes_no_data_and_starts_nothing_twice(bus, board):
+    data, starts = random.Random(4).randbytes(20_000), bus.read_registers(At.STARTS, 1)[0]
+    with bad_network(board, 0.06):
+        bus.write_memory(0, data)
+        assert bus.read_memory(0, len(data)) == data
+        for count in range(1, 21):
+            result = run(bus, READ, 0, count, 4)
+            assert result[At.STARTS] == starts + count
+            assert result[At.TOTAL] == total_of(data[: 64 * count], 16)
+    assert bus.transport.repeats > 10
+
+
+def test_old_datagrams_do_nothing_even_when_their_sequence_comes_round_again(board):
+    old = []
+    with network(board, recording(old)), closing(LinkBus(board.port)) as bus:
+        bus.write_memory(0, b"old")
+        starts = run(bus, READ, 0, 1, 1)[At.STARTS]
+    with closing(LinkBus(board.port)) as bus:
+        bus.write_memory(0, b"new")
+        with network(board, lambda datagram: [*old[-3:], *old[1:2], datagram]):
+            for _ in range(260):
+                assert bus.read_registers(At.STARTS, 1) == [starts]
+        assert bus.read_memory(0, 3) == b"new"
+
+
+def test_a_flood_of_anything_leaves_the_board_answering(bus, board):
+    dice, before = random.Random(5), bus.line_errors()["dropped_frames"]
+    junk = [dice.randbytes(size) for size in (*range(24), 1471, 1472)] + [bytes(4), bytes(8)]
+    junk += [encode_datagram(0, REQUEST.pack(Operation.PING, 0, 0, 0, 0) + bytes(1450))] * 40
+    url = urlsplit(board.port)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+        for datagram in junk:
+            stranger.sendto(datagram, (url.hostname, url.port))
+        bus.write_memory(0, b"still here")
+        assert bus.read_memory(0, 10) == b"still here"
+    assert bus.line_errors()["dropped_frames"] > before + 28
+
+
+def test_a_damaged_datagram_is_dropped(bus, board):
+    flips = [NUMBER.size + REQUEST.size]
+
+    def flip_once(datagram):
+        at = flips.pop() if flips else None
+        return [bytes(x ^ (k == at) for k, x in enumerate(datagram))]
+
+    with network(board, flip_once):
+        bus.write_memory(0, b"whole")
+        assert bus.read_memory(0, 5) == b"whole"
+    assert bus.transport.repeats
+
+
+def test_an_answer_that_is_too_long_is_cut(bus):
+    answer = bus.transport.complete(bus.transport.submit(Operation.READ_MEMORY, 0, 5000))
+    assert answer[:MAX_PAYLOAD] == bus.read_memory(0, MAX_PAYLOAD)
+
+
+def test_a_second_host_shuts_out_the_first(board):
+    with closing(LinkBus(board.port)) as first, closing(LinkBus(board.port)) as second:
+        second.write_memory(0, b"second")
+        first.write_memory(0, b"first!")
+        with pytest.raises(TercetError, match="another program"):
+            first.read_memory(0, 6)
+        assert second.read_memory(0, 6) == b"second"
+
+
+def test_a_reset_is_an_error_and_the_next_run_levels_again(bus, board, capsys):
+    board.reset()
+    with pytest.raises(TercetError, match="was reset"):
+        for _ in range(100):
+            bus.read_registers(0, 1)
+    with closing(LinkBus(board.port)):
+        assert "lane 3: bitslip 2, delay 4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "port",
+    ["udp://", "udp://127.0.0.1:0", "udp://127.0.0.1:x", "udp://127.0.0.1:70000", "udp://[::1/a"],
+)
+def test_a_malformed_address_is_named(port):
+    with pytest.raises(InputError, match="udp://HOST"):
+        LinkBus(port)
+
+
+def test_a_silent_or_closed_port_is_named(monkeypatch):
+    monkeypatch.setattr(transport, "_OPEN_SECONDS", 0.3)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        port = f"udp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(TercetError, match="no Tercet board answers"):
+            LinkBus(port)
+    with pytest.raises(TercetError, match="no Tercet board answers"):
+        LinkBus(port)
