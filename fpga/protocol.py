@@ -80,6 +80,7 @@ class Adjust(enum.IntFlag):
 MAGIC = int.from_bytes(b"TRCT", "little")
 VERSION = 1  # changes if ever a host of the last version could not drive a board
 REVISION = 1
+VIRTUAL = 1 << 31  # is added to the revision by a simulated board
 NAME_BYTES = 16
 ECP5_DELAYS = 8
 ECP5_BITSLIPS = 4

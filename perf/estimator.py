@@ -17,6 +17,8 @@ from .growth import with_verdict
 
 # Tokens a pass that each doubling of a tree adds, as `auto` gets them for SmolLM2.
 DRAFT_GAIN = 0.38
+# So many levels of a draft head multiply that by so much.
+_HEAD_LEVELS, HEAD_GAIN = 2, 1.5
 
 
 class Speculation(NamedTuple):
@@ -40,13 +42,14 @@ class Estimator:
     def speculation(self, context: int, gain: float) -> Speculation:
         """With trees of the size that pays best, which may be no more than the root."""
 
-        def with_trees_of(nodes: int) -> Speculation:
-            cycles = sum(self._by_unit(Workload(context, nodes)).values())
-            tokens = 1 + gain * math.log2(nodes)
+        def with_trees_of(nodes: int, levels: int) -> Speculation:
+            cycles = sum(self._by_unit(Workload(context, nodes, levels=levels)).values())
+            tokens = 1 + gain * (HEAD_GAIN if levels else 1) * math.log2(nodes)
             return Speculation(tokens * self.config.clock_mhz * 1e6 / cycles, nodes)
 
-        most = self.config.tokens
-        return max(map(with_trees_of, {most, *(1 << n for n in range(most.bit_length()))}))
+        most, levels = self.config.tokens, {0, min(self.outline.image.levels, _HEAD_LEVELS)}
+        sizes = {most, *(1 << n for n in range(most.bit_length()))}
+        return max(with_trees_of(nodes, x) for nodes in sizes for x in levels)
 
     def memory_bytes(self, passes: Sequence[Workload]) -> int:
         """The image, and the KV caches as the last pass leaves them."""
@@ -56,7 +59,7 @@ class Estimator:
     def obstacle(self, phases: Mapping[str, Sequence[Workload]]) -> str | None:
         """Why the configuration could not run these passes, if it could not."""
         image, config = self.outline.image, self.config
-        footprint = Footprint(image.name, image.architecture, self.outline.size, image.cache)
+        footprint = Footprint.of(image)._replace(size=self.outline.size)
         excesses = exceeded_limits(image.architecture, config)
         if excesses := excesses + exceeded_memory(footprint.least_bytes(config), config):
             return with_verdict(too_large(image.name, config, excesses))

@@ -31,6 +31,7 @@ LONG = (
     "perf/test_estimate.py::test_the_area_of_an_engine_",
     "rtl/test_benches.py::*-add-subtract",
     "rtl/test_benches.py::*-uneven",
+    "rtl/test_drafting.py",
     "rtl/test_whole_models.py::*kv260",
     "rtl/test_whole_models.py::*trellisboard",
     "rtl/test_whole_models.py::*ulx3s",

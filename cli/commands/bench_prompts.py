@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,12 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="take the cycles of a pass from the RTL, or from a formula (default: simulated)",
     )
     group.add_argument("--cold", action="store_true", help="reset the drafter before each prompt")
+    group.add_argument(
+        "--link",
+        choices=("ethernet", "serial"),
+        help="count the time of a board's link too (default: that of --port, or none)",
+    )
     options.add_backend_arguments(parser)
     options.add_generation_arguments(parser, max_new=96)
 
 
 def run(args: argparse.Namespace) -> dict:
     from ...compiler.image import Image
+    from ...fpga.link.traffic import link_seconds
     from ...host import load
     from ...host.loading import method_maker, open_draft, ready_to_draft
     from ...host.models import image_for
@@ -56,9 +63,12 @@ def run(args: argparse.Namespace) -> dict:
     if args.max_new < 2:
         raise InputError("No prompt would get beyond its first new token. Raise --max-new.")
     model, config = options.model_from(args)
-    draft, settings, link = open_draft(args.draft, model), options.generation_from(args), None
+    draft, settings = open_draft(args.draft, model), options.generation_from(args)
     with options.backend_from(args, config) as (config, backend):
         sampler_for(config, settings)  # refuses bad values before the long work
+        link = getattr(backend, "link_seconds", None)
+        if args.link:
+            link = partial(link_seconds, config=config, link=args.link)
         image = ready_to_draft(options.image_of(args, model, config), model, draft)
         if isinstance(draft, Model | Image):
             second, make = image_for(draft, config, args.draft_planes or args.planes), None
@@ -80,11 +90,13 @@ def run(args: argparse.Namespace) -> dict:
 
     nodes = args.draft_nodes or config.tokens
     if not args.json:
+        where = f"the {name} backend" + " (simulated)" * getattr(backend, "virtual", False)
         _print_scores([*categories.items(), ("all prompts", overall)], args.costs)
         print(
-            f"\nWith the host's {1000 * overall.host_seconds_per_pass:.2f} ms a pass: "
+            f"\nWith the host's {1000 * overall.host_seconds_per_pass:.2f} ms a pass"
+            f"{' and the link' if link else ''}: "
             f"{overall.tokens_per_second:,.1f} tok/s at {config.clock_mhz:g} MHz ({args.costs}).\n"
-            f"Wall time of decoding on the {name} backend: {seconds:,.2f} s, of which "
+            f"Wall time of decoding on {where}: {seconds:,.2f} s, of which "
             f"{host_seconds:,.2f} s between passes."
         )
     if args.plot:

@@ -55,8 +55,11 @@ def run(args: argparse.Namespace) -> dict:
             np.save(file, generation.logits)
 
     result = generation_figures(generation, config)
+    if "prefill_cycles" in result:
+        real = name == "board" and not getattr(backend, "virtual", False)
+        result["basis"] = "measured" if real else "simulated"
     if not args.json:
-        _print_figures(result, config, "simulated" if name == "rtl" else "board")
+        _print_figures(result, config)
     return result
 
 
@@ -107,8 +110,8 @@ def _prompt_text(args: argparse.Namespace) -> str | None:
     return text.removesuffix("\n")  # editors and `echo` add one
 
 
-def _print_figures(result: dict, config: Config, source: str) -> None:
-    count, passes = len(result["tokens"]), result["passes"]
+def _print_figures(result: dict, config: Config) -> None:
+    count, passes, source = len(result["tokens"]), result["passes"], result.get("basis")
     lines = ["", f"{count} new token{'s' * (count != 1)}, ended by {_STOPS[result['stop']]}"]
     if passes:
         lines[-1] += f"; {(count - 1) / passes:.2f} tokens a pass"

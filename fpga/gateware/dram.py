@@ -1,7 +1,7 @@
 """LiteDRAM as an Amaranth component: with a real PHY and the clocks, or with its DRAM model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class Dram(wiring.Component):
 
     def __init__(self, chip: DramChip, clock_mhz: float, attached: DramWiring | None) -> None:
         self.chip, self.clock_mhz, self._attached = chip, clock_mhz, attached
+        self.shape = replace(chip.shape, simulated=attached is None)
         super().__init__(
             {
                 "native": In(native_port(chip.word_bytes, chip.bytes // chip.word_bytes)),

@@ -22,6 +22,7 @@ class MemoryShape:
     delays: int
     bitslips: int
     words_in_flight: int = 16  # to cover the controller's latency; 16 fill one distributed RAM
+    simulated: bool = False
 
     def check(self, config: Config, board: str) -> None:
         """Refuse a core that this memory cannot serve."""

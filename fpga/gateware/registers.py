@@ -6,7 +6,7 @@ from amaranth import Array, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..protocol import MAGIC, NAME_BYTES, REVISION, VERSION, Register
+from ..protocol import MAGIC, NAME_BYTES, REVISION, VERSION, VIRTUAL, Register
 from .dram_chip import MemoryShape
 from .ports import LevellingPort, RegisterPort, levelling_port, register_port
 
@@ -33,7 +33,7 @@ class BoardRegisters(wiring.Component):
             Register.MEMORY_BYTES: memory.bytes,
             Register.CLOCK_KHZ: round(1000 * clock_mhz),
             Register.LANES: memory.lanes,
-            Register.REVISION: REVISION,
+            Register.REVISION: REVISION + VIRTUAL * memory.simulated,
             Register.DELAYS: memory.delays,
             Register.BITSLIPS: memory.bitslips,
             **{Register.NAME + 4 * index: word for index, (word,) in enumerate(words)},

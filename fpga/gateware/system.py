@@ -25,7 +25,7 @@ class System(wiring.Component):
 
     def __init__(self, name: str, core: Any, dram: Dram, cycles_per_bit: float) -> None:
         link = SerialLink(cycles_per_bit)
-        self._accelerator = Accelerator(name, core, dram.chip.shape, dram.clock_mhz, link)
+        self._accelerator = Accelerator(name, core, dram.shape, dram.clock_mhz, link)
         self._dram = dram
         super().__init__(
             {"rx": In(1, init=1), "tx": Out(1, init=1), "leds": Out(4), "busy": Out(1)}

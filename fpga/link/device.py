@@ -19,7 +19,8 @@ class BoardCore(CoreDriver):
     """A board outlives its host, which may have left a pass running. That pass would ignore the
     next request and answer in its place, so it is aborted first."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, virtual: bool = False) -> None:
+        self.virtual = virtual
         if bus.read_registers(at.IDENTITY, 1) == [COPROCESSOR_MAGIC]:
             raise TercetError(
                 "the board's bitstream holds only the matmul engine, which runs no model: use a "
@@ -47,7 +48,7 @@ class LinkedCore(BoardCore):
     """A pass takes two round trips: one to start it and learn of its end, one for its results."""
 
     def __init__(self, bus: LinkBus) -> None:
-        super().__init__(bus)
+        super().__init__(bus, bool(bus.transport.virtual))
         self._link = bus
 
     def link_seconds(self, request: Pass) -> float:
@@ -65,7 +66,7 @@ class UioCore(BoardCore):
     """The core's window is the buffer that Linux gave, and its memory is no larger than that."""
 
     def __init__(self, bus: UioBus) -> None:
-        super().__init__(bus)
+        super().__init__(bus, bus.virtual)
         address, size = bus.buffer.address, bus.buffer.size
         # The window must hold the last page too, or the core's addresses would wrap around.
         for page in ((address + size - 1) >> at.WINDOW_SHIFT, address >> at.WINDOW_SHIFT):

@@ -12,7 +12,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from ...support.errors import TercetError
-from ..protocol import REQUEST, RESPONSE, Operation, Register, Status
+from ..protocol import REQUEST, RESPONSE, VIRTUAL, Operation, Register, Status
 from .line import Line
 from .serial_line import SerialLine
 from .udp_line import PREFIX, UdpLine
@@ -54,7 +54,7 @@ class Transport:
         self._after_read = False
         self._failure: TercetError | None = None
         try:
-            self.revision = self._open_connection()
+            self.virtual, self.revision = divmod(self._open_connection(), VIRTUAL)
         except BaseException:
             self.close()
             raise

@@ -28,7 +28,7 @@ class UioBus:
 
     def __init__(self, port: str) -> None:
         folder, _, self.name = port.removeprefix(PREFIX).rpartition("/")
-        root = Path(folder or "/")
+        root, self.virtual = Path(folder or "/"), bool(folder)
         device = root / "dev" / _find(root, self.name)
         interrupt = device.with_suffix(".irq")
         with ExitStack() as stack:

@@ -9,7 +9,7 @@ from migen import Module, Signal
 from ...spec.config import next_power_of_two
 from ...support.errors import InputError
 from ..gateware.dram_chip import MemoryShape
-from ..gateware.litedram_levelling import connect_levelling, lanes_of
+from ..gateware.litedram_levelling import DramModel, connect_levelling, lanes_of
 from ..gateware.litedram_startup import Startup
 
 _MOST_BYTES = 2 << 30
@@ -51,6 +51,7 @@ def memory_shape(soc: Any, offset: int = 0) -> MemoryShape:
         delays=phy.delays,
         bitslips=phy.bitslips,
         words_in_flight=max(next_power_of_two(words), 16),
+        simulated=isinstance(getattr(soc, "ddrphy", None), DramModel),
     )
 
 

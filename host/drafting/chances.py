@@ -17,8 +17,8 @@ SOURCES = (
 )
 # What each adds to a token's log-odds of coming next, after a first weight for all that are on
 # offer. `scripts/fit_auto.py` fits them.
-WITHOUT_HEAD = (-4.0, 1.0, 3.0, 2.0, 1.0, 2.0, 2.0, 1.5, 1.0, 1.0, 1.0, -1.0)
-WITH_HEAD = (-5.0, 0.5, 1.5, 1.5, 1.0, 1.0, 2.0, 1.5, 1.0, 1.0, 1.0, -1.0, 3.0, 0.5, 2.0)
+WITHOUT_HEAD = (-2.9, 0.0, 3.3, 1.5, -0.5, 0.4, 1.6, 1.6, 2.2, 2.9, 0.5, 0.2)
+WITH_HEAD = (-2.9, 0.0, 2.9, 2.1, 1.2, 1.3, 1.6, 1.3, 2.0, 3.2, 0.1, -0.6, 2.1, 0.5, 2.5)
 # The first weight follows how predictable the present text is, so it moves fastest.
 _FIRST_RATE, _RATE = 0.1, 0.01
 
