@@ -130,6 +130,7 @@ def test_the_commands_serve_a_board_and_run_on_it(expected, tercet, tmp_path):
             port = server.stdout.readline().strip()
             status, result = tercet(*run, "--backend", "board", "--port", port)
             assert (status, result.get("tokens")) == (0, expected), result
+            assert result["basis"] == "simulated"
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0

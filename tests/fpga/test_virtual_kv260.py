@@ -102,7 +102,7 @@ def test_the_demo_model_speculates_from_a_host_without_the_hardware_tools(golden
             server.send_signal(signal.SIGTERM)
         assert (server.stdout.read(), server.wait()) == ("", 0)
     assert result["tokens"] == golden.generate(PROMPT, max_new=NEW).tokens
-    assert result["passes"] < NEW - 1
+    assert result["passes"] < NEW - 1 and result["basis"] == "simulated"
     assert not Path(port.removeprefix("uio:")).parent.exists()
 
 

@@ -17,6 +17,7 @@ from tercet.fpga.flow.synth import synthesise
 from tercet.host import InputError
 from tercet.perf import estimate
 from tercet.perf.area_model import area_by_unit, estimate_area
+from tercet.perf.estimator import HEAD_GAIN
 from tercet.perf.targets import find_target, target_names
 from tercet.sim.designs import build_unit
 from tercet.spec.config import PRESETS
@@ -127,6 +128,16 @@ def test_explore_ranks_cores_that_fit(capsys, tmp_path):
     assert target.overflow(estimate_area(replace(best, tokens=16, vector_lanes=16), "ecp5"))
     again = estimate(config=result["best"], board="ulx3s")
     assert again["fits"] and round(again["speculative_tokens_per_second"], 3) == points[0][0]
+
+
+def test_a_draft_head_counts_with_its_gain_and_its_cycles():
+    plain, headed, useless = (
+        estimate(shape="smollm2-135m", draft_head=head, draft_gain=gain)
+        for head, gain in ((False, 0.5), (True, 0.5), (True, 0))
+    )
+    gain = headed["speculative_tokens_per_second"] / plain["speculative_tokens_per_second"]
+    assert 1 < gain < (1 + HEAD_GAIN) / 2
+    assert useless["speculative_tokens_per_second"] == pytest.approx(plain["tokens_per_second"])
 
 
 def test_speculation_takes_the_trees_that_pay():
