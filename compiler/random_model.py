@@ -50,9 +50,9 @@ def random_model(name: str, shape: Architecture, shortlist: bool = False) -> Mod
         parts: dict = {x: _matrix((index, x), sizes[x], shape.ternary, width) for x in sizes}
         for role in "qkv" if shape.qkv_bias else "":
             parts[f"{role}_bias"] = _integers((index, role), (1, sizes[role][0]), 1)[0] / 8
-        parts |= {name: np.ones(size, np.float32) for name, size in shape.norm_sizes.items()}
-        return Layer(**parts)
+        return Layer(**parts, **gains)
 
+    gains: dict = {name: np.ones(size, np.float32) for name, size in shape.norm_sizes.items()}
     ones, width = np.ones(shape.hidden, np.float32), shape.scale_columns
     table = _matrix((None, "head"), (shape.vocab, shape.hidden), width > 0, width)
     model = Model(

@@ -110,6 +110,7 @@ def model_header(image: "Image", config: Config) -> str:
     if head := image.draft_head:
         macros += [
             ("DRAFT_PROGRAM", head.program, "a copy of the program, followed by the draft head"),
+            ("DRAFT_REVISION", _revision_needed(image, config, head.levels), "of its levels"),
             ("DRAFT_LEVELS", head.levels, ""),
             ("DRAFT_INSTRUCTIONS", len(head.labels) // head.levels, "that each level adds"),
             ("DRAFT_TOKENS", "{" + ", ".join(map(str, head.tokens)) + "}", "of a PROPOSAL's row"),
@@ -124,8 +125,8 @@ def model_header(image: "Image", config: Config) -> str:
     )
 
 
-def _revision_needed(image: "Image", config: Config) -> int:
-    return max(map(isa.revision_needed, image.decoded(config=config)))
+def _revision_needed(image: "Image", config: Config, levels: int = 0) -> int:
+    return max(map(isa.revision_needed, image.decoded(levels, config)))
 
 
 def _checksum(config: Config) -> str:

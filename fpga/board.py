@@ -64,6 +64,11 @@ class Board:
         for key, kind in {"config": Config, "capacity": Area, "dram": DramChip}.items():
             if not isinstance(value := getattr(self, key), kind):
                 raise InputError(f"{key} is {value!r:.80}: give it a {kind.__name__}")
+        for key in ("crystal_mhz", "fastest_baud"):
+            if not isinstance(value := getattr(self, key), int | float) or not value > 0:
+                raise InputError(f"{key} is {value!r:.80}: give a number above 0")
+        if not self.loader_name or not all(isinstance(x, str) for x in self.loader_names):
+            raise InputError(f"loader_name is {self.loader_name!r:.80}: give one name, or a list")
         if self.dram.ddr3 and self.family != "ecp5":
             raise InputError("a board file can have DDR3 only on an ECP5: use SDRAM, or LiteX")
 

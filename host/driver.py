@@ -1,7 +1,7 @@
 """Drives a core through its registers, wherever the core is."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ PENALTY_REVISION = PROPOSE_REVISION = 1
 NO_PENALTY = "the core is too old for a repetition penalty; leave it out, or build the core again"
 
 Span = tuple[int, int]  # of registers: an offset, and a count of words
+Meanwhile = Callable[[], object] | None  # the host's work while the core runs
 
 
 def result_spans(request: Pass) -> list[Span]:
@@ -106,12 +107,14 @@ class CoreDriver:
                 )
         self._checked_programs.add((address, length))
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         self.start(request)
         started = time.perf_counter()
+        if meanwhile:
+            meanwhile()
         self.bus.wait()
+        blocks = self._read_spans(result_spans(request))  # over a link, part of the pass's time
         seconds = time.perf_counter() - started
-        blocks = self._read_spans(result_spans(request))
         words, length = next(blocks), at.Outcome.word_count()
         outcome = at.Outcome.from_words(words[:length])
         if outcome.status != Status.OK:

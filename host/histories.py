@@ -1,6 +1,6 @@
 """The tokens of each KV cache, as the table that the repetition penalty reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +17,28 @@ class Histories:
 
     def __init__(self, device: Device, address: int, vocab: int) -> None:
         self._device, self.address = device, address
-        self._entries = history_bytes(vocab) // HISTORY.itemsize
-        self._sent: NDArray[np.uint16] | None = None  # None while the device's is unknown
+        self._table = np.zeros(history_bytes(vocab) // HISTORY.itemsize, HISTORY)
+        self._held: dict[int, list[int]] | None = None  # None while the device's table is unknown
 
-    def update(self, histories: Mapping[int, Sequence[int]]) -> None:
+    def update(self, histories: Mapping[int, list[int]]) -> None:
         """Give these histories these tokens, and leave the others alone."""
-        before, self._sent = self._sent, None
-        table = np.zeros(self._entries, HISTORY) if before is None else before.copy()
+        held, self._held = self._held, None
+        words, changed = self._table.view("<u4"), set[int]()
+        if held is None:
+            held, self._table[:], changed = {}, 0, set(range(len(words)))
         for history, tokens in histories.items():
-            bit = np.uint16(1 << history)
-            table &= ~bit
-            table[list(tokens)] |= bit
-        words = table.view("<u4")
-        if before is None:
-            self._send(words, 0, len(words) - 1)
-        elif len(changed := np.flatnonzero(words != before.view("<u4"))):
-            for run in np.split(changed, np.flatnonzero(np.diff(changed) > _GAP_WORDS) + 1):
+            bit, before = 1 << history, held.setdefault(history, [])
+            if tokens[: len(before)] == before:
+                flipped = {x for x in tokens[len(before) :] if not self._table[x] & bit}
+            else:
+                flipped = set(before) ^ set(tokens)
+            held[history] = tokens.copy()
+            self._table[list(flipped)] ^= bit
+            changed.update(token * HISTORY.itemsize // words.itemsize for token in flipped)
+        if places := sorted(changed):
+            for run in np.split(places, np.flatnonzero(np.diff(places) > _GAP_WORDS) + 1):
                 self._send(words, int(run[0]), int(run[-1]))
-        self._sent = table
+        self._held = held
 
     def _send(self, words: NDArray[np.uint32], first: int, last: int) -> None:
         self._device.upload(self.address + 4 * first, words[first : last + 1].view(np.uint8))

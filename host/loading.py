@@ -61,7 +61,7 @@ def load(
         device = open_named("board", config) if backend == "board" else backend
         if not isinstance(device, str):
             config = _device_config(device, wanted)
-        nodes = _checked_nodes(draft_nodes, config)
+        nodes = checked_nodes(draft_nodes, config)
         image = ready_to_draft(image_for(opened, config, planes), opened, draft)
         if isinstance(draft, Model | Image):
             drafter = image_for(draft, config, planes if draft_planes is None else draft_planes)
@@ -127,7 +127,7 @@ def _device_config(device: Device, wanted: Config | None) -> Config:
     return device.config
 
 
-def _checked_nodes(nodes: int | None, config: Config) -> int:
+def checked_nodes(nodes: int | None, config: Config) -> int:
     if nodes is None:
         return config.tokens
     if not isinstance(nodes, Integral) or not 1 <= nodes <= config.tokens:

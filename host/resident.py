@@ -1,9 +1,9 @@
 """A model that lies in a device's memory, and the passes that it runs."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from ..spec.model import Floats
 from ..spec.passes import Node, Pass, Result
 from ..spec.sampling import Distribution, Penalty, Sampler
 from .device import Device
+from .driver import CoreDriver, Meanwhile
 from .histories import Histories
-from .meanwhile import Meanwhile
 
 _NO_PENALTY = Penalty()
 
@@ -39,7 +39,7 @@ class PassRecord:
     cycles: int | None  # None on the golden model
     seconds: float = field(default=0.0, compare=False)  # of wall time
     levels: int = 0  # of the draft head
-    # The processor time of what the host did while it ran.
+    # The time of what the host did while it ran.
     meanwhile_seconds: float = field(default=0.0, compare=False)
 
 
@@ -80,7 +80,6 @@ class Resident:
     histories: Histories | None = None  # shared too
     levels: int = 0  # of the image's draft head, if the device can run it
     program: int = 0  # where its instructions start, from the base
-    meanwhile: Meanwhile = field(default_factory=Meanwhile)
 
     @property
     def appendix(self) -> int:
@@ -103,7 +102,7 @@ class Resident:
         drafts: Sequence[Distribution] = (),
         penalty: Penalty | None = None,
         levels: int = 0,
-        meanwhile: Callable[[], object] | None = None,
+        meanwhile: Meanwhile = None,
     ) -> Result:
         """Without a sampler, the pass only fills the cache and skips the head."""
         head, sampler = sampler is not None, sampler or Sampler()
@@ -122,8 +121,7 @@ class Resident:
             penalty=penalty or _NO_PENALTY,
             levels=levels,
         )
-        run = partial(self._timed, request)
-        (result, seconds), spent = self.meanwhile.run(run, meanwhile) if meanwhile else (run(), 0)
+        result, seconds, spent = self._timed(request, meanwhile)
         roots = [node.position for node in nodes if node.root]
         context = sum(roots)
         self.log.append(
@@ -143,10 +141,25 @@ class Resident:
         )
         return result
 
-    def _timed(self, request: Pass) -> tuple[Result, float]:
+    def _timed(self, request: Pass, meanwhile: Meanwhile) -> tuple[Result, float, float]:
+        """With the pass's seconds, and the part of them that `meanwhile` took."""
+        spent = 0.0
+
+        def work() -> None:
+            nonlocal spent
+            if meanwhile:
+                began = time.perf_counter()
+                meanwhile()
+                spent = time.perf_counter() - began
+
+        if isinstance(self.device, CoreDriver):
+            result = self.device.run(request, work)
+            return result, result.seconds, spent
+        # A model of the core runs on this processor, so the two only count as overlapping.
+        work()
         started = time.perf_counter()
         result = self.device.run(request)
-        return result, result.seconds or time.perf_counter() - started
+        return result, spent + (result.seconds or time.perf_counter() - started), spent
 
     def spilled_logits(self, address: int, nodes: int) -> Floats:
         """[node, vocabulary]"""

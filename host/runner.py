@@ -8,12 +8,13 @@ from ..compiler.memory_plan import Footprint, MemoryPlan, plan_memory
 from ..spec.config import Config, round_up
 from ..spec.layout import ALIGNMENT
 from ..spec.model import Floats
+from ..spec.registers import CORE_REVISION
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
 from .device import Device
 from .drafting.method import Method
 from .drafting.model import DraftModel
-from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION, CoreDriver
+from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION
 from .generation import Loop
 from .histories import Histories
 from .job import Generation, Job
@@ -63,8 +64,7 @@ class Runner:
 
         def place(image: Image, base: int, log: list[PassRecord], is_draft: bool) -> Resident:
             device.upload(base, image.memory)
-            old = isinstance(device, CoreDriver) and device.revision < PROPOSE_REVISION
-            levels = 0 if old else image.levels
+            levels = 0 if _revision(device) < PROPOSE_REVISION else image.levels
             return Resident(device, image, base, plan, log, is_draft, histories, levels)
 
         self._model = place(image, plan.base, [], is_draft=False)
@@ -188,8 +188,12 @@ class Runner:
             raise TercetError("This model has been closed. Load it again.")
 
 
+def _revision(device: Device) -> int:
+    return getattr(device, "revision", CORE_REVISION)
+
+
 def _penalty_obstacle(device: Device, plan: MemoryPlan) -> str | None:
-    if isinstance(device, CoreDriver) and device.revision < PENALTY_REVISION:
+    if _revision(device) < PENALTY_REVISION:
         return NO_PENALTY
     if plan.histories is None:
         return (

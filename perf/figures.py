@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ..compiler.image import Image
 from ..compiler.workload import PHASES, Workload
+from ..host.device import Device
 from ..host.job import Generation
 from ..spec.config import Config
 
@@ -71,6 +72,12 @@ def phase_table(phases: Mapping[str, Phase]) -> str:
         gain = batch.tokens_per_second / decode.tokens_per_second
         lines.append(f"{batch.tokens} sequences give {gain:.2f} times the tokens a cycle of one.")
     return "\n".join(lines)
+
+
+def basis_of(backend: str | Device) -> dict[str, str]:
+    """What kind of figure its cycles are, as a key of a result. The golden model counts none."""
+    real = not getattr(backend, "virtual", True)
+    return {} if backend == "golden" else {"basis": "measured" if real else "simulated"}
 
 
 def generation_figures(generation: Generation, config: Config) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..fpga.board import Board, board_names, find_board
+from ..fpga.board import Board, board_names, find_board, is_board_file
 from ..fpga.flow.netlist import Area
 from ..spec.config import PRESETS, Config
 from ..spec.settings import load_config
@@ -13,6 +13,7 @@ from ..support.errors import InputError
 
 # No open tool routes the XCK26, so it has no entry in boards/.
 _KV260 = "kv260"
+_TRELLIS = "trellisboard"  # a LiteX target with a preset
 _XCK26 = Area(luts=117_120, ffs=234_240, bram18=288, uram=64, dsps=1248)
 _KV260_PEAK_MB_PER_SECOND = 19_200  # 64 bits of DDR4-2400
 # Logic that is fuller than this does not route at speed.
@@ -20,6 +21,7 @@ _ROUTABLE = 0.85
 # The DRAM controller and serial link; the KV260 has them in silicon, and needs the interleaver.
 _AROUND_THE_CORE = Area(luts=4100, ffs=3000, bram18=1)
 _AROUND_THE_KV260_CORE = Area(luts=2000, ffs=5000)
+_AROUND_LITEX = Area(luts=11_100, ffs=5800, bram18=5)  # with 32 bits of DDR3, and Ethernet
 _BOARD_KEYS = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz")
 _NAMES = {"luts": "LUTs", "ffs": "flip-flops", "bram18": "block RAMs", "uram": "URAMs"}
 
@@ -74,19 +76,27 @@ class Target:
 
 
 def target_names() -> list[str]:
-    return sorted([*board_names(), _KV260])
+    return sorted([*board_names(), _KV260, _TRELLIS])
 
 
 def find_target(name: str) -> Target:
-    name = name.lower()
-    if name == _KV260:
+    if (known := name.lower()) == _KV260:
         room = _room(_XCK26, _AROUND_THE_KV260_CORE)
-        return Target(name=name, family="xcup", config=PRESETS[name], room=room)
-    if name not in target_names():
-        raise InputError(f"unknown board {name!r}: choose one of {', '.join(target_names())}")
-    board = find_board(name)
-    room = _room(board.capacity, _AROUND_THE_CORE)
-    return Target(name=name, family=board.family, config=board.config, room=room, board=board)
+        return Target(name=known, family="xcup", config=PRESETS[known], room=room)
+    if known == _TRELLIS:
+        ecpix5 = find_board("ecpix5")  # the same chip, and half the data pins
+        dram = replace(ecpix5.dram, data_bits=32, bytes=PRESETS[known].memory_bytes)
+        return _on(replace(ecpix5, name=known, config=PRESETS[known], dram=dram), _AROUND_LITEX)
+    if known not in target_names() and not is_board_file(name):
+        raise InputError(
+            f"unknown board {name!r}: choose one of {', '.join(target_names())}, or a FILE.py"
+        )
+    return _on(find_board(name), _AROUND_THE_CORE)
+
+
+def _on(board: Board, taken: Area) -> Target:
+    room = _room(board.capacity, taken)
+    return Target(name=board.name, family=board.family, config=board.config, room=room, board=board)
 
 
 def usual_target(preset: str | None, family: str | None) -> Target | None:

@@ -55,6 +55,7 @@ class Lockstep:
         self.instructions = self.passes = 0
         self.steps: list[Step] = []  # golden's, in the last pass
         self.rtl = SimulatedCore(config, verilog, record=True, build=build)
+        self.revision = self.rtl.revision
         self.golden = Machine(config, self.steps.append)
 
     def upload(self, address: int, image: Bytes) -> None:

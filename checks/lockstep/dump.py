@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...compiler.image import Image
+from ...host.drafting.skip import skipping_image
 from ...sim.designs import core_verilog
 from ...sim.device import SimulatedCore
 from ...sim.harness import RETIRE, WRITE, Build
@@ -32,7 +33,10 @@ def describe(error: MismatchError) -> dict:
 
 def place_in_model(error: MismatchError, image: Image) -> dict:
     # Only the main model lies at address 0; a draft model's labels are not at hand.
-    label = "the draft model" if error.request.base else image.all_labels[error.instruction]
+    if error.request.base:
+        return {"label": "the draft model", "layer": None}
+    skipping = error.request.program >= len(image.memory)
+    label = (skipping_image(image) if skipping else image).all_labels[error.instruction]
     layer = re.match(r"layer (\d+)", label)
     return {"label": label, "layer": int(layer[1]) if layer else None}
 

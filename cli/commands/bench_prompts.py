@@ -50,9 +50,10 @@ def run(args: argparse.Namespace) -> dict:
     from ...compiler.image import Image
     from ...fpga.link.traffic import link_seconds
     from ...host import load
-    from ...host.loading import method_maker, open_draft, ready_to_draft
+    from ...host.loading import checked_nodes, method_maker, open_draft, ready_to_draft
     from ...host.models import image_for
     from ...host.options import sampler_for
+    from ...perf.figures import basis_of
     from ...perf.host_time import DrivenMachine
     from ...perf.prompt_bench import answer_prompts, price_answers
     from ...perf.prompt_file import read_prompts
@@ -66,6 +67,7 @@ def run(args: argparse.Namespace) -> dict:
     draft, settings = open_draft(args.draft, model), options.generation_from(args)
     with options.backend_from(args, config) as (config, backend):
         sampler_for(config, settings)  # refuses bad values before the long work
+        nodes = checked_nodes(args.draft_nodes, config)
         link = getattr(backend, "link_seconds", None)
         if args.link:
             link = partial(link_seconds, config=config, link=args.link)
@@ -88,9 +90,9 @@ def run(args: argparse.Namespace) -> dict:
     )
     seconds, host_seconds = sum(x.seconds for x in answers), sum(x.host_seconds for x in answers)
 
-    nodes = args.draft_nodes or config.tokens
+    basis = basis_of(backend)
     if not args.json:
-        where = f"the {name} backend" + " (simulated)" * getattr(backend, "virtual", False)
+        where = f"the {name} backend" + "".join(f" ({x})" for x in basis.values())
         _print_scores([*categories.items(), ("all prompts", overall)], args.costs)
         print(
             f"\nWith the host's {1000 * overall.host_seconds_per_pass:.2f} ms a pass"
@@ -107,6 +109,7 @@ def run(args: argparse.Namespace) -> dict:
         "draft_nodes": nodes,
         "categories": {name: asdict(result) for name, result in categories.items()},
         "costs": args.costs,
+        **basis,
         "seconds": seconds,
         "host_seconds": host_seconds,
         "level_cycles": round(cycles.level_cycles),

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...host.conversation import Conversation, ready_to_talk
     from ...host.options import stop_strings
     from ...host.text.tokenizer import Tokenizer
+    from ...perf.figures import basis_of
 
     name, typed = options.backend_name(args), sys.stdin is not None and sys.stdin.isatty()
     model, config = options.model_from(args)
@@ -48,12 +49,14 @@ def run(args: argparse.Namespace) -> dict:
         options.runner_from(args, model, config, backend, talking=True) as runner,
     ):
         conversation = Conversation(tokenizer, runner.context, args.max_new, args.system)
+        basis = basis_of(backend)
         if typed:
             announce(f"{model.name} on {name}. Ctrl-C ends an answer, and Ctrl-D the conversation.")
         for question in filter(str.strip, _typed_lines() if typed else _piped_lines()):
             try:
                 with _until_ctrl_c(typed):
-                    turns.append(_answer(runner, conversation, question, settings, args, typed))
+                    answer = _answer(runner, conversation, question, settings, args, typed)
+                    turns.append(answer | basis)
             except InputError as error:
                 if not typed:
                     raise

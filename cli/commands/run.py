@@ -44,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     import numpy as np
 
-    from ...perf.figures import generation_figures
+    from ...perf.figures import basis_of, generation_figures
 
-    name = options.backend_name(args)
+    options.backend_name(args)  # refuses bad flags before the model is read
     model, config = options.model_from(args)
     with options.backend_from(args, config) as (config, backend):
         generation = generate(args, model, config, backend, keep_logits=args.logits is not None)
@@ -54,10 +54,7 @@ def run(args: argparse.Namespace) -> dict:
         with replace_atomically(args.logits) as file:
             np.save(file, generation.logits)
 
-    result = generation_figures(generation, config)
-    if "prefill_cycles" in result:
-        real = name == "board" and not getattr(backend, "virtual", False)
-        result["basis"] = "measured" if real else "simulated"
+    result = generation_figures(generation, config) | basis_of(backend)
     if not args.json:
         _print_figures(result, config)
     return result

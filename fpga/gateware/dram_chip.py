@@ -37,7 +37,7 @@ class MemoryShape:
 class DramChip:
     """docs/boards.md describes the fields."""
 
-    part: str  # a class of `litedram.modules`
+    part: str  # the name of a class of `litedram.modules`
     ddr3: bool  # or else SDR
     data_bits: int
     bytes: int
@@ -46,6 +46,8 @@ class DramChip:
     termination: bool = True  # DDR3's own, on its data pins
 
     def __post_init__(self) -> None:
+        if not isinstance(self.part, str):
+            raise InputError(f"part is {self.part!r:.80}: give the class's name, in quotes")
         if self.data_bits not in (8, 16, 32, 64):
             raise InputError(f"data_bits is {self.data_bits!r:.80}: choose 8, 16, 32 or 64")
         if self.bytes not in [1 << bits for bits in range(20, 32)]:

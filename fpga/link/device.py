@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from ...host.driver import Bus, CoreDriver, Span
+from ...host.driver import Bus, CoreDriver, Meanwhile, Span
 from ...spec import registers as at
 from ...spec.config import Config
 from ...spec.passes import Pass, Result
@@ -29,11 +29,11 @@ class BoardCore(CoreDriver):
         super().__init__(bus)
         self._abort()
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         if self._maybe_running:
             self._abort()
         self._maybe_running = True
-        result = super().run(request)
+        result = super().run(request, meanwhile)
         self._maybe_running = False
         return result
 
@@ -50,6 +50,10 @@ class LinkedCore(BoardCore):
     def __init__(self, bus: LinkBus) -> None:
         super().__init__(bus, bool(bus.transport.virtual))
         self._link = bus
+
+    def start(self, request: Pass) -> None:
+        super().start(request)
+        self._link.transport.send_queued()
 
     def link_seconds(self, request: Pass) -> float:
         """What the link adds to this pass, for a drafter to weigh."""

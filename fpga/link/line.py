@@ -3,12 +3,15 @@
 import zlib
 from typing import Protocol
 
+# Requests that may be unanswered: enough to keep a serial line full across USB's latency.
+WINDOW = 16
+
 
 class Line(Protocol):
     """Carries the bodies of requests and answers. It may lose any, but it damages none, and the
     board takes no request after a later one."""
 
-    window: int  # requests that may be unanswered
+    payload_room: int  # bytes that the unanswered requests may carry between them
     unanswered_remedy: str
     lossy_remedy: str
 

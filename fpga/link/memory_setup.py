@@ -107,7 +107,7 @@ def _test_masks(bus: Bus) -> None:
     found = bus.read_memory(0, _TEST_BYTES)
     if wrong := [at for at in range(_TEST_BYTES) if found[at] != expected[at]]:
         raise TercetError(
-            "the board's memory keeps whole words, but not single bytes, which the core writes "
+            "the board's memory keeps whole words, but not parts of them, which Tercet writes "
             f"too (the first wrong one is at {wrong[0]:#x}): its mask pins are stuck or swapped. "
             "See docs/bring-up.md"
         )

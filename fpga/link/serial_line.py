@@ -9,15 +9,15 @@ import time
 import serial
 
 from ...support.errors import InputError, TercetError
-from ..protocol import BAUD_RATES, END, ESCAPE, ESCAPED
-from .line import with_crc, without_crc
+from ..protocol import BAUD_RATES, END, ESCAPE, ESCAPED, MAX_PAYLOAD
+from .line import WINDOW, with_crc, without_crc
 
 _READ_SECONDS = 0.1
 _WRITE_SECONDS = 10.0
 
 
 class SerialLine:
-    window = 16  # enough to keep the line full across USB's latency
+    payload_room = WINDOW * MAX_PAYLOAD
     unanswered_remedy = "check that this is the board's serial port"
     lossy_remedy = "too many bytes: try another cable, or a bitstream built with a lower --baud"
 

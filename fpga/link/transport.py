@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...support.errors import TercetError
 from ..protocol import REQUEST, RESPONSE, VIRTUAL, Operation, Register, Status
-from .line import Line
+from .line import WINDOW, Line
 from .serial_line import SerialLine
 from .udp_line import PREFIX, UdpLine
 
@@ -83,6 +83,11 @@ class Transport:
         assert request.answer is not None
         return request.answer
 
+    def send_queued(self) -> None:
+        """As far as the window allows, and without waiting for an answer."""
+        if not self._failure:
+            self._fill_window()
+
     def flush(self) -> None:
         if self._unanswered and not self._failure:
             self.complete(self._unanswered[-1])
@@ -127,8 +132,10 @@ class Transport:
         )
 
     def _fill_window(self) -> None:
-        flying = set(self._in_flight.values())
-        for request in itertools.islice(self._unanswered, self._line.window):
+        flying, room = set(self._in_flight.values()), self._line.payload_room
+        for request in itertools.islice(self._unanswered, WINDOW):
+            if (room := room - len(request.payload)) < 0:
+                return
             if request.answer is None and request not in flying:
                 if request.sends == _MOST_SENDS:
                     raise TercetError(

@@ -9,7 +9,7 @@ import time
 from urllib.parse import urlsplit
 
 from ...support.errors import InputError, TercetError
-from ..protocol import DATAGRAMS_IN_FLIGHT, NUMBER, REQUEST, UDP_PORT, Operation
+from ..protocol import DATAGRAMS_IN_FLIGHT, MAX_PAYLOAD, NUMBER, REQUEST, UDP_PORT, Operation
 from .line import with_crc, without_crc
 
 PREFIX = "udp://"
@@ -19,7 +19,7 @@ _STALE = 1 << 15  # an answer from so long ago could bear a tag that is in use a
 
 
 class UdpLine:
-    window = DATAGRAMS_IN_FLIGHT
+    payload_room = DATAGRAMS_IN_FLIGHT * MAX_PAYLOAD
     unanswered_remedy = "check its address and the cable with ping"
     lossy_remedy = "too many packets: try another cable, or connect the board directly"
 

@@ -21,6 +21,7 @@ from ...support.errors import InputError
 from ..protocol import UDP_PORT
 
 _WORD_BITS = 32  # so that the system's clock keeps up with a gigabit
+_HEADROOM = 1.25  # for the cycles that the stack loses on each frame
 _MAC_PREFIX = 0x0254 << 32  # locally administered; the IP address follows
 
 
@@ -44,6 +45,12 @@ class Network(LiteXModule):
     def __init__(self, soc: Any, phy: Any, ip: IPv4Address, ports: Mapping[str, Signal]) -> None:
         if not can_carry(phy):
             raise InputError(f"the Ethernet PHY is {phy.dw} bits wide: use one of 1 Gb/s or less")
+        least_hz = _HEADROOM * phy.dw * getattr(phy, "rx_clk_freq", 0) / _WORD_BITS
+        if soc.sys_clk_freq < least_hz:
+            raise InputError(
+                f"the clock must be {least_hz / 1e6:.1f} MHz or more to keep up with the Ethernet "
+                "PHY: raise it, or use a serial link"
+            )
         self.stack = stack = _Stack(phy, _MAC_PREFIX | int(ip), int(ip), soc.sys_clk_freq)
         self.autocsr_exclude = {"stack"}
         received, sent = stack.port.source, stack.port.sink
@@ -80,6 +87,7 @@ class _Stack(LiteXModule):
         ]
         mac = self._layer(self.crossbar)
         self.arp = LiteEthARP(mac, *addresses, hz, dw=width)
+        _mend_cache(self.arp.table.cache)
         self.ip = LiteEthIP(mac, *addresses, self.arp.table, with_broadcast=False, dw=width)
         ip = self._layer(self.ip.crossbar)
         self.icmp = LiteEthICMP(ip, ip_address, dw=width)
@@ -99,6 +107,12 @@ class _Stack(LiteXModule):
         self.submodules += down, up
         self.comb += [down.source.connect(port.sink), port.source.connect(up.sink)]
         return SimpleNamespace(sink=down.sink, source=up.source)
+
+
+def _mend_cache(cache: Any) -> None:
+    """LiteEth's ARP cache drops its read address as it answers, so every hit gives the MAC address
+    of entry 0. The search's first statement is the one that sets it."""
+    cache.fsm.act("RESPONSE", cache.fsm.actions["MEM_SEARCH"][0])
 
 
 def _constrain(soc: Any, phy: Any) -> None:

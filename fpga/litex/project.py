@@ -8,8 +8,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from migen.fhdl.specials import Tristate
-
 from ...spec.config import Config
 from ...spec.settings import to_toml
 from ...support.errors import InputError, TercetError
@@ -18,7 +16,6 @@ from ..flow.bitstream import Build, check_dram_pins, finish_ecp5, report_by_unit
 from ..flow.fit import check_fit
 from ..flow.route import timing_of
 from ..flow.synth import SynthesisReport, map_sources, read_netlist
-from ..gateware.litedram_clocks import special_overrides
 from ..gateware.litedram_core import without_comments
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
 from .ethernet import parse_ip
@@ -72,10 +69,7 @@ def make_project(
             name=target.name,
             core=core,
         )
-        options = {}
-        if target.family == "ecp5":
-            buffers = {Tristate: special_overrides("ecp5")[Tristate]}
-            options = {"nowidelut": True, "seed": seed, "special_overrides": buffers}
+        options = {"nowidelut": True, "seed": seed} if target.family == "ecp5" else {}
         folder = Path.cwd() / "project"
         soc.build(build_dir=str(folder), build_name=target.name, run=False, **options)
         files = _collect(folder, [Path(source[0]) for source in soc.platform.sources])

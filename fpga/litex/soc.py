@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from litex.build.lattice.trellis import LatticeTrellisToolchain
 from litex.gen import LiteXModule
 from litex.soc.integration.soc import SoCRegion
 from litex.soc.interconnect import wishbone
@@ -17,6 +18,7 @@ from ...spec.config import Config
 from ...spec.settings import load_config
 from ...support.errors import InputError
 from ..gateware.accelerator import SerialLink, UdpLink
+from ..gateware.litedram_clocks import special_overrides
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
 from .dram import DramStartup, check_startup, has_processor, memory_shape
 from .ethernet import Network, parse_ip
@@ -75,6 +77,7 @@ def attach(
     for file in sources.write_verilog():
         soc.platform.add_source(str(file), copy=True)
 
+    _mend_tristates(soc.platform.toolchain)
     tercet = _Tercet(soc, sources, offset)
     if ethernet is not None:
         tercet.network = Network(soc, ethernet, address, tercet.ports)
@@ -89,6 +92,12 @@ def attach(
     soc.add_constant("TERCET_MEMORY_OFFSET", offset)
     soc.add_constant("TERCET_MEMORY_SIZE", size)
     return config
+
+
+def _mend_tristates(toolchain: Any) -> None:
+    """Or else the DRAM's data pins would come out as inputs."""
+    if isinstance(toolchain, LatticeTrellisToolchain):
+        toolchain.special_overrides = special_overrides("ecp5")
 
 
 class _Tercet(LiteXModule):

@@ -219,6 +219,9 @@ def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet
     soc = Bare(**chosen | options)
     if not hasattr(soc, "sdram"):
         raise InputError("its DRAM is on a board to be added, which its options must name")
+    for (resource, *_), pads in soc.platform.constraint_manager.matched:
+        if resource in ("sdram", "ddram") and not hasattr(pads, "dm"):
+            raise InputError("its DRAM has no mask pins, so no part of a word can be written alone")
     return soc
 
 

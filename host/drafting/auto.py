@@ -9,8 +9,8 @@ from .chances import WITH_HEAD, WITHOUT_HEAD, Chances, Evidence
 from .cost import PassCost
 from .head import head_chances, proposals_by_path
 from .interface import Candidates, Drafter, Guess, Verdict
-from .lookup import LENGTHS, Ngrams
-from .method import Method, Seat
+from .lookup import LENGTHS, Indexing, Ngrams
+from .method import Seat
 from .recycle import Recycle
 from .tree import Path, grow
 
@@ -22,34 +22,31 @@ _LEAST_CHANCE = 0.004
 _LEVEL_GAINS = (0.2, 0.05, 0.015, 0.005)
 
 
-class Auto(Method):
+class Auto(Indexing):
     """What the sequences share. All its learning is done while the device runs."""
 
     def __init__(self, cost: PassCost) -> None:
+        super().__init__()
         self.cost, self.recycle = cost, Recycle()
         self.chances = Chances(WITHOUT_HEAD), Chances(WITH_HEAD)
         self.lessons: list[tuple[Chances, Evidence, int]] = []
-        self._unread: list[tuple[Ngrams, Sequence[int]]] = []
         self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
 
     def follow(self, seat: Seat) -> Drafter:
-        ngrams = Ngrams()
-        self._unread.append((ngrams, seat.prompt))
-        return _Follower(self, ngrams)
+        return _Follower(self, self.index_of(seat))
 
     def levels(self, model: Resident, guesses: int) -> int:
         return min(model.levels, self._paying_levels, guesses)
 
     @property
     def behind(self) -> bool:
-        return self.recycle.behind or bool(self._unread)
+        return self.recycle.behind or super().behind
 
     def catch_up(self) -> None:
-        for ngrams, prompt in self._unread:
-            ngrams.extend_to(prompt)
+        super().catch_up()
         for chances, evidence, token in self.lessons:
             chances.learn(evidence, token)
-        self._unread, self.lessons = [], []
+        self.lessons = []
         self.recycle.catch_up()
 
 

@@ -55,12 +55,33 @@ class Ngrams:
         self._followers[key] = shares
 
 
-class Lookup(Method):
+class Indexing(Method):
+    """Indexes each prompt while the device runs it."""
+
     def __init__(self) -> None:
-        self._ngrams = Ngrams()
+        self._unread: list[tuple[Ngrams, Sequence[int]]] = []
+
+    def index_of(self, seat: Seat) -> Ngrams:
+        self._unread.append((Ngrams(), seat.prompt))
+        return self._unread[-1][0]
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._unread)
+
+    def catch_up(self) -> None:
+        while self._unread:
+            ngrams, prompt = self._unread.pop()
+            ngrams.extend_to(prompt)
+
+
+class Lookup(Indexing):
+    def __init__(self, ngrams: Ngrams | None = None) -> None:
+        super().__init__()
+        self._ngrams = ngrams or Ngrams()
 
     def follow(self, seat: Seat) -> Drafter:
-        return Lookup()
+        return Lookup(self.index_of(seat))
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         self._ngrams.extend_to(tokens)

@@ -37,7 +37,7 @@ class Method(ABC):
         return False
 
     def catch_up(self) -> None:  # noqa: B027
-        """If it is `behind`, another thread calls this while the device runs, and nothing else."""
+        """If it is `behind`, this is called while the device runs, which it must leave alone."""
 
 
 class Prefix(Sequence[int]):
@@ -53,4 +53,4 @@ class Prefix(Sequence[int]):
         chosen = range(self._length)[index]
         if isinstance(chosen, int):
             return self._tokens[chosen]
-        return [self._tokens[x] for x in chosen]
+        return [*map(self._tokens.__getitem__, chosen)]

@@ -37,7 +37,7 @@ def test_every_drawn_program_is_legal_on_its_core():
         case = Case.draw(seed * CASES_PER_CORE, vary_core=True)
         config = core_of(case, TINY)
         program = random_program(case, config)
-        encoded = program.memory[: program.instructions * isa.INSTRUCTION_BYTES]
+        encoded = program.memory[program.start :][: program.instructions * isa.INSTRUCTION_BYTES]
         for row in encoded.reshape(-1, isa.INSTRUCTION_BYTES):
             assert isa.decode(row.tobytes(), config), case
 

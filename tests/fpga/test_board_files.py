@@ -38,6 +38,8 @@ def test_the_example_elaborates_with_each_pin_used_once(tercet, tmp_path):
         ("crystal_mhz=48,", "", r"line \d+: TypeError.*crystal_mhz"),
         ("BOARD =", "raise SystemExit(0)\nBOARD =", "SystemExit"),
         ('"orangecrab"', '"../crab"', "use letters"),
+        ('"MT41K256M16"', "int", "the class's name"),
+        ("crystal_mhz=48", 'crystal_mhz="48"', "give a number"),
         ('"ecp5"', '"ice40"', "choose ecp5 or gowin"),
         ("512 << 20", "500_000_000", "power of two"),
         ('load_config("ecpix5", {"clock_mhz": 64})', '"ecpix5"', "give it a Config"),
@@ -74,6 +76,12 @@ def test_a_mistake_that_shows_only_in_elaboration_exits_2(tercet, tmp_path, old,
 def test_a_missing_file_exits_2(tercet, tmp_path, command):
     status, result = tercet(command, tmp_path / "absent.py")
     assert status == 2 and "absent.py" in result["error"]
+
+
+def test_the_estimates_take_a_board_file(tercet, tmp_path):
+    status, result = tercet("estimate", "--board", changed(tmp_path, '"orangecrab"', '"crab"'))
+    assert (status, result["board"], result["fits"]) == (0, "crab", True)
+    assert result["tokens_per_second"] * result["decode_cycles"] == pytest.approx(64e6)
 
 
 def test_a_board_file_is_never_written_over(tercet, tmp_path):

@@ -11,10 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 from bad_network import bad_network
+from liteeth.core.arp import LiteEthARPCache
+from migen import run_simulation
 from stand_in import At, StandIn
 from test_system import WRITE
 
-from tercet.fpga.litex import add_tercet, project
+from tercet.fpga.litex import add_tercet, ethernet, project
 from tercet.fpga.litex.sizing import configure
 from tercet.fpga.litex.soc import attach
 from tercet.fpga.litex.targets import find_target, running_litex
@@ -63,6 +65,7 @@ def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
         ("litex:digilent_arty,variant=a7-35", "no core fits the xc7a35t"),
         ("litex:digilent_arty,variant=a7-1", "KeyError"),
         ("litex:enclustra_mercury_kx2", "needs write levelling"),
+        ("litex:colorlight_i5", "no mask pins"),
         ("litex:terasic_de10lite", "Give --config with --no-route"),
         ("litex:terasic_de10lite --config ulx3s", "no flow for"),
         ("litex:radiona_ulx3s --link ethernet", "give --link serial"),
@@ -114,6 +117,8 @@ def test_the_examples_generate(tmp_path, example):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
     assert (tmp_path / "gateware" / "tercet_core.v").exists()
+    tops = (x.read_text() for x in (tmp_path / "gateware").glob("*.v"))
+    assert any(re.search(r"inout .* (dd|sd)ram_dq,", text) for text in tops)
     headers = tmp_path / "software" / "include" / "generated"
     assert "TERCET_BASE" in (headers / "mem.h").read_text()
     with_cpu = example == "litex_with_cpu"
@@ -135,6 +140,35 @@ def test_the_call_refuses_what_cannot_work(arguments, cause):
     with pytest.raises(InputError, match=cause):
         add_tercet(soc, **arguments)
     assert not hasattr(soc, "tercet")
+
+
+def test_a_clock_too_slow_for_the_phy_is_refused():
+    soc, phy = SimpleNamespace(sys_clk_freq=33e6), SimpleNamespace(dw=8, rx_clk_freq=125e6)
+    with pytest.raises(InputError, match=r"39\.1 MHz or more"):
+        ethernet.Network(soc, phy, ethernet.parse_ip("10.0.0.2"), {})
+
+
+def test_each_host_is_answered_at_its_own_mac_address():
+    cache, hosts, found = LiteEthARPCache(2, 1e6), {1: 0xA, 2: 0xB}, {}
+    ethernet._mend_cache(cache)
+
+    def offer(port, **fields):
+        for name, value in {**fields, "valid": 1}.items():
+            yield getattr(port, name).eq(value)
+        yield
+        while not (yield port.ready):
+            yield
+        yield port.valid.eq(0)
+
+    def host():
+        for ip, mac in hosts.items():
+            yield from offer(cache.update, ip_address=ip, mac_address=mac)
+        for ip in hosts:
+            yield from offer(cache.request, ip_address=ip)
+            found[ip] = yield cache.response.mac_address
+
+    run_simulation(cache, host())
+    assert found == hosts
 
 
 @pytest.mark.long

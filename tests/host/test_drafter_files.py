@@ -1,15 +1,15 @@
 """`--draft FILE.py:Class`, and what `bench --prompts` says of a drafter's time."""
 
 import json
-import threading
-import time
+from contextlib import closing
 
 import pytest
-from host_helpers import PROMPT, Spy, image
 
 from tercet.cli.main import main
 from tercet.host import load
 from tercet.host.drafting import Recycle
+from tercet.sim.device import SimulatedCore
+from tercet.spec.config import PRESETS
 
 COUNTING = """
 import time
@@ -52,6 +52,16 @@ def test_a_files_drafter_is_benchmarked_and_pays_for_its_time(bench):
     assert result["speedup_with_host"] < result["speedup"]
 
 
+def test_a_link_adds_its_time_to_every_pass(bench):
+    plain, serial = (bench(COUNTING, ":Counting", *x)[1] for x in ([], ["--link", "serial"]))
+
+    def beside_the_host(result):
+        seconds = result["tokens_per_pass"] / result["tokens_per_second"]
+        return seconds - result["host_seconds_per_pass"]
+
+    assert 0.004 < beside_the_host(serial) - beside_the_host(plain) < 0.007
+
+
 def test_cold_makes_a_new_drafter_for_each_prompt(bench):
     errors = bench(COUNTING, ":Counting", "--cold")[2]
     assert errors.count("seen 4") == 2 and "seen 5" not in errors
@@ -85,22 +95,16 @@ def test_a_drafters_file_is_never_overwritten(tmp_path, capsys):
     assert path.read_text() == COUNTING
 
 
-def test_a_verdict_is_filed_while_the_next_pass_runs():
-    filed, running = threading.Event(), threading.Event()
+def test_a_verdict_is_filed_while_the_next_pass_runs(monkeypatch):
+    events = []
 
-    class Waiting(Spy):
-        def run(self, request):
-            running.set()
-            if len(self.requests) == 1:
-                assert filed.wait(60), "the pass would have had to wait for the host"
-            return super().run(request)
+    def noted(owner, name):
+        whole = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *x: (whole(*x), events.append(name))[0])
 
-    class Watched(Recycle):
-        def catch_up(self):
-            assert running.wait(60)
-            time.sleep(0.01)
-            super().catch_up()
-            filed.set()
-
-    generation = load(image(), backend=Waiting(), draft=Watched()).generate(PROMPT[:1], max_new=3)
-    assert generation.decode[0].meanwhile_seconds > 0
+    drafter = Recycle()
+    with closing(SimulatedCore(PRESETS["tiny"])) as core:
+        noted(core, "start"), noted(drafter, "catch_up"), noted(core.bus, "wait")
+        generation = load(backend=core, draft=drafter).generate([7], max_new=2)
+    assert events == ["start", "wait", "start", "catch_up", "wait"]
+    assert 0 < generation.decode[0].meanwhile_seconds < generation.decode[0].seconds
