@@ -149,7 +149,9 @@ class Requests:
 
     def _sampler(self) -> Sampler:
         draws, config, sampler = self._sampling, self._config, Sampler()
-        if self._case.sampling and not self._penalties.chance(0.1):
+        lossy = self._case.sampling > 0 and self._margins.chance(0.3)
+        greedy = self._penalties.chance(0.1) or (lossy and self._margins.chance(0.5))
+        if self._case.sampling and not greedy:
             sampler = make_sampler(
                 config,
                 temperature=draws.choice([0.01, 0.2, 0.7, 1.0, 1.0, 3.0, 100.0]),
@@ -158,8 +160,9 @@ class Requests:
                 min_p=draws.choice([0.0, 0.0, 0.0, draws.random.random() ** 2]),
             )
         sampler = replace(sampler, penalise=self._case.sampling > 0 and self._penalties.chance(0.4))
-        if self._case.sampling and self._margins.chance(0.3):
-            sampler = replace(sampler, margin=2 ** self._margins.between(1, MARGIN_BITS) - 1)
+        if lossy:
+            bits = self._margins.choice([MARGIN_BITS, self._margins.between(1, MARGIN_BITS)])
+            sampler = replace(sampler, margin=2**bits - 1)
         return replace(sampler, spill=draws.chance(0.4), spill_address=self._spill)
 
     def _penalty(self) -> Penalty:

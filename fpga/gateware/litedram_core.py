@@ -15,6 +15,7 @@ from litex.gen.fhdl import verilog
 from migen import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 
 from ...support.errors import InputError
+from ...support.python_file import running_users_code
 from ..protocol import Adjust
 from .dram_chip import MODULE_NAME, DramChip
 from .litedram_clocks import Clocks, special_overrides
@@ -84,7 +85,8 @@ def simulated_bytes(part: Any, data_bits: int, real_bytes: int) -> int:
 
 def _phy(chip: DramChip, clock_mhz: float, pads: Any) -> Any:
     kind = ECP5DDRPHY if chip.ddr3 else GENSDRPHY
-    phy = kind(pads, sys_clk_freq=clock_mhz * 1e6, **chip.phy_options)
+    with running_users_code(f"the phy_options of {chip.part}"):
+        phy = kind(pads, sys_clk_freq=clock_mhz * 1e6, **chip.phy_options)
     if not chip.termination:
         phy.settings.rtt_nom = "disabled"
     return phy

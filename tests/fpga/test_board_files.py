@@ -56,6 +56,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, old, new, cause):
         ('request("button"', 'request("switch"', r"line \d+: ResourceError"),
         ("MT41K256M16", "MT41K", "no DDR3 part"),
         ("512 << 20", "1 << 20", "rows"),
+        ("cmd_delay", "delay", "phy_options.*'delay'"),
     ],
 )
 def test_a_mistake_that_shows_only_in_elaboration_exits_2(tercet, tmp_path, old, new, cause):

@@ -75,6 +75,17 @@ def test_the_upload_rate_with_its_checks(bus, board, monkeypatch):
     assert (bus.uploaded_bytes, bus.transport.repeats) == (len(data), 0)
 
 
+def test_the_results_of_a_full_tree_are_asked_for_before_any_answer(bus, monkeypatch):
+    link, sent = bus.transport, []
+    link.flush()
+    send = link._send
+    monkeypatch.setattr(link, "_send", lambda request: (sent.append(request), send(request)))
+    reads = [link.submit(Operation.READ_MEMORY, 0, 100) for _ in range(CONFIG.tokens + 2)]
+    link.send_queued()
+    assert sent == reads
+    assert len(link.complete(reads[-1])) == 100
+
+
 def test_an_upload_resumes_and_skips_what_is_there(board, monkeypatch):
     monkeypatch.setattr(transport, "_SILENT_SECONDS", 1.0)
     data, passed = random.Random(3).randbytes(96 << 10), []
