@@ -57,6 +57,8 @@ class Bus(Protocol):
 class CoreDriver:
     """A `Device` for any core on a `Bus`. The core says what configuration it was built from."""
 
+    _meanwhile: Meanwhile = None
+
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
         identity = bus.read_registers(at.IDENTITY, at.IDENTITY_LENGTH)
@@ -107,11 +109,11 @@ class CoreDriver:
                 )
         self._checked_programs.add((address, length))
 
-    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
+    def run(self, request: Pass) -> Result:
         self.start(request)
         started = time.perf_counter()
-        if meanwhile:
-            meanwhile()
+        if self._meanwhile:
+            self._meanwhile()
         self.bus.wait()
         blocks = self._read_spans(result_spans(request))  # over a link, part of the pass's time
         seconds = time.perf_counter() - started
@@ -127,6 +129,14 @@ class CoreDriver:
             counters=dict(zip(at.COUNTER_NAMES, words[length:], strict=True)),
             seconds=seconds,
         )
+
+    def run_beside(self, request: Pass, meanwhile: Meanwhile) -> Result:
+        """It goes through `run`, which a subclass may have replaced."""
+        self._meanwhile = meanwhile
+        try:
+            return self.run(request)
+        finally:
+            self._meanwhile = None
 
     def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
         """The words of each span in turn. Here a span is read only when it is asked for."""

@@ -153,7 +153,7 @@ class Resident:
                 spent = time.perf_counter() - began
 
         if isinstance(self.device, CoreDriver):
-            result = self.device.run(request, work)
+            result = self.device.run_beside(request, work)
             return result, result.seconds, spent
         # A model of the core runs on this processor, so the two only count as overlapping.
         work()

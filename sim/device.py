@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from ..host.driver import CoreDriver, Meanwhile
+from ..host.driver import CoreDriver
 from ..spec.config import Config
 from ..spec.passes import DeviceFaultError, Pass, Result
 from ..support.errors import InputError
@@ -32,10 +32,10 @@ class SimulatedCore(CoreDriver):
                 )
         self.config = config
 
-    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
+    def run(self, request: Pass) -> Result:
         self.harness.begin(request.instructions, self._record)
         try:
-            return super().run(request, meanwhile)
+            return super().run(request)
         except DeviceFaultError:
             raise
         except BaseException:

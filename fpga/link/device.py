@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from ...host.driver import Bus, CoreDriver, Meanwhile, Span
+from ...host.driver import Bus, CoreDriver, Span
 from ...spec import registers as at
 from ...spec.config import Config
 from ...spec.passes import Pass, Result
@@ -29,11 +29,11 @@ class BoardCore(CoreDriver):
         super().__init__(bus)
         self._abort()
 
-    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
+    def run(self, request: Pass) -> Result:
         if self._maybe_running:
             self._abort()
         self._maybe_running = True
-        result = super().run(request, meanwhile)
+        result = super().run(request)
         self._maybe_running = False
         return result
 
