@@ -217,6 +217,11 @@ def test_a_body_at_the_limit_is_taken(client):
     assert client.raw(body.ljust(MAX_BODY_BYTES))[0] == 200
 
 
+def test_a_body_that_never_ends_is_given_up(client, monkeypatch):
+    monkeypatch.setattr("tercet.host.server.app.MAX_BODY_SECONDS", 0.1)
+    assert client.raw(b"{", headers={"Content-Length": "2"})[0] == 408
+
+
 def test_foreign_hosts_and_origins_are_refused_unless_allowed(client):
     foreign = [{"Host": "board.example:80"}, {"Origin": "https://page.example"}]
     for headers in [*foreign, {"Origin": "null"}, {"Host": "localhost.example"}]:
