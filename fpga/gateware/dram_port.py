@@ -90,7 +90,10 @@ class DramPort(wiring.Component):
 
         beat = Signal(data.StructLayout(fields))
         for index, master in enumerate(self.masters):
-            source, response = master.write_data, master.write_error
+            # The masters lie far apart, and no `ready` may run from one to the other and back.
+            m.submodules[f"beats{index}"] = beats = Queue(master.write_data.payload.shape(), 2)
+            wiring.connect(m, wiring.flipped(master.write_data), beats.i)
+            source, response = beats.o, master.write_error
             with m.If(response.ready):
                 m.d.sync += response.valid.eq(0)
             with m.If(burst.master == index):
