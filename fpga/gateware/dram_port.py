@@ -1,6 +1,6 @@
 """Bursts from several masters, as commands on LiteDRAM's native port."""
 
-from amaranth import Array, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -76,17 +76,15 @@ class DramPort(wiring.Component):
         return burst
 
     def _write(self, m: Module, allowed: Value) -> tuple[Signal, Signal, Value]:
-        """Beats gather in `word`, which is `full` from its last beat until its command is given."""
+        """A word is `full` from its last beat until its command is given."""
         burst = self._take_burst(m, "write", finishing=0)
         lane_bits = exact_log2(self._lanes)
         fields = {"data": 8 * self._beat_bytes, "strobe": self._beat_bytes}
-        layout = data.StructLayout({k: data.ArrayLayout(n, self._lanes) for k, n in fields.items()})
-        m.submodules.write_data = queue = Queue(layout, 8)
-        word, address = queue.i.payload, Signal.like(self.native.address)
-        full, writing, taking = Signal(), Signal(), Signal()
-        m.d.comb += writing.eq(full & allowed & queue.i.ready)
+        address = Signal.like(self.native.address)
+        full, writing, taking, room = Signal(), Signal(), Signal(), Signal()
+        m.d.comb += writing.eq(full & allowed & room)
         with m.If(writing):
-            m.d.sync += [full.eq(0), word.strobe.eq(0)]
+            m.d.sync += full.eq(0)
 
         beat = Signal(data.StructLayout(fields))
         for index, master in enumerate(self.masters):
@@ -105,22 +103,39 @@ class DramPort(wiring.Component):
                 # No read can overtake the word: its command goes first.
                 with m.If(taking & (burst.more_beats == 0)):
                     m.d.sync += [response.valid.eq(1), response.payload.eq(burst.error)]
-        for lane in range(self._lanes):
-            with m.If(taking & (burst.beat[:lane_bits] == lane)):
-                m.d.sync += word.data[lane].eq(beat.data)
-                m.d.sync += word.strobe[lane].eq(Mux(burst.error, 0, beat.strobe))
+        with m.If(burst.error):
+            m.d.comb += beat.strobe.eq(0)
         with m.If(taking):
             m.d.sync += [burst.beat.eq(burst.beat + 1), burst.more_beats.eq(burst.more_beats - 1)]
             m.d.sync += [burst.valid.eq(burst.more_beats != 0), address.eq(burst.beat[lane_bits:])]
             m.d.sync += full.eq(burst.beat[:lane_bits].all() | (burst.more_beats == 0))
 
+        lanes = Cat(taking & (burst.beat[:lane_bits] == lane) for lane in range(self._lanes))
+        m.d.sync += room.eq(self._gather(m, beat, lanes, writing))
+        return full, writing, address
+
+    def _gather(self, m: Module, beat: data.View, lanes: Value, writing: Value) -> Value:
+        """Puts the beat in its lane of a word, and queues the word. Returns whether more may come.
+
+        The word lies by the DRAM's pins, across the chip from the handshakes. So all this runs a
+        cycle late, from registers of its own; the controller takes longer still to ask for it.
+        """
+        layout = {name: data.ArrayLayout(x.shape, self._lanes) for name, x in beat.shape()}
+        m.submodules.write_data = queue = Queue(data.StructLayout(layout), 16)
+        word = queue.i.payload
+        late, late_lanes = Signal(beat.shape(), reset_less=True), Signal(self._lanes)
+        m.d.sync += [late.eq(beat), late_lanes.eq(lanes), queue.i.valid.eq(writing)]
+        with m.If(queue.i.valid):
+            m.d.sync += word.strobe.eq(0)
+        for lane in range(self._lanes):
+            with m.If(late_lanes[lane]):
+                m.d.sync += [word.data[lane].eq(late.data), word.strobe[lane].eq(late.strobe)]
         m.d.comb += [
-            queue.i.valid.eq(writing),
             queue.o.ready.eq(self.native.write_taken),
             self.native.write_data.eq(queue.o.payload.data),
             self.native.write_strobe.eq(queue.o.payload.strobe),
         ]
-        return full, writing, address
+        return queue.stored < queue.depth - 2  # two words may be on their way
 
     def _read(self, m: Module, allowed: Value) -> tuple[Signal, Value]:
         lane_bits = exact_log2(self._lanes)
