@@ -205,7 +205,7 @@ def test_each_missing_piece_is_named(board, kit):
     buffer = root_of(board) / "sys/class/u-dma-buf/tercet"
     (buffer / "size").write_text("65536\n")
     assert "does not fit" in generate_in_c(kit, board.port, 1, 7).stderr
-    with pytest.raises(InputError, match=r"has 0\.1 MiB"):
+    with pytest.raises(InputError, match="memory_bytes = 65,536"):
         load(backend="board", port=board.port)
     (buffer / "phys_addr").write_text("0x808000100\n")
     refused(TercetError, "cannot address")
