@@ -104,9 +104,7 @@ def find_target(text: str) -> Target:
     if (name := name.lower()) not in (names := target_names()):
         whole = [x for x in names if name and name in x]
         hint = f" Did you mean {' or '.join(whole[:4])}?" if whole else suggestion(name, names)
-        raise InputError(
-            f"litex-boards has no target {name!r} with DRAM.{hint} docs/boards/litex.md lists them."
-        )
+        raise InputError(f"litex-boards has no target {name!r} with DRAM.{hint}")
     with running_litex(name):
         options = _VARIANTS.get(name, {}) | _parse_options(name, settings)
         soc = _with_ethernet(name, options) or _make_soc(name, options, None, ethernet=False)
