@@ -154,7 +154,7 @@ class Resident:
 
         if isinstance(self.device, CoreDriver):
             result = self.device.run_beside(request, work)
-            return result, result.seconds, spent
+            return result, result.seconds or 0.0, spent
         # A model of the core runs on this processor, so the two only count as overlapping.
         work()
         started = time.perf_counter()

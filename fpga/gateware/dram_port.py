@@ -1,5 +1,7 @@
 """Bursts from several masters, as commands on LiteDRAM's native port."""
 
+from typing import Any
+
 from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -123,6 +125,7 @@ class DramPort(wiring.Component):
         layout = {name: data.ArrayLayout(x.shape, self._lanes) for name, x in beat.shape()}
         m.submodules.write_data = queue = Queue(data.StructLayout(layout), 16)
         word = queue.i.payload
+        late: Any  # a view, which pyright takes for a plain signal
         late, late_lanes = Signal(beat.shape(), reset_less=True), Signal(self._lanes)
         m.d.sync += [late.eq(beat), late_lanes.eq(lanes), queue.i.valid.eq(writing)]
         with m.If(queue.i.valid):
