@@ -62,11 +62,11 @@ def evaluate(
             float_logits = reference(window[:-1]) if reference else None
             for start in range(0, len(logits), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
-                ours = _log_softmax(logits[rows])
+                ours = log_softmax(logits[rows])
                 targets = np.arange(len(ours)), window[1:][rows]
                 loss -= ours[targets].sum()
                 if float_logits is not None:
-                    theirs = _log_softmax(float_logits[rows])
+                    theirs = log_softmax(float_logits[rows])
                     float_loss -= theirs[targets].sum()
                     divergence += (np.exp(theirs) * (theirs - ours)).sum()
                     agreements += (theirs.argmax(axis=1) == ours.argmax(axis=1)).sum()
@@ -84,6 +84,6 @@ def evaluate(
     )
 
 
-def _log_softmax(logits: Floats) -> NDArray[np.float64]:
+def log_softmax(logits: Floats) -> NDArray[np.float64]:
     shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.checks.evaluate import read_windows
+from tercet.checks.evaluate import log_softmax, read_windows
 from tercet.compiler.recipe import Recipe
 from tercet.host import load
 from tercet.host.models import open_model
@@ -18,14 +18,9 @@ from tercet.spec.config import PRESETS
 CONFIG = PRESETS["kv260"]
 
 
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits.astype(np.float64) - logits.max()
-    return shifted - np.log(np.exp(shifted).sum())
-
-
 def distances(full: np.ndarray, short: np.ndarray) -> list[float]:
     """A shortlisted token is known by its logit, which is the full head's to the bit."""
-    log_p, log_q = log_softmax(full), log_softmax(short)
+    log_p, log_q = log_softmax(np.stack([full, short]))
     p, q = np.exp(log_p), np.exp(log_q)
     same_best = full.argmax() == short.argmax()
     return [same_best, p[full == short].sum(), p @ (log_p - log_q), abs(p - q).sum() / 2]

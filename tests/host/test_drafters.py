@@ -73,7 +73,7 @@ def test_auto_stops_drafting_when_it_is_always_wrong_and_starts_again():
             )
             auto.catch_up()
 
-    assert drafter.propose(repeating, 2) == chain(2, 3)
+    assert drafter.propose(repeating, 3) == chain(2, 3)
     teach(99)
     assert drafter.propose(repeating, 3) == []
     teach(2)
