@@ -1,7 +1,7 @@
 """A model that lies in a device's memory, and the passes that it runs."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -121,18 +121,26 @@ class Resident:
             penalty=penalty or _NO_PENALTY,
             levels=levels,
         )
-        result, seconds, spent = self._timed(request, meanwhile)
         roots = [node.position for node in nodes if node.root]
-        context = sum(roots)
+        context, useful_bytes, spent = sum(roots), 0.0, 0.0
+
+        def work() -> None:
+            nonlocal useful_bytes, spent
+            began = time.perf_counter()
+            positions = context + len(nodes)
+            useful_bytes = self.image.useful_bytes(positions, head, len(nodes), len(roots), levels)
+            if meanwhile:
+                meanwhile()
+            spent = time.perf_counter() - began
+
+        result, seconds = self._timed(request, work)
         self.log.append(
             PassRecord(
                 draft=self.is_draft,
                 head=head,
                 nodes=len(nodes),
                 context=context,
-                useful_bytes=self.image.useful_bytes(
-                    context + len(nodes), head, len(nodes), len(roots), levels
-                ),
+                useful_bytes=useful_bytes,
                 cycles=result.counters.get("cycles"),
                 seconds=seconds,
                 levels=levels,
@@ -141,25 +149,17 @@ class Resident:
         )
         return result
 
-    def _timed(self, request: Pass, meanwhile: Meanwhile) -> tuple[Result, float, float]:
-        """With the pass's seconds, and the part of them that `meanwhile` took."""
-        spent = 0.0
-
-        def work() -> None:
-            nonlocal spent
-            if meanwhile:
-                began = time.perf_counter()
-                meanwhile()
-                spent = time.perf_counter() - began
-
+    def _timed(self, request: Pass, work: Callable[[], None]) -> tuple[Result, float]:
+        """With the pass's seconds. The host does its `work` during them."""
         if isinstance(self.device, CoreDriver):
             result = self.device.run_beside(request, work)
-            return result, result.seconds or 0.0, spent
+            return result, result.seconds or 0.0
         # A model of the core runs on this processor, so the two only count as overlapping.
+        began = time.perf_counter()
         work()
         started = time.perf_counter()
         result = self.device.run(request)
-        return result, spent + (result.seconds or time.perf_counter() - started), spent
+        return result, started - began + (result.seconds or time.perf_counter() - started)
 
     def spilled_logits(self, address: int, nodes: int) -> Floats:
         """[node, vocabulary]"""

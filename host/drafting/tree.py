@@ -1,7 +1,6 @@
 """Growing a draft tree, and cutting it to what a pass can take."""
 
 from collections.abc import Callable, Mapping, Sequence
-from heapq import heappop, heappush
 
 from ...spec.config import SEGMENT
 from .interface import Guess
@@ -23,12 +22,14 @@ def grow(limit: int, predict: Predictor, least: float = 0) -> tuple[list[Guess],
     frontier: list[tuple[float, int, int, Path]] = []  # (-chance, parent or -1, token, its path)
     path, reached = (), 1.0
     for newest in range(-1, limit - 1):
-        for token, chance in predict(path).items():
-            if reached * chance > least:
-                heappush(frontier, (-reached * chance, newest, token, path))
+        room = limit - len(guesses)
+        floor = (-frontier[room - 1][0] if len(frontier) >= room else least) / reached
+        offers = predict(path).items()
+        frontier += [(-reached * x, newest, token, path) for token, x in offers if x > floor]
         if not frontier:
             break
-        negated, parent, token, path = heappop(frontier)
+        frontier.sort()
+        negated, parent, token, path = frontier.pop(0)
         path, reached = (*path, token), -negated
         guesses.append(Guess(token, None if parent < 0 else parent))
         chances.append(reached)

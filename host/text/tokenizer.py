@@ -86,11 +86,14 @@ class TextStream:
     def push(self, token: int) -> str:
         """The text that this token completes, which may be empty."""
         self._pending.append(token)
-        return "" if self._pending_text().endswith(_INCOMPLETE) else self.flush()
+        text = self._pending_text()
+        return "" if text.endswith(_INCOMPLETE) else self._give(text)
 
     def flush(self) -> str:
         """Whatever is held back. Call it after the last token."""
-        text = self._pending_text()
+        return self._give(self._pending_text())
+
+    def _give(self, text: str) -> str:
         if text:
             self._context, self._pending = self._pending, []
         return text
