@@ -1,7 +1,8 @@
 """What users stored with a release opens whole in every later one, and gives the same bits.
 
-Each format-N folder was written once, by the release that brought that format: format-1 by
-bf7d476, from the fixtures of the same names. Never write one again; add a folder instead.
+Each format-N folder was written once, by the code that brought that format: format-1 by bf7d476.
+The models are the fixtures of the same names, and `grouped` a random one. Never write a folder
+again; add one instead.
 """
 
 import json
@@ -36,9 +37,9 @@ def assert_stored_logits(runner, image):
     np.testing.assert_array_equal(logits[-len(stored) :], stored)
 
 
-def test_every_earlier_format_has_stored_images():
+def test_every_format_has_stored_images():
     versions = {int.from_bytes(image.read_bytes()[8:12], "little") for image in IMAGES}
-    assert versions >= {1, *range(1, FORMAT_VERSION)}
+    assert versions == {*range(1, FORMAT_VERSION + 1)}
 
 
 @pytest.mark.parametrize("backend", ["golden", "rtl"])
@@ -56,6 +57,15 @@ def test_a_stored_image_keeps_its_tokenizer_template_and_samples(image):
     with load(image, backend="golden") as runner:
         made = runner.generate(chat["messages"], max_new=8, temperature=0.8, seed=5)
     assert (made.prompt, made.tokens, made.text) == (chat["prompt"], chat["tokens"], chat["text"])
+
+
+@pytest.mark.parametrize("image", [x for x in IMAGES if "levels" in inputs_of(x)], ids=label)
+def test_a_stored_image_keeps_its_draft_head(image):
+    inputs = inputs_of(image)
+    with load(image, backend="golden", draft="head") as runner:
+        made = runner.generate(inputs["tokens"], max_new=8, stop_ids=[])
+    assert made.decode[0].levels == inputs["levels"]
+    assert made.decode[0].nodes == runner.config.tokens
 
 
 @pytest.mark.parametrize("file", CONFIGURATIONS, ids=label)
