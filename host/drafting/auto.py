@@ -9,7 +9,7 @@ from .chances import WITH_HEAD, WITHOUT_HEAD, Chances, Evidence
 from .cost import PassCost
 from .head import head_chances, proposals_by_path
 from .interface import Candidates, Drafter, Guess, Verdict
-from .lookup import LENGTHS, Indexing, Ngrams
+from .lookup import LENGTHS, REACH, Indexing, Ngrams
 from .method import Seat
 from .recycle import Recycle
 from .tree import Path, grow
@@ -18,6 +18,8 @@ from .tree import Path, grow
 # The margin keeps errors in the chances and the costs from making a run slower.
 _LEAST_RETURN = 1.25
 _LEAST_CHANCE = 0.004
+# Few tokens follow a doubtful guess with more than this chance, so none is looked for.
+_HOPE = 0.5
 # The share by which each level of a draft head raises the tokens of a pass.
 _LEVEL_GAINS = (0.2, 0.05, 0.015, 0.005)
 
@@ -53,12 +55,14 @@ class Auto(Indexing):
 class _Follower:
     def __init__(self, shared: Auto, ngrams: Ngrams) -> None:
         self._shared, self._ngrams = shared, ngrams
+        self._end: Path = ()
         self._proposals: dict[Path, Candidates] = {}
         self._weighed: dict[Path, tuple[Chances, Evidence]] = {}  # for the last tree
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        self._ngrams.extend_to(tokens)
-        guesses, chances = grow(limit, self._predict, _LEAST_CHANCE)
+        self._shared.extend_later(self._ngrams, tokens)
+        self._end = tuple(tokens[-REACH:])
+        guesses, chances = grow(limit, self._predict, _LEAST_CHANCE, _HOPE)
         costs = self._shared.cost.at(len(tokens) - 1)
         price, gains = _LEAST_RETURN / costs[0], accumulate(chances, initial=0)
         profits = [gain - price * cost for gain, cost in zip(gains, costs, strict=False)]
@@ -75,7 +79,7 @@ class _Follower:
     def _predict(self, path: Path) -> dict[int, float]:
         """The evidence is in the order of `SOURCES`."""
         ngrams, shared, proposals = self._ngrams, self._shared, self._proposals.get(path)
-        end = ngrams.end + path
+        end = self._end + path
         matches = ngrams.followers(end)
         evidence: list = shared.recycle.recall(end) + [x.items() for x in matches]
         evidence += [()] * (len(LENGTHS) - len(matches))

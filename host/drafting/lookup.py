@@ -56,14 +56,17 @@ class Ngrams:
 
 
 class Indexing(Method):
-    """Indexes each prompt while the device runs it."""
+    """Indexes sequences while the device runs."""
 
     def __init__(self) -> None:
         self._unread: list[tuple[Ngrams, Sequence[int]]] = []
 
     def index_of(self, seat: Seat) -> Ngrams:
-        self._unread.append((Ngrams(), seat.prompt))
-        return self._unread[-1][0]
+        self.extend_later(ngrams := Ngrams(), seat.prompt)
+        return ngrams
+
+    def extend_later(self, ngrams: Ngrams, tokens: Sequence[int]) -> None:
+        self._unread.append((ngrams, tokens))
 
     @property
     def behind(self) -> bool:
@@ -71,8 +74,8 @@ class Indexing(Method):
 
     def catch_up(self) -> None:
         while self._unread:
-            ngrams, prompt = self._unread.pop()
-            ngrams.extend_to(prompt)
+            ngrams, tokens = self._unread.pop()
+            ngrams.extend_to(tokens)
 
 
 class Lookup(Indexing):

@@ -11,11 +11,14 @@ Path = tuple[int, ...]
 Predictor = Callable[[Path], Mapping[int, float]]
 
 
-def grow(limit: int, predict: Predictor, least: float = 0) -> tuple[list[Guess], list[float]]:
+def grow(
+    limit: int, predict: Predictor, least: float = 0, hope: float = 1
+) -> tuple[list[Guess], list[float]]:
     """The `limit` likeliest continuations with more than the `least` chance, and those chances.
 
     A child is never likelier than its parent, so every prefix of the list is the best tree of
-    its size.
+    its size. A `hope` below 1 saves time and gives that up: a guess gets no children if they
+    would need a higher chance of following it to enter the tree.
     """
     guesses: list[Guess] = []
     chances: list[float] = []
@@ -24,7 +27,7 @@ def grow(limit: int, predict: Predictor, least: float = 0) -> tuple[list[Guess],
     for newest in range(-1, limit - 1):
         room = limit - len(guesses)
         floor = (-frontier[room - 1][0] if len(frontier) >= room else least) / reached
-        offers = predict(path).items()
+        offers = predict(path).items() if floor < hope else ()
         frontier += [(-reached * x, newest, token, path) for token, x in offers if x > floor]
         if not frontier:
             break

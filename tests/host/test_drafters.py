@@ -21,8 +21,10 @@ def chain(*tokens):
     return [Guess(token, index - 1 if index else None) for index, token in enumerate(tokens)]
 
 
-def following(method):
-    return method.follow(Seat(None, None, [], 512))
+def following(method, prompt=()):
+    drafter = method.follow(Seat(None, None, prompt, 512))
+    method.catch_up()
+    return drafter
 
 
 def test_lookup_continues_the_longest_match():
@@ -55,15 +57,35 @@ def test_a_tree_grows_likeliest_first():
     assert chances == pytest.approx([0.6, 0.36, 0.3, 0.216])
 
 
+def test_a_guess_is_not_asked_for_children_that_are_beyond_hope():
+    asked = []
+
+    def predict(path):
+        asked.append(path)
+        return {1: 0.3, 2: 0.2, 3: 0.1}
+
+    assert grow(3, predict, hope=0.4)[0] == [Guess(1), Guess(2), Guess(3)]
+    assert asked == [(), (1,)]
+
+
+def test_auto_indexes_new_tokens_during_the_next_pass():
+    auto, tokens = Auto(growing_by(0)), [*range(9), *range(2)]
+    drafter = following(auto, tokens[:1])
+    assert drafter.propose(tokens, 2) == [] and auto.behind
+    auto.catch_up()
+    assert drafter.propose(tokens, 2) == chain(2, 3)
+
+
 def test_auto_drafts_less_as_nodes_cost_more():
     tokens = [*range(20), *range(4)]
-    sizes = [len(following(Auto(growing_by(cost))).propose(tokens, 7)) for cost in (0.001, 0.3, 1)]
+    drafters = (following(Auto(growing_by(cost)), tokens) for cost in (0.001, 0.3, 1))
+    sizes = [len(drafter.propose(tokens, 7)) for drafter in drafters]
     assert sizes[0] == 7 and 0 < sizes[1] < 7 and sizes[2] == 0
 
 
 def test_auto_stops_drafting_when_it_is_always_wrong_and_starts_again():
     auto, repeating = Auto(growing_by(0.1)), [*range(9), *range(2)]
-    drafter = following(auto)
+    drafter = following(auto, repeating)
 
     def teach(token):
         for _ in range(300):
@@ -93,10 +115,11 @@ def test_each_level_of_the_head_follows_the_best_of_the_last(method):
 
 
 def test_auto_lets_a_long_match_beat_a_head_that_is_unsure():
-    drafter = following(Auto(growing_by(0)))
+    tokens = [*range(30), *range(12)]
+    drafter = following(Auto(growing_by(0)), tokens)
     unsure = [[(token, 0.0) for token in range(100, 108)]]
     drafter.observe(replace(proposing(), proposals=unsure))
-    assert drafter.propose([*range(30), *range(12)], 2) == chain(12, 13)
+    assert drafter.propose(tokens, 2) == chain(12, 13)
 
 
 def test_jacobi_keeps_the_ngrams_that_its_window_passes_through():
