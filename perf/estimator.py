@@ -16,9 +16,9 @@ from .figures import Phase
 from .growth import with_verdict
 
 # Tokens a pass that each doubling of a tree adds, as `auto` gets them for SmolLM2.
-DRAFT_GAIN = 0.38
+DRAFT_GAIN = 0.32
 # So many levels of a draft head multiply that by so much.
-_HEAD_LEVELS, HEAD_GAIN = 2, 1.5
+_HEAD_LEVELS, HEAD_GAIN = 2, 1.55
 
 
 class Speculation(NamedTuple):

@@ -344,13 +344,11 @@ PRESETS = {
         clock_mhz=50,
     ),
     "ecpix5": _ECPIX5,
-    # Eight tokens fit the block RAMs only with these lower limits.
+    # Eight tokens, or the limits of ecpix5, fit the chip but are too crowded to route.
     "trellisboard": replace(
         _ECPIX5,
         port_bytes=16,
-        tokens=8,
         table_sharing=2,
-        tile_rows=512,
         attention_lanes=16,
         attention_queries=2,
         max_hidden=1024,

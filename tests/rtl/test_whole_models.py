@@ -31,7 +31,7 @@ def golden_logits():
         ("ecpix5", 3, 0.5),
         ("tiny", 2, 0.8),
         ("ulx3s", 3, 0.2),
-        ("trellisboard", 5, 0.3),
+        ("trellisboard", 3, 0.3),
         ("kv260", 5, 0.3),
     ],
 )
