@@ -1,6 +1,7 @@
 """One tree from lookup, recycling and the draft head, as large as pays for itself."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from math import log
 
@@ -55,14 +56,13 @@ class Auto(Indexing):
 class _Follower:
     def __init__(self, shared: Auto, ngrams: Ngrams) -> None:
         self._shared, self._ngrams = shared, ngrams
-        self._end: Path = ()
         self._proposals: dict[Path, Candidates] = {}
         self._weighed: dict[Path, tuple[Chances, Evidence]] = {}  # for the last tree
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         self._shared.extend_later(self._ngrams, tokens)
-        self._end = tuple(tokens[-REACH:])
-        guesses, chances = grow(limit, self._predict, _LEAST_CHANCE, _HOPE)
+        predict = partial(self._predict, tuple(tokens[-REACH:]))
+        guesses, chances = grow(limit, predict, _LEAST_CHANCE, _HOPE)
         costs = self._shared.cost.at(len(tokens) - 1)
         price, gains = _LEAST_RETURN / costs[0], accumulate(chances, initial=0)
         profits = [gain - price * cost for gain, cost in zip(gains, costs, strict=False)]
@@ -76,10 +76,10 @@ class _Follower:
         self._weighed, self._proposals = {}, proposals_by_path(verdict)
         self._shared.recycle.observe(verdict)
 
-    def _predict(self, path: Path) -> dict[int, float]:
+    def _predict(self, last: Path, path: Path) -> dict[int, float]:
         """The evidence is in the order of `SOURCES`."""
         ngrams, shared, proposals = self._ngrams, self._shared, self._proposals.get(path)
-        end = self._end + path
+        end = last + path
         matches = ngrams.followers(end)
         evidence: list = shared.recycle.recall(end) + [x.items() for x in matches]
         evidence += [()] * (len(LENGTHS) - len(matches))
