@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..fpga.board import Board, board_names, find_board, is_board_file
+from ..fpga.flow.fit import ROUTABLE
 from ..fpga.flow.netlist import Area
 from ..spec.config import PRESETS, Config
 from ..spec.settings import load_config
@@ -16,8 +17,6 @@ _KV260 = "kv260"
 _TRELLIS = "trellisboard"  # a LiteX target with a preset
 _XCK26 = Area(luts=117_120, ffs=234_240, bram18=288, uram=64, dsps=1248)
 _KV260_PEAK_MB_PER_SECOND = 19_200  # 64 bits of DDR4-2400
-# Logic that is fuller than this does not route at speed.
-_ROUTABLE = 0.85
 # The DRAM controller and serial link; the KV260 has them in silicon, and needs the interleaver.
 _AROUND_THE_CORE = Area(luts=4100, ffs=3000, bram18=1)
 _AROUND_THE_KV260_CORE = Area(luts=2000, ffs=5000)
@@ -113,8 +112,8 @@ def _differences(config: Config, preset: Config) -> list[str]:
 
 def _room(capacity: Area, taken: Area) -> Area:
     return Area(
-        luts=int(_ROUTABLE * capacity.luts) - taken.luts,
-        ffs=int(_ROUTABLE * capacity.ffs) - taken.ffs,
+        luts=int(ROUTABLE * capacity.luts) - taken.luts,
+        ffs=int(ROUTABLE * capacity.ffs) - taken.ffs,
         bram18=capacity.bram18 - taken.bram18,
         uram=capacity.uram,
         dsps=capacity.dsps,

@@ -20,7 +20,7 @@ from ..gateware.top import Top
 from ..protocol import BAUD_RATES
 from .fit import Fpga, check_fit
 from .netlist import Netlist
-from .route import ECP5_SETTINGS, run_nextpnr, timing_of
+from .route import route_ecp5, run_nextpnr, timing_of
 from .synth import SynthesisReport, map_sources, read_netlist, report_on
 from .timing import Timing
 from .tools import require_tool
@@ -128,9 +128,13 @@ def build_bitstream(
     report = report_by_unit(synthesis, board.family)
     check_dram_pins(read_netlist(synthesis, board.family), design.pads)
     check_fit(board, report)
-    finish = _finish_ecp5 if board.family == "ecp5" else _finish_gowin
-    options = ["--freq", str(config.clock_mhz), "--seed", str(seed)]
-    routing, bitstream = finish(design.platform, design.constraints, synthesis, options)
+    platform, constraints, mhz = design.platform, design.constraints, config.clock_mhz
+    if board.family == "ecp5":
+        chip, fullness = _ecp5_arguments(platform), report.area.luts / board.capacity.luts
+        routing = route_ecp5(synthesis, chip, constraints, mhz, seed, fullness)
+        bitstream = pack_ecp5(routing)
+    else:
+        routing, bitstream = _finish_gowin(platform, constraints, synthesis, mhz, seed)
     return Build(
         board, config, baud, report, timing_of(routing, synthesis, board.family), bitstream
     )
@@ -182,29 +186,24 @@ def report_by_unit(
     return replace(report, submodules=dict(sorted(units.items())))
 
 
-def _finish_ecp5(
-    platform: Any, constraints: str, synthesis: Path, options: list
-) -> tuple[Path, Path]:
-    arguments = [
+def _ecp5_arguments(platform: Any) -> list[str]:
+    return [
         platform._nextpnr_device_options[platform.device],
         *("--package", platform._nextpnr_package_options[platform.package].upper()),
         *("--speed", platform.speed),
     ]
-    return finish_ecp5(arguments + options, constraints, synthesis)
 
 
-def finish_ecp5(options: list[str], constraints: str, synthesis: Path) -> tuple[Path, Path]:
-    """Route and pack. Returns the folder of the routing, and the bitstream."""
-    arguments = [*options, "--lpf", "top.lpf", "--textcfg", "routed.config", *ECP5_SETTINGS]
-    routing = run_nextpnr("nextpnr-ecp5", synthesis, arguments, {"top.lpf": constraints})
+def pack_ecp5(routing: Path) -> Path:
     options = ["--compress", "--bit", "top.bit", "--input"]
-    return routing, _pack("ecppack", options, routing / "routed.config") / "top.bit"
+    return _pack("ecppack", options, routing / "routed.config") / "top.bit"
 
 
 def _finish_gowin(
-    platform: Any, constraints: str, synthesis: Path, options: list
+    platform: Any, constraints: str, synthesis: Path, mhz: float, seed: int
 ) -> tuple[Path, Path]:
-    arguments = ["--device", platform.part, "--write", "routed.json", *options]
+    arguments = ["--device", platform.part, "--write", "routed.json"]
+    arguments += ["--freq", str(mhz), "--seed", str(seed)]
     arguments += ["--vopt", f"family={platform.family}", "--vopt", "cst=top.cst"]
     routing = run_nextpnr("nextpnr-himbaechel", synthesis, arguments, {"top.cst": constraints})
     options = ["-d", platform.family, "-o", "top.fs"]

@@ -15,6 +15,7 @@ _RESOURCES = {
     "dsps": ("multipliers", 1, "attention_lanes, vector_lanes or tokens"),
 }
 RESOURCE_NAMES = {resource: name for resource, (name, *_) in _RESOURCES.items()}
+ROUTABLE = 0.85  # the most of a chip's logic that a core is sized to take
 
 
 class Fpga(Protocol):

@@ -10,13 +10,16 @@ from amaranth.lib.wiring import In, Out
 
 from ...support.cache import cached_build
 from ...support.process import announce
+from .floorplan import fix_blocks
 from .synth import NETLIST, map_design, read_netlist
 from .timing import Timing, read_timing
 from .tools import require_tool
 
 _DEVICE = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
-# The static placer is no quicker. router2 saves a tenth of the time and loses a fifth of the clock.
-ECP5_SETTINGS = ["--placer", "heap", "--router", "router1"]
+_FOR_THE_CLOCK = ["--placer", "heap", "--router", "router1"]
+# router1 reaches the higher clock, and ends with 51% of the LUTs in use. With 58% it does not.
+_CROWDED = 0.55
+_FOR_A_CROWD = ["--placer", "static", "--router", "router2"]
 _REPORT = "timing.json"
 _LOG = "nextpnr.log"
 
@@ -24,8 +27,20 @@ _LOG = "nextpnr.log"
 def route(component: wiring.Component, target_mhz: float = 75, seed: int = 1) -> Timing:
     """Route a component alone on an LFE5UM5G-85F of speed grade 8, with its ports registered."""
     synthesis = map_design(_ThroughTwoPins(component), "ecp5")
-    arguments = [*_DEVICE, "--freq", str(target_mhz), "--seed", str(seed), *ECP5_SETTINGS]
+    arguments = [*_DEVICE, "--freq", str(target_mhz), "--seed", str(seed), *_FOR_THE_CLOCK]
     return timing_of(run_nextpnr("nextpnr-ecp5", synthesis, arguments, {}), synthesis, "ecp5")
+
+
+def route_ecp5(
+    synthesis: Path, chip: Sequence[str], lpf: str, mhz: float, seed: int, fullness: float
+) -> Path:
+    """`chip` is nextpnr's arguments, the device first. `fullness` is the share of LUTs in use."""
+    crowded = fullness > _CROWDED
+    if crowded and chip[0].endswith("85k"):
+        synthesis = fix_blocks(synthesis, chip, lpf, seed)
+    arguments = [*chip, "--freq", str(mhz), "--seed", str(seed), "--lpf", "top.lpf"]
+    arguments += ["--textcfg", "routed.config", *(_FOR_A_CROWD if crowded else _FOR_THE_CLOCK)]
+    return run_nextpnr("nextpnr-ecp5", synthesis, arguments, {"top.lpf": lpf})
 
 
 def run_nextpnr(

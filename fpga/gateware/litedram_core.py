@@ -66,8 +66,9 @@ def streaming_settings() -> Any:
 
 
 def without_comments(text: str) -> str:
-    """LiteX's comments hold the date, and its timescale would leak into the files that follow."""
-    return re.sub(r"^\s*(//|`timescale).*\n", "", text, flags=re.M)
+    """LiteX's comments hold the date and a list of modules in no fixed order, so no build would be
+    found in the cache. Its timescale would leak into the files that follow."""
+    return re.sub(r"^\s*(//|`timescale).*\n|^/\*(?s:.*?)\*/\n", "", text, flags=re.M)
 
 
 def part_of(chip: DramChip) -> Any:

@@ -39,6 +39,8 @@ def memory_shape(soc: Any, offset: int = 0) -> MemoryShape:
     phy, geometry = dram_settings(soc).phy, dram_settings(soc).geom
     if phy.databits < 8 or phy.databits.bit_count() != 1:
         raise InputError(f"its DRAM has {phy.databits} data pins, and Tercet needs a power of two")
+    if peak_rate(soc) < 2:
+        raise InputError("its DRAM moves one byte a cycle, and the narrowest core takes two")
     size = phy.nranks * phy.databits // 8 << geometry.bankbits + geometry.rowbits + geometry.colbits
     if offset not in range(0, size, 1 << 20):
         raise InputError(f"offset is {offset}: give a multiple of 1 MiB below {size >> 20} MiB")

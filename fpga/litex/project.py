@@ -12,9 +12,9 @@ from ...spec.config import Config
 from ...spec.settings import to_toml
 from ...support.errors import InputError, TercetError
 from ...support.process import announce, run_tool
-from ..flow.bitstream import Build, check_dram_pins, finish_ecp5, report_by_unit
+from ..flow.bitstream import Build, check_dram_pins, pack_ecp5, report_by_unit
 from ..flow.fit import check_fit
-from ..flow.route import timing_of
+from ..flow.route import route_ecp5, timing_of
 from ..flow.synth import SynthesisReport, map_sources, read_netlist
 from ..gateware.litedram_core import without_comments
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
@@ -70,6 +70,8 @@ def make_project(
             core=core,
         )
         options = {"nowidelut": True, "seed": seed} if target.family == "ecp5" else {}
+        # Only LiteX's Builder knows the mark that asks for a copy, and Gowin's script fails on it.
+        soc.platform.sources = [source[:3] for source in soc.platform.sources]
         folder = Path.cwd() / "project"
         soc.build(build_dir=str(folder), build_name=target.name, run=False, **options)
         files = _collect(folder, [Path(source[0]) for source in soc.platform.sources])
@@ -109,10 +111,10 @@ def route_project(project: Project, seed: int = 1) -> Build:
         if port in (f"ddram_{pad}", f"sdram_{pad}")
     }
     check_dram_pins(netlist, pads)
-    options = [*project.chip_arguments, "--freq", str(mhz), "--seed", str(seed)]
-    routing, bitstream = finish_ecp5(options, project.files[f"{target.name}.lpf"], synthesis)
+    lpf, fullness = project.files[f"{target.name}.lpf"], report.area.luts / target.capacity.luts
+    routing = route_ecp5(synthesis, project.chip_arguments, lpf, mhz, seed, fullness)
     timing = timing_of(routing, synthesis, target.family, mhz)
-    return Build(target, project.config, project.baud, report, timing, bitstream)
+    return Build(target, project.config, project.baud, report, timing, pack_ecp5(routing))
 
 
 def run_vivado(name: str, folder: Path) -> Path | None:

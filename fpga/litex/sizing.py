@@ -9,14 +9,13 @@ from typing import Any
 from ...spec.config import PRESETS, Config
 from ...spec.settings import load_config
 from ...support.errors import InputError
-from ..flow.fit import RESOURCE_NAMES
+from ..flow.fit import RESOURCE_NAMES, ROUTABLE
 from ..flow.netlist import Area
 from .targets import Target
 
 AreaModel = Callable[[Config, str], Area]
 
 _LADDER = ("kv260", "trellisboard", "ecpix5", "ulx3s")  # by the width of the port
-_ROUTABLE = 0.85  # logic that is fuller than this does not route at speed
 # Around the core, from synthesis for the ECP5. Xilinx's wider LUTs are taken to save a third.
 _SYSTEM = Area(luts=2000, ffs=1500, bram18=1)
 _SYSTEM_LUTS_A_BYTE = 270  # of the DRAM's peak rate
@@ -53,7 +52,7 @@ def _largest(target: Target, link: str, area_of: AreaModel) -> Config:
             f"chips, and not that of its {target.device}. Give --config with --no-route, and "
             "build the project with the vendor's tools"
         )
-    lack = "its DRAM is narrower than any core's port"
+    lack = None
     for config in _candidates(target):
         area = area_of(config, "ecp5" if target.family == "ecp5" else "xcup")
         if not (lack := _lack(target, area + _around(target, link))):
@@ -69,9 +68,8 @@ def _candidates(target: Target) -> Iterator[Config]:
     ladder = [PRESETS[name] for name in _LADDER]
     suited = [wide for wide, next_ in pairwise(ladder) if next_.port_bytes < target.peak_rate]
     for preset in (*suited, ladder[-1], PRESETS["tiny"]):
-        if (port := min(preset.port_bytes, target.peak_rate)) >= ladder[-1].port_bytes:
-            board = {"memory_bytes": target.memory.bytes, "clock_mhz": target.clock_mhz}
-            yield load_config(preset, board | {"port_bytes": port, "uram": False})
+        board = {"memory_bytes": target.memory.bytes, "clock_mhz": target.clock_mhz, "uram": False}
+        yield load_config(preset, board | {"port_bytes": min(preset.port_bytes, target.peak_rate)})
 
 
 def _around(target: Target, link: str) -> Area:
@@ -82,7 +80,7 @@ def _around(target: Target, link: str) -> Area:
 
 def _lack(target: Target, area: Area) -> str | None:
     for resource, name in RESOURCE_NAMES.items():
-        share = _ROUTABLE if resource in ("luts", "ffs") else 1
+        share = ROUTABLE if resource in ("luts", "ffs") else 1
         needed, usable = getattr(area, resource), int(share * getattr(target.capacity, resource))
         if needed > usable:
             return (

@@ -47,6 +47,7 @@ _BARE = {
 _UNWANTED = ("spi_flash", "video_colorbars", "video_framebuffer", "video_terminal")
 # Where the target has no default, or one that is too small.
 _VARIANTS = {
+    "antmicro_artix_dc_scm": {"device": "xc7a100tfgg484-1"},
     "colorlight_5a_75x": {"board": "5a-75b", "revision": "7.0"},
     "digilent_arty": {"variant": "a7-100"},
     "gsd_orangecrab": {"device": "85F"},

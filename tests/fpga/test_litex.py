@@ -16,6 +16,7 @@ from migen import run_simulation
 from stand_in import At, StandIn
 from test_system import WRITE
 
+from tercet.fpga.gateware.litedram_core import without_comments
 from tercet.fpga.litex import add_tercet, ethernet, project
 from tercet.fpga.litex.sizing import configure
 from tercet.fpga.litex.soc import attach
@@ -65,6 +66,7 @@ def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
         ("litex:digilent_arty,variant=a7-35", "no core fits the xc7a35t"),
         ("litex:digilent_arty,variant=a7-1", "KeyError"),
         ("litex:enclustra_mercury_kx2", "needs write levelling"),
+        ("litex:hackaday_hadbadge", "one byte a cycle"),
         ("litex:colorlight_i5", "no mask pins"),
         ("litex:terasic_de10lite", "Give --config with --no-route"),
         ("litex:terasic_de10lite --config ulx3s", "no flow for"),
@@ -97,13 +99,27 @@ def test_a_project_is_written_whole_and_can_be_moved(tercet, tmp_path):
     assert sorted(re.findall(r"read_verilog \{(.*)\}", script)) == sources
 
 
+def test_a_gowin_target_gets_its_script():
+    target = find_target("litex:sipeed_tang_primer_20k")
+    config = chosen("litex:sipeed_tang_primer_20k", "tiny")
+    files = project.make_project(target, config, "serial", core=StandIn).files
+    assert "add_file tercet_core.v" in files["run.tcl"]
+
+
+def test_a_second_build_synthesises_the_same_text():
+    name = "litex:radiona_ulx3s"
+    first, second = (with_stand_in(name).files["radiona_ulx3s.v"] for _ in range(2))
+    assert "/*" in first and "/*" not in without_comments(first)
+    assert without_comments(first) == without_comments(second)
+
+
 @pytest.mark.long
 def test_an_ecp5_target_synthesises_with_two_way_data_pins(monkeypatch):
-    def stop(options, constraints, synthesis):
-        raise KeyboardInterrupt(*options)
+    def stop(synthesis, chip, lpf, mhz, seed, fullness):
+        raise KeyboardInterrupt(*chip, mhz, fullness)
 
-    monkeypatch.setattr(project, "finish_ecp5", stop)
-    with pytest.raises(KeyboardInterrupt, match=r"85k.*CABGA381.*'6'.*'50'"):
+    monkeypatch.setattr(project, "route_ecp5", stop)
+    with pytest.raises(KeyboardInterrupt, match=r"85k.*CABGA381.*'6', 50, 0\.0"):
         project.route_project(with_stand_in("litex:radiona_ulx3s"))
 
 
