@@ -1,8 +1,8 @@
 # amaranth: UnusedElaboratable=no
 """What programs can rely on in the Tercet that Python finds, as a set of facts on each subject.
 
-A fact that starts with ! is a demand on the caller. Only public names and commands are used, so
-this runs on any release: `python survey.py > interface-N.json`.
+A fact that starts with ! is a demand on the caller. Only public names and commands are used. On a
+release, run `python survey.py > interface-N.json`.
 """
 
 import argparse
@@ -21,7 +21,23 @@ from unittest import mock
 from tercet.cli.main import main
 from tercet.host import load, load_config
 
-MODULES = ("tercet.host", "tercet.rtl", "tercet.golden", "tercet.sim.benches")
+MODULES = (
+    "tercet.host",
+    "tercet.perf",
+    "tercet.fpga.board",
+    "tercet.fpga.litex",
+    "tercet.rtl",
+    "tercet.golden",
+    "tercet.sim.benches",
+)
+# Members that Tercet's own modules share. The docs leave them out, so they are not promised.
+INTERNAL = {
+    "Runner": "open_loop replace_drafter",
+    "PassRecord": "meanwhile_seconds",
+    "Verdict": "proposals",
+    "Board": "check check_baud loader_names",
+    "DramChip": "lanes shape word_bytes",
+} | dict.fromkeys(("MatmulEngine", "VectorUnit", "AttentionUnit", "Verifier"), "rams")
 UNITS = ("matmul", "attention", "vector", "verify", "core")
 # Quick ones, which need no more than the tiny core.
 COMMANDS = (
@@ -33,6 +49,7 @@ COMMANDS = (
     "eval --text text.txt --windows 1",
     "info",
     "estimate --sequences 2",
+    "sweep --config tiny --vary tokens=1,2",
     "export --config tiny",
     "verilog --config tiny",
     "cosim matmul --config tiny",
@@ -68,6 +85,7 @@ def _class(subject, kind):
         members.add(f"unpacks:{','.join(kind._fields)}")
     elif subject.startswith("tercet.rtl"):
         members |= {*kind(load_config("tiny")).signature.members}
+    members -= {*INTERNAL.get(kind.__name__, "").split()}
     yield subject, members | bases
     # Only Tercet makes the others, so their constructors may change.
     if kind.__name__ == "Guess" or not subject.startswith("tercet.host"):
@@ -82,10 +100,11 @@ def _parameters(function):
     parameters = [x for x in inspect.signature(function).parameters.values() if x.name != "self"]
     for place, x in enumerate(parameters):
         if x.kind == x.VAR_KEYWORD:  # **options: Unpack[SomeTypedDict]
-            facts |= {*typing.get_args(x.annotation)[0].__annotations__}
+            facts |= {key for keys in typing.get_args(x.annotation) for key in keys.__annotations__}
             continue
         facts.add(x.name)
-        facts.add(f"!{x.name}" if x.default is x.empty else f"{x.name}={x.default!r}")
+        default = getattr(x.default, "__name__", repr(x.default))
+        facts.add(f"!{x.name}" if x.default is x.empty else f"{x.name}={default}")
         if x.kind != x.KEYWORD_ONLY:
             facts.add(f"{place}:{x.name}")
     return facts

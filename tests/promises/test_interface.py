@@ -1,7 +1,7 @@
 """A program written against a release keeps working. Additions are allowed, but no new demands.
 
-survey.py wrote each interface-N.json once, on its release: interface-1.json on bf7d476. Never
-write one again; add a file instead.
+survey.py wrote each interface-N.json once, on the release of format N. Never write one again;
+add a file instead.
 """
 
 import json
