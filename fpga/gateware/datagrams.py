@@ -55,7 +55,10 @@ class Inbox(wiring.Component):
         m.submodules.ring = ring = FrameRing(_WORD_ITEM, _RING_ITEMS)
         m.d.comb += self.dropped.eq(ring.dropped)
         self._admit(m, ring)
-        self._unpack(m, ring.o)
+        # The ring's RAM may lie across the chip from the reader, too far for one handshake.
+        m.submodules.relay = relay = Queue(FRAME_ITEM, 2)
+        wiring.connect(m, relay.o, wiring.flipped(self.o))
+        self._name_peer(m, self._unpack(m, ring.o, relay.i))
         return m
 
     def _admit(self, m: Module, ring: FrameRing) -> None:
@@ -96,15 +99,13 @@ class Inbox(wiring.Component):
                     m.d.sync += self.newest.eq(number)
                 m.next = "address"
 
-    def _unpack(self, m: Module, items: stream.Interface) -> None:
-        sender, word, end = Signal(PEER), Signal(32, reset_less=True), self.o.payload.end
-        unsent, begun = Signal(4), Signal()  # a one for each byte of `word`
-        m.d.comb += [self.o.valid.eq(unsent[0]), self.o.payload.byte.eq(word)]
-        with m.If(fired(self.o)):
-            m.d.sync += [word.eq(word >> 8), unsent.eq(unsent >> 1), begun.eq(~end)]
-            # Only now has the request before this one been answered.
-            with m.If(~begun):
-                m.d.sync += self.peer.eq(sender)
+    def _unpack(self, m: Module, items: stream.Interface, request: stream.Interface) -> Value:
+        """Returns the sender, which holds until the request's end has gone."""
+        sender, word, end = Signal(PEER), Signal(32, reset_less=True), request.payload.end
+        unsent = Signal(4)  # a one for each byte of `word`
+        m.d.comb += [request.valid.eq(unsent[0]), request.payload.byte.eq(word)]
+        with m.If(fired(request)):
+            m.d.sync += [word.eq(word >> 8), unsent.eq(unsent >> 1)]
 
         with m.FSM(name="unpack"):
             for state, target, then in (
@@ -112,16 +113,26 @@ class Inbox(wiring.Component):
                 ("port", sender.udp_port, "number"),
                 ("number", Signal(0), "words"),
             ):
-                with m.State(state), m.If(items.valid & ~self.o.valid):
+                with m.State(state), m.If(items.valid & ~request.valid):
                     m.d.comb += items.ready.eq(1)
                     m.d.sync += target.eq(items.payload.word)
                     m.next = then
-            with m.State("words"), m.If(items.valid & (~unsent[0] | ~unsent[1] & self.o.ready)):
+            with m.State("words"), m.If(items.valid & (~unsent[0] | ~unsent[1] & request.ready)):
                 m.d.comb += items.ready.eq(1)
                 m.d.sync += [word.eq(items.payload.word), end.eq(items.payload.end)]
                 m.d.sync += unsent.eq(Mux(items.payload.end, 0b0001, 0b1111))
                 with m.If(items.payload.end):
                     m.next = "address"
+        return sender.as_value()
+
+    def _name_peer(self, m: Module, sender: Value) -> None:
+        """A request is longer than the relay, so it begins before the next sender is read."""
+        begun = Signal()
+        with m.If(fired(self.o)):
+            m.d.sync += begun.eq(~self.o.payload.end)
+            # Only now has the request before this one been answered.
+            with m.If(~begun):
+                m.d.sync += self.peer.eq(sender)
 
 
 class Outbox(wiring.Component):

@@ -1,15 +1,20 @@
 """Parts of the system alone, for what cannot be seen from the host."""
 
+import struct
+
+import pytest
 from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.sim import Simulator
 
 from tercet.fpga.gateware.byte_access import ByteAccess
+from tercet.fpga.gateware.datagrams import Inbox
 from tercet.fpga.gateware.dram_chip import MemoryShape
 from tercet.fpga.gateware.dram_port import DramPort
 from tercet.fpga.gateware.registers import BoardRegisters, RegisterArbiter
 from tercet.fpga.gateware.uart import Uart
-from tercet.fpga.protocol import MAGIC, Register
+from tercet.fpga.link.udp_line import encode_datagram
+from tercet.fpga.protocol import MAGIC, REQUEST, Operation, Register
 
 MEMORY = MemoryShape(bytes=1 << 20, word_bytes=16, lanes=0, delays=0, bitslips=0)
 
@@ -97,3 +102,35 @@ def test_two_masters_each_get_their_own_answers():
 
     first, second = arbiter.masters
     simulate(m, master(first, Register.MAGIC, MAGIC), master(second, Register.CLOCK_KHZ, 50_000))
+
+
+@pytest.mark.parametrize("pause", [0, 1, 60])
+def test_the_peer_is_the_sender_until_the_next_request_is_taken(pause):
+    inbox, taken = Inbox(), []
+    requests = {port: REQUEST.pack(Operation.PING, port, 0, 0, 0) for port in (7, 8, 9)}
+
+    async def send(context):
+        context.set(inbox.i.valid, 1)
+        for port, request in requests.items():
+            words = [x for (x,) in struct.iter_unpack("<I", encode_datagram(0, request))]
+            context.set(inbox.i.udp_port, port)
+            for count, word in enumerate(words, 1):
+                context.set(inbox.i.data, word)
+                context.set(inbox.i.last, count == len(words))
+                await context.tick().until(inbox.i.ready)
+        context.set(inbox.i.valid, 0)
+
+    async def take(context):
+        while sum(end for _, end, _ in taken) < len(requests):
+            context.set(inbox.o.ready, 1)
+            (item,) = await context.tick().sample(inbox.o.payload).until(inbox.o.valid)
+            context.set(inbox.o.ready, 0)
+            for _ in range(pause):
+                await context.tick()
+            taken.append((item.byte, item.end, context.get(inbox.peer.udp_port)))
+
+    simulate(inbox, send, take)
+    for port, request in requests.items():
+        *body, (_, end) = [(byte, end) for byte, end, peer in taken if peer == port]
+        assert bytes(byte for byte, _ in body).startswith(request)
+        assert end
