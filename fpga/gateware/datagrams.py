@@ -25,6 +25,14 @@ _MOST_ANSWER_WORDS = ceil_div(NUMBER.size + RESPONSE.size + MAX_PAYLOAD, 4)  # b
 _FEWEST_ANSWER_BYTES = 16
 
 
+def _relay() -> Queue:
+    """The Ethernet's pins may lie across the chip from the DRAM's, too far for one handshake.
+
+    It holds three items and every frame has more, so no frame is parted from its peer.
+    """
+    return Queue(FRAME_ITEM, 2)
+
+
 class Inbox(wiring.Component):
     """Gives the request of each intact datagram whose number is above `newest`, a byte a cycle.
 
@@ -55,8 +63,7 @@ class Inbox(wiring.Component):
         m.submodules.ring = ring = FrameRing(_WORD_ITEM, _RING_ITEMS)
         m.d.comb += self.dropped.eq(ring.dropped)
         self._admit(m, ring)
-        # The ring's RAM may lie across the chip from the reader, too far for one handshake.
-        m.submodules.relay = relay = Queue(FRAME_ITEM, 2)
+        m.submodules.relay = relay = _relay()
         wiring.connect(m, relay.o, wiring.flipped(self.o))
         self._name_peer(m, self._unpack(m, ring.o, relay.i))
         return m
@@ -126,7 +133,6 @@ class Inbox(wiring.Component):
         return sender.as_value()
 
     def _name_peer(self, m: Module, sender: Value) -> None:
-        """A request is longer than the relay, so it begins before the next sender is read."""
         begun = Signal()
         with m.If(fired(self.o)):
             m.d.sync += begun.eq(~self.o.payload.end)
@@ -158,6 +164,8 @@ class Outbox(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        m.submodules.relay = relay = _relay()
+        wiring.connect(m, wiring.flipped(self.i), relay.i)
         m.submodules.crc = crc = crc32()
         m.submodules.words = words = Queue(33, next_power_of_two(_MOST_ANSWER_WORDS + 1))
         word, last = words.i.payload[:32], words.i.payload[32]
@@ -176,18 +184,18 @@ class Outbox(wiring.Component):
                 m.d.comb += crc.start.eq(1)
                 m.d.sync += [word.eq(self.newest), last.eq(0), length.eq(0)]
                 m.d.sync += Cat(self.o.ip_address, self.o.udp_port).eq(self.peer)
-                with m.If(self.i.valid):
+                with m.If(relay.o.valid):
                     m.next = "number"
             with m.State("number"):
                 put(word[:8])
                 with m.If(length[:2] == 3):
                     m.next = "body"
             with m.State("body"):
-                m.d.comb += self.i.ready.eq(1)
-                with m.If(self.i.valid & self.i.payload.end):
+                m.d.comb += relay.o.ready.eq(1)
+                with m.If(relay.o.valid & relay.o.payload.end):
                     m.next = "pad"
-                with m.Elif(self.i.valid & ~too_long):
-                    put(self.i.payload.byte)
+                with m.Elif(relay.o.valid & ~too_long):
+                    put(relay.o.payload.byte)
             with m.State("pad"):
                 with m.If(length[:2].any() | (length < _FEWEST_ANSWER_BYTES)):
                     put(0)
