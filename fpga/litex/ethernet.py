@@ -7,8 +7,9 @@ from ipaddress import AddressValueError, IPv4Address
 from types import SimpleNamespace
 from typing import Any
 
+from liteeth.common import icmp_protocol
 from liteeth.core.arp import LiteEthARP
-from liteeth.core.icmp import LiteEthICMP
+from liteeth.core.icmp import LiteEthICMPEcho, LiteEthICMPRX, LiteEthICMPTX
 from liteeth.core.ip import LiteEthIP
 from liteeth.core.udp import LiteEthUDP
 from liteeth.mac.common import LiteEthMACCrossbar, LiteEthMACDepacketizer, LiteEthMACPacketizer
@@ -90,9 +91,15 @@ class _Stack(LiteXModule):
         _mend_cache(self.arp.table.cache)
         self.ip = LiteEthIP(mac, *addresses, self.arp.table, with_broadcast=False, dw=width)
         ip = self._layer(self.ip.crossbar)
-        self.icmp = LiteEthICMP(ip, ip_address, dw=width)
+        self._answer_pings(ip.crossbar.get_port(icmp_protocol, width), ip_address)
         self.udp = LiteEthUDP(ip, ip_address, dw=width)
         self.port = self._registered(self.udp.crossbar.get_port(UDP_PORT, dw=width))
+
+    def _answer_pings(self, port: Any, ip_address: int) -> None:
+        heard, echo = LiteEthICMPRX(ip_address, _WORD_BITS), LiteEthICMPEcho(_WORD_BITS)
+        registers = stream.Buffer(echo.sink.description, pipe_ready=True)
+        stages = heard, registers, echo, LiteEthICMPTX(ip_address, _WORD_BITS)
+        self.submodules += *stages, stream.Pipeline(port.source, *stages, port.sink)
 
     def _layer(self, crossbar: Any) -> SimpleNamespace:
         """What the layer above takes its port from."""

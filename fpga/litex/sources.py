@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from amaranth import ClockSignal, Instance, Module, ResetSignal
+from amaranth import ClockSignal, Instance, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -41,7 +41,10 @@ class _CoreInstance(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        clocks = ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal())
+        # The SoC's reset, which lasts two cycles or more, starts at the chip's edge.
+        nearer_reset = Signal(init=1, reset_less=True)
+        m.d.sync += nearer_reset.eq(ResetSignal())
+        clocks = ("i", "clk", ClockSignal()), ("i", "rst", nearer_reset)
         m.submodules.instance = Instance(CORE_NAME, *clocks, *instance_ports(self))
         return m
 

@@ -85,10 +85,12 @@ class EthernetSimulation(Simulation):
             self._send_arp(_ASK, _EVERY_MAC)
         elif len(datagram) <= _LONGEST_DATAGRAM:
             udp = _UDP.pack(port, UDP_PORT, _UDP.size + len(datagram), 0) + datagram
-            fields = 0x4500, _IP.size + len(udp), 0, 64, _UDP_PROTOCOL
-            total = _checksum(_IP.pack(*fields, 0, _HOST_IP, _BOARD_IP))
-            header = _IP.pack(*fields, total, _HOST_IP, _BOARD_IP)
-            self._send_frame(self._board_mac, _IPV4_TYPE, header + udp)
+            self._send_ip(self._board_mac, _UDP_PROTOCOL, udp)
+
+    def _send_ip(self, to: bytes, protocol: int, contents: bytes) -> None:
+        fields = 0x4500, _IP.size + len(contents), 0, 64, protocol
+        total = _checksum(_IP.pack(*fields, 0, _HOST_IP, _BOARD_IP))
+        self._send_frame(to, _IPV4_TYPE, _IP.pack(*fields, total, _HOST_IP, _BOARD_IP) + contents)
 
     def _send_arp(self, operation: int, to: bytes) -> None:
         packet = _ARP.pack(_ARP_KINDS, operation, _HOST_MAC, _HOST_IP, to, _BOARD_IP)

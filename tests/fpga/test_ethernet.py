@@ -16,6 +16,7 @@ from tercet.fpga.link.traffic import LINKS
 from tercet.fpga.link.udp_line import encode_datagram
 from tercet.fpga.litex.targets import find_target
 from tercet.fpga.litex.virtual import virtual_board
+from tercet.fpga.litex.virtual_network import _checksum
 from tercet.fpga.protocol import MAX_PAYLOAD, NUMBER, REQUEST, Operation
 from tercet.spec.config import PRESETS
 from tercet.support.errors import InputError, TercetError
@@ -140,6 +141,28 @@ def test_a_flood_of_anything_leaves_the_board_answering(bus, board):
         bus.write_memory(0, b"still here")
         assert bus.read_memory(0, 10) == b"still here"
     assert bus.line_errors()["dropped_frames"] > before + 28
+
+
+@pytest.mark.parametrize("size", [56, 32])  # of Linux's ping, and of Windows's
+def test_the_board_answers_an_icmp_echo(bus, board, monkeypatch, size):
+    icmp, request, reply, body = 1, 8, 0, random.Random(size).randbytes(4 + size)
+    packets, take = [], board._take_ip
+    monkeypatch.setattr(board, "_take_ip", lambda packet: (packets.append(packet), take(packet)))
+
+    def echo(kind):
+        return bytes([kind, 0]) + _checksum(bytes([kind, 0]) + body).to_bytes(2, "big") + body
+
+    unsent = [echo(request)]
+
+    def after_an_echo(datagram):
+        if unsent:
+            board._send_ip(board._board_mac, icmp, unsent.pop())
+        return [datagram]
+
+    with network(board, after_an_echo):
+        for _ in range(3):
+            bus.read_registers(At.STARTS, 1)
+    assert [packet[20:] for packet in packets if packet[9] == icmp] == [echo(reply)]
 
 
 def test_a_damaged_datagram_is_dropped(bus, board):
