@@ -344,7 +344,7 @@ PRESETS = {
         clock_mhz=50,
     ),
     "ecpix5": _ECPIX5,
-    # Eight tokens, or the limits of ecpix5, fit the chip but stall the router.
+    # Eight tokens fit the chip, but stall the router.
     "trellisboard": replace(
         _ECPIX5,
         port_bytes=16,
