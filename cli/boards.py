@@ -8,6 +8,7 @@ from ..spec.config import Config
 from ..spec.settings import parse_overrides
 from ..support.errors import InputError
 from . import paths
+from .options import add_key_argument
 
 if TYPE_CHECKING:
     from ..fpga.litex.targets import Target
@@ -25,6 +26,7 @@ def add_board_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("ethernet", "serial"),
         help="of a LiteX target, to its host (default: Ethernet, if it has that)",
     )
+    add_key_argument(parser)
 
 
 def is_kv260(args: argparse.Namespace) -> bool:
@@ -40,6 +42,17 @@ def check_link(args: argparse.Namespace) -> None:
         raise InputError(
             f"{args.board} has no {args.link} link: leave out --link, or name a litex:TARGET"
         )
+    if args.key and not is_litex(args):
+        raise InputError(f"{args.board} has no Ethernet: leave out --key, or name a litex:TARGET")
+
+
+def key_from(args: argparse.Namespace, link: str) -> bytes:
+    """It is made if this is the first build."""
+    from ..fpga.link.key import ensure_key
+
+    if args.key and link != "ethernet":
+        raise InputError(f"--key is not for the {link} link: leave it out, or change --link")
+    return ensure_key(args.key) if link == "ethernet" else b""
 
 
 def litex_from(args: argparse.Namespace) -> tuple["Target", str, Config]:

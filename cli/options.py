@@ -200,7 +200,7 @@ def add_draft_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGr
 
 
 def add_backend_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
-    """--backend and --port. Read them with `backend_name` and `backend_from`."""
+    """--backend, --port and --key. Read them with `backend_name` and `backend_from`."""
     parser.add_argument(
         "--backend",
         choices=("rtl", "golden", "board"),
@@ -208,6 +208,16 @@ def add_backend_arguments(parser: argparse.ArgumentParser, default: str | None =
         help=f"(default: {default or 'board with --port, otherwise golden'})",
     )
     parser.add_argument("--port", help="of a board: a serial device, udp://HOST or uio:NAME")
+    add_key_argument(parser)
+
+
+def add_key_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--key",
+        type=Path,
+        metavar="FILE",
+        help="the key of a board on Ethernet (default: link.key in your configuration folder)",
+    )
 
 
 def add_output_argument(
@@ -298,7 +308,7 @@ def backend_name(args: argparse.Namespace) -> str:
     from ..host.backends import check_backend
 
     name = args.backend or ("golden" if args.port is None else "board")
-    check_backend(name, args.port)
+    check_backend(name, args.port, args.key)
     return name
 
 
@@ -312,7 +322,7 @@ def backend_from(
     if (name := backend_name(args)) != "board":
         yield config, name
         return
-    with closing(open_device(name, config, args.port)) as device:
+    with closing(open_device(name, config, args.port, args.key)) as device:
         yield config_from(args, device.config), device
 
 

@@ -77,7 +77,6 @@ BOARD = Board(
         ddr3=True,
         data_bits=16,
         bytes=512 << 20,
-        refresh_ns=260,
         phy_options={"dm_remapping": {0: 1, 1: 0}, "cmd_delay": 100},
         termination=False,
     ),

@@ -37,10 +37,12 @@ def design_files(design: str, config: Config) -> dict[str, tuple[str, str]]:
     return files | ({"header": (f"{top}.h", core_header(config))} if is_core(design) else {})
 
 
-def write_files(folder: Path, contents: Mapping[str, str | memoryview]) -> None:
+def write_files(
+    folder: Path, contents: Mapping[str, str | memoryview], private: bool = False
+) -> None:
     """The files belong together, so none replaces an old one until all are written."""
     with ExitStack() as stack:
         for name, content in contents.items():
-            file = stack.enter_context(replace_atomically(folder / name))
+            file = stack.enter_context(replace_atomically(folder / name, private))
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()

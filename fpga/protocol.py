@@ -18,33 +18,41 @@ END = 0xC0
 ESCAPE = 0xDB
 ESCAPED = {END: 0xDC, ESCAPE: 0xDD}
 
-REQUEST = struct.Struct("<BBHIH")  # operation, sequence, tag, address, count; then any payload
-RESPONSE = struct.Struct("<HB")  # tag, status; then any payload
+# Connection, number, operation, sequence, address and count; then any payload.
+REQUEST = struct.Struct("<QQBBIH")
+# The request's first bytes, which name it, and a status; then any payload.
+ECHO_BYTES = 15
+RESPONSE = struct.Struct(f"<{ECHO_BYTES}sB")
 MAX_PAYLOAD = 1024
 
-# On Ethernet, a datagram is a number, a request or response, zeros to a whole word, and a CRC-32.
+# On Ethernet a body is sealed with AES-128 in CCM, and a datagram starts with CCM's first block:
+# the flags of a 16-byte tag and a 2-byte length, a nonce whose first byte is the direction, and
+# that length.
 UDP_PORT = 21571
 DEFAULT_IP = "192.168.1.50"
-NUMBER = struct.Struct("<I")  # of a request: rises with each. Of a response: the highest accepted
+KEY_BYTES = BLOCK_BYTES = 16
+REQUEST_PREFIX, ANSWER_PREFIX = b"\x39\x00", b"\x39\x01"
 DATAGRAMS_IN_FLIGHT = 7  # the board has room for so many of the longest
 
 
 class Operation(enum.IntEnum):
-    PING = 0  # is only answered
-    OPEN = 1  # starts a connection: the next request has the next sequence number. Also reads
+    PING = 0  # reads `count` registers, for any connection
+    OPEN = 1  # makes its connection the board's, if its number is the next. It has no answer
     READ_REGISTERS = 2  # `count` words
     WRITE_REGISTERS = 3
     READ_MEMORY = 4  # `count` bytes
     WRITE_MEMORY = 5
     CHECKSUM = 6  # the CRC-32 of `count` bytes of memory
     WAIT = 7  # reads registers once the interrupt is high, or another request has come
+    CLOSE = 8  # frees the board. It has no answer
 
 
 class Status(enum.IntEnum):
     DONE = 0
     EARLY = 1  # an earlier request has not arrived, so this one was not carried out
-    CLOSED = 2  # there has been no OPEN since the board's reset
+    CLOSED = 2  # the board has no connection
     MALFORMED = 3
+    TAKEN = 4  # it has another
 
 
 class Register(enum.IntEnum):
@@ -56,17 +64,17 @@ class Register(enum.IntEnum):
     CLOCK_KHZ = 0x100C
     LANES = 0x1010  # byte lanes of the DRAM that need read levelling
     NAME = 0x1014  # NAME_BYTES of ASCII, padded with zeros
-    MEMORY_READY = 0x1024  # cleared by reset; set by the host once the memory has passed its test
+    TESTED_MIB = 0x1024  # cleared by reset; the host sets it to what has passed its test
     INTERRUPT = 0x1028  # the core's `irq`
     LANE_SELECT = 0x102C  # a bit a lane; a selected lane is paused
     LANE_ADJUST = 0x1030  # an Adjust, applied to the selected lanes
     LANE_BURSTS = 0x1034  # a bit a lane: its strobe has been seen
-    # The first bitstreams lack the rest, and do not know WAIT. They answer OPEN with no words.
-    REVISION = 0x1038
+    VIRTUAL = 0x1038  # 1 on a simulated board
     DELAYS = 0x103C  # settings of a lane's read delay
     BITSLIPS = 0x1040
     FRAMING_ERRORS = 0x1044  # bytes that the UART dropped for want of a stop bit
-    DROPPED_FRAMES = 0x1048  # those that were damaged, out of date, or found no room
+    DROPPED_FRAMES = 0x1048  # those that were damaged, forged or out of date, or found no room
+    NEWEST = 0x104C  # two words: the number of the last request that was taken
 
 
 class Adjust(enum.IntFlag):
@@ -78,9 +86,7 @@ class Adjust(enum.IntFlag):
 
 
 MAGIC = int.from_bytes(b"TRCT", "little")
-VERSION = 1  # changes if ever a host of the last version could not drive a board
-REVISION = 1
-VIRTUAL = 1 << 31  # is added to the revision by a simulated board
+VERSION = 2  # host and bitstream must agree on it
 NAME_BYTES = 16
 ECP5_DELAYS = 8
 ECP5_BITSLIPS = 4

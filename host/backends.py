@@ -1,6 +1,7 @@
 """The devices that can be asked for by name."""
 
 import importlib
+from pathlib import Path
 
 from ..spec.config import Config
 from ..spec.settings import suggestion
@@ -15,7 +16,7 @@ BACKENDS = {
 }
 
 
-def check_backend(backend: str, port: str | None) -> None:
+def check_backend(backend: str, port: str | None, key: str | Path | None = None) -> None:
     if backend not in BACKENDS:
         raise InputError(
             f"There is no backend '{backend}'.{suggestion(backend, BACKENDS)} "
@@ -27,11 +28,17 @@ def check_backend(backend: str, port: str | None) -> None:
         )
     if backend != "board" and port is not None:
         raise InputError(f"The {backend} backend has no port. Add --backend board, or drop --port.")
+    if key is not None and not (port or "").lower().startswith("udp://"):
+        raise InputError(
+            "Only a board on Ethernet has a key. Add --port udp://HOST, or drop --key."
+        )
 
 
-def open_device(backend: str, config: Config, port: str | None = None) -> Device:
+def open_device(
+    backend: str, config: Config, port: str | None = None, key: str | Path | None = None
+) -> Device:
     """A board has a configuration of its own, so read `config` from the device afterwards."""
-    check_backend(backend, port)
+    check_backend(backend, port, key)
     module, name = BACKENDS[backend]
     opener = getattr(importlib.import_module(module, __package__), name)
-    return opener(config) if port is None else opener(config, port)
+    return opener(config) if port is None else opener(config, port, key)

@@ -40,12 +40,13 @@ def load(
     draft_nodes: int | None = None,
     draft_planes: int | None = None,
     port: str | None = None,
+    key: str | Path | None = None,
     chat_template: str | Path | None = None,
 ) -> Runner:
     """Put a model on a device. docs/python.md describes the arguments."""
     wanted = None if config is None else load_config(config)
     if isinstance(backend, str):
-        check_backend(backend, port)
+        check_backend(backend, port, key)
     opened = with_chat_template(open_model(model), chat_template)
     draft = open_draft("none" if draft is None else draft, opened)
     config = wanted or (opened.config if isinstance(opened, Image) else load_config())
@@ -53,7 +54,7 @@ def load(
     with ExitStack() as on_failure:
 
         def open_named(backend: str, config: Config) -> Device:
-            device = open_device(backend, config, port)
+            device = open_device(backend, config, port, key)
             on_failure.callback(device.close)
             return device
 

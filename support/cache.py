@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from .cache_entry import Entry, release_holds
+from .cache_entry import TOOLS, Entry, release_holds
 from .errors import InputError
 from .limits import CACHE_BYTES
 from .manifest import MANIFEST, find_damage, has_manifest, write_manifest
@@ -20,8 +20,6 @@ from .progress import notice
 from .quantities import parse_size
 
 PACKAGE = Path(__file__).parents[1]
-# Installed programs. They need a network to come back, so they are outside the size limit.
-TOOLS = "tools"
 # Trimming reads every entry's size, so a run of quick builds does not do it after each.
 _TRIM_SECONDS = 10
 _last_trim: dict[Path, float] = {}
@@ -113,6 +111,7 @@ def cached_build(kind: str, inputs: Iterable[str | bytes], build: Callable[[Path
         entry.hold()
         if damaged:
             build(folder)
+            entry.make_private()
             write_manifest(folder, entry.contents())
     _trim(limit)
     return folder

@@ -14,6 +14,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from .manifest import MANIFEST
 
+# Installed programs. They need a network to come back, so they are outside the size limit.
+TOOLS = "tools"
 _OWN = ".tercet-"
 # The first release left no mark in its folders, only a lock beside each.
 _UNMARKED = re.compile(
@@ -58,6 +60,12 @@ class Entry:
         names = (path.relative_to(self.folder).as_posix() for path in _files_under(self.folder))
         return [x for x in names if not x.startswith((_OWN, MANIFEST)) and "__pycache__" not in x]
 
+    def make_private(self) -> None:
+        """A build may hold a board's key, and a file keeps its mode when it is copied out."""
+        for path in _files_under(self.folder) if self.kind != TOOLS else ():
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode & 0o700)
+
     def lock(self, wait: bool = True) -> BaseFileLock:
         """Whoever builds, holds or removes the entry takes this first."""
         return FileLock(self._lock_file, timeout=-1 if wait else 0)
@@ -81,7 +89,7 @@ class Entry:
         """Make it a folder with no build in it. Holds stay."""
         if not self.folder.is_dir():
             self.folder.unlink(missing_ok=True)
-            self.folder.mkdir()
+            self.folder.mkdir(0o777 if self.kind == TOOLS else 0o700)
         for path in sorted(self.folder.iterdir(), key=lambda path: path.name != MANIFEST):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

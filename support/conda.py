@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from .cache import TOOLS, build_folder, cached_build, is_built
-from .cache_entry import Entry
+from .cache import build_folder, cached_build, is_built
+from .cache_entry import TOOLS, Entry
 from .errors import InputError, TercetError
 from .manifest import MANIFEST, has_manifest, write_manifest
 from .process import announce

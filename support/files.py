@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -51,14 +52,24 @@ def make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
+def remove_output(path: Path) -> None:
+    """An earlier run's result that this run does not replace."""
+    with _writing(path):
+        _guard.get()(path)
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
-def replace_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, and its mode, once the block ends without an error."""
+def replace_atomically(path: Path, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, and its mode, once the block ends without an error.
+
+    Only its owner can ever read a `private` one.
+    """
     with _writing(path):
         target, old = _target(path)
         _clear_leftovers(target.parent)
-        with _partial(target.parent) as file:
-            if old:
+        with _partial(target.parent, 0o600 if private else 0o666) as file:
+            if old and not private:
                 with suppress(OSError):  # not every user may, and not every file system can
                     os.fchown(file.fileno(), old.st_uid if os.getuid() == 0 else -1, old.st_gid)
                 with suppress(OSError):
@@ -93,12 +104,12 @@ def _target(path: Path) -> tuple[Path, os.stat_result | None]:
 
 
 @contextmanager
-def _partial(folder: Path) -> Iterator[BinaryIO]:
+def _partial(folder: Path, mode: int) -> Iterator[BinaryIO]:
     """A new hidden file. Its lock shows that its writer lives, and ends with the process."""
     while True:
         path = folder / f".{secrets.token_hex(8)}.partial"
         try:
-            with path.open("xb") as file:
+            with open(path, "xb", opener=partial(os.open, mode=mode)) as file:
                 with suppress(OSError):  # where there are no locks, nothing is cleared either
                     fcntl.flock(file, fcntl.LOCK_EX)
                 if path.exists():  # or else it was cleared just before it was locked

@@ -40,9 +40,16 @@ def log_excerpt(log: Path) -> str:
 
 
 def run_tool(
-    name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+    name: str,
+    command: Sequence[str | Path],
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    private: bool = False,
 ) -> None:
-    """Run `command` in the folder of `log`, appending its output there."""
+    """Run `command` in the folder of `log`, appending its output there.
+
+    Only the user can read what a `private` run writes.
+    """
     words = [str(word) for word in command]
     with log.open("a", errors="backslashreplace") as output:
         print("$", shlex.join(words), file=output, flush=True)
@@ -54,6 +61,7 @@ def run_tool(
                     words,
                     cwd=log.parent,
                     env=env,
+                    umask=0o077 if private else -1,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=subprocess.STDOUT,

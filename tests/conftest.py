@@ -12,6 +12,8 @@ settings.register_profile("same", UNTIMED, max_examples=100, derandomize=True)
 settings.register_profile("search", UNTIMED, max_examples=3000, derandomize=False)
 settings.load_profile("same")
 
+KEY = bytes(range(16))
+
 # Tests whose names start so count as marked `long`. Most build a design of their own.
 LONG = (
     "checks/test_debugging.py::test_check_names_dumps_",
@@ -44,6 +46,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(fnmatch(item.nodeid, f"tests/{start}*") for start in LONG):
             item.add_marker(pytest.mark.long)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_configuration_folder(tmp_path_factory):
+    """Tests leave the user's key alone, and a fixed one keeps their virtual boards in the cache."""
+    folder = tmp_path_factory.mktemp("configuration") / "tercet"
+    folder.mkdir()
+    (folder / "link.key").write_text(KEY.hex())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(folder.parent))
+        yield
 
 
 @pytest.fixture

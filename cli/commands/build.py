@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...fpga.protocol import BAUD_RATES, DEFAULT_IP
 from ...spec.config import PRESETS
 from ...support.errors import InputError
-from ..boards import add_board_arguments, check_link, is_kv260, is_litex, litex_from
+from ..boards import add_board_arguments, check_link, is_kv260, is_litex, key_from, litex_from
 from ..options import add_config_arguments, add_output_argument, config_from
 from ..values import whole_number
 
@@ -118,7 +118,7 @@ def _litex(args: argparse.Namespace) -> dict:
     target, link, config = litex_from(args)
     _check_litex_flags(args, target, link)
     ip = DEFAULT_IP if args.ip is None else args.ip
-    project = make_project(target, config, link, ip, args.baud, args.seed)
+    project = make_project(target, config, link, ip, args.baud, args.seed, key=key_from(args, link))
     port = f"udp://{ip}:{UDP_PORT}" if link == "ethernet" else None
     announce(
         f"{target.name} ({target.device}): {config.tokens} tokens a pass, a port of "
@@ -126,7 +126,7 @@ def _litex(args: argparse.Namespace) -> dict:
         f"on {port or 'its serial pins'}"
     )
     result = {"board": target.name, "device": target.device, "link": link, "port": port}
-    result |= {"config": asdict(project.config), "files": _write(args, project.files)}
+    result |= {"config": asdict(project.config), "files": _write(args, project.files, bool(port))}
     if args.no_route:
         return result | {"bitstream": None}
     if target.family == "ecp5":
@@ -174,12 +174,12 @@ def _through_vivado(args: argparse.Namespace, project: "Project") -> dict:
     return {"bitstream": bitstream, "synthesis": report.to_json()}
 
 
-def _write(args: argparse.Namespace, files: dict[str, str]) -> "list[Path]":
+def _write(args: argparse.Namespace, files: dict[str, str], private: bool = False) -> "list[Path]":
     from ...export.bundle import write_files
     from ...support.files import make_folder
 
     make_folder(args.output)
-    write_files(args.output, files)
+    write_files(args.output, files, private)
     if not args.json:
         print(f"Wrote {', '.join(files)} to {args.output}")
     return [args.output / name for name in files]

@@ -10,6 +10,7 @@ _FILE_NAMES = ("selftest.json", "selftest.toml")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", required=True, help="a serial device, udp://HOST or uio:NAME")
+    options.add_key_argument(parser)
     options.add_output_argument(parser, lambda args: _FILE_NAMES)
 
 
@@ -22,10 +23,10 @@ def run(args: argparse.Namespace) -> dict:
     from ...host.backends import open_device
     from ...spec.config import Config
     from ...spec.settings import load_config, to_toml
-    from ...support.files import make_folder, replace_atomically
+    from ...support.files import make_folder, remove_output, replace_atomically
 
     checks, figures = [], {}
-    for check in selftest(lambda: open_device("board", load_config(), args.port)):
+    for check in selftest(lambda: open_device("board", load_config(), args.port, args.key)):
         checks.append({"name": check.name, "passed": check.passed, "detail": check.detail})
         figures |= check.figures
         if not args.json:
@@ -42,6 +43,8 @@ def run(args: argparse.Namespace) -> dict:
         rate = min(figures["memory_rate"], core["port_bytes"])
         texts[config] = to_toml(Config(**core | {"memory_rate": rate}))
     make_folder(args.output)
+    if not passed:
+        remove_output(config)  # an earlier run's would pass for this one's
     for path, text in texts.items():
         with replace_atomically(path) as file:
             file.write(text.encode())

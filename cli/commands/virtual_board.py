@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...spec.config import PRESETS
 from ...support.errors import InputError
-from ..boards import add_board_arguments, check_link, is_kv260, is_litex, litex_from
+from ..boards import add_board_arguments, check_link, is_kv260, is_litex, key_from, litex_from
 from ..options import add_config_arguments, config_from
 from ..streams import print_json
 from ..values import whole_number
@@ -54,7 +54,7 @@ def _board(args: argparse.Namespace) -> "Simulation | VirtualKv260":
         target, link, config = litex_from(args)
         if link == "ethernet" and args.divisor != 2:
             raise InputError("--divisor is for a serial line; leave it out, or add --link serial")
-        return virtual_board(target, config, link, args.divisor)
+        return virtual_board(target, config, link, args.divisor, key=key_from(args, link))
     if is_kv260(args):
         from ...export.kit import check_config
         from ...fpga.virtual_kv260 import VirtualKv260

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...spec.config import Config
 from ...support.cache import cached_build
 from ...support.errors import TercetError
-from ...support.files import replace_atomically
+from ...support.files import remove_output, replace_atomically
 from ...support.process import announce, run_tool
 from ...support.python_file import running_users_code
 from ..board import Board
@@ -36,7 +36,7 @@ _LOADER_LOG = "-program.log"
 class Build:
     board: Fpga
     config: Config
-    baud: int | None  # or else the link is Ethernet
+    baud: int | None  # or else the link is Ethernet, and the bitstream holds its key
     synthesis: SynthesisReport
     timing: Timing
     bitstream: Path  # in the cache
@@ -68,10 +68,10 @@ class Build:
         if self.timing.met:
             files[bitstream.name] = self.bitstream.read_bytes()
         for file, contents in files.items():
-            with replace_atomically(folder / file) as output:
+            with replace_atomically(folder / file, private=self.baud is None) as output:
                 output.write(contents)
         if not self.timing.met:
-            bitstream.unlink(missing_ok=True)  # an older one would not match these reports
+            remove_output(bitstream)  # an older one would not match these reports
             return None
         return bitstream
 

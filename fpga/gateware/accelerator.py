@@ -1,6 +1,6 @@
 """The core with all that any board puts around it, up to the DRAM controller and the wire."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from amaranth import Module, Mux, Signal
@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from ...rtl.bus.axi import Axi
 from .bridge import Bridge
-from .datagrams import Inbox, Outbox
+from .channel import Channel
 from .dram_chip import MemoryShape
 from .dram_port import DramPort
 from .framing import Deframer, Framer
@@ -24,6 +24,7 @@ from .ports import (
     native_port,
     register_port,
 )
+from .randomness import Randomness
 from .registers import BoardRegisters, RegisterArbiter
 from .uart import Uart
 
@@ -39,7 +40,9 @@ class SerialLink:
 
 @dataclass(frozen=True)
 class UdpLink:
-    """The host is on `received` and `sent`."""
+    """The host is on `received` and `sent`, and `noise` is a free-running oscillator."""
+
+    key: bytes = field(repr=False)
 
 
 class Accelerator(wiring.Component):
@@ -59,6 +62,7 @@ class Accelerator(wiring.Component):
     tx: Signal
     received: DatagramPort
     sent: DatagramPort
+    noise: Signal
 
     def __init__(
         self,
@@ -81,7 +85,11 @@ class Accelerator(wiring.Component):
         if isinstance(link, SerialLink):
             members |= {"rx": In(1, init=1), "tx": Out(1, init=1)}
         if isinstance(link, UdpLink):
-            members |= {"received": In(datagram_port()), "sent": Out(datagram_port())}
+            members |= {
+                "received": In(datagram_port()),
+                "sent": Out(datagram_port()),
+                "noise": In(1),
+            }
         super().__init__(members)
 
     def elaborate(self, platform: object) -> Module:
@@ -102,7 +110,7 @@ class Accelerator(wiring.Component):
 
         m.submodules.bridge = bridge = Bridge(beat_bytes, memory.word_bytes)
         m.submodules.arbiter = arbiter = RegisterArbiter()
-        m.d.comb += bridge.interrupt.eq(self.irq)
+        m.d.comb += [bridge.interrupt.eq(self.irq), registers.newest.eq(bridge.newest)]
         wiring.connect(m, bridge.memory, port.masters[0])
         wiring.connect(m, bridge.registers, arbiter.masters[0])
         wiring.connect(m, wiring.flipped(self.bus), arbiter.masters[1])
@@ -110,7 +118,7 @@ class Accelerator(wiring.Component):
         if isinstance(self._link, SerialLink):
             self._add_serial(m, self._link, bridge, registers)
         else:
-            self._add_udp(m, bridge, registers)
+            self._add_udp(m, self._link, bridge, registers)
         return m
 
     def _add_serial(
@@ -125,25 +133,27 @@ class Accelerator(wiring.Component):
         wiring.connect(m, framer.o, uart.i)
         m.d.comb += [
             uart.rx.eq(self.rx),
+            bridge.seeded.eq(1),  # nobody replays a serial line
             self.tx.eq(uart.tx),
             registers.framing_error.eq(uart.framing_error),
-            registers.dropped_frame.eq(deframer.dropped),
+            registers.dropped_frame.eq(deframer.dropped | bridge.dropped),
         ]
         m.d.sync += self.talking.eq(uart.o.valid | ~bridge.idle | uart.i.valid)
 
-    def _add_udp(self, m: Module, bridge: Bridge, registers: BoardRegisters) -> None:
-        m.submodules.inbox = inbox = Inbox()
-        m.submodules.outbox = outbox = Outbox()
-        wiring.connect(m, wiring.flipped(self.received), inbox.i)
-        wiring.connect(m, inbox.o, bridge.i)
-        wiring.connect(m, bridge.o, outbox.i)
-        wiring.connect(m, outbox.o, wiring.flipped(self.sent))
-        m.d.comb += [
-            outbox.peer.eq(inbox.peer),
-            outbox.newest.eq(inbox.newest),
-            registers.dropped_frame.eq(inbox.dropped),
+    def _add_udp(self, m: Module, link: UdpLink, bridge: Bridge, registers: BoardRegisters) -> None:
+        m.submodules.randomness = randomness = Randomness()
+        m.submodules.channel = channel = Channel(link.key)
+        wiring.connect(m, wiring.flipped(self.received), channel.received)
+        wiring.connect(m, channel.requests, bridge.i)
+        wiring.connect(m, bridge.o, channel.answers)
+        wiring.connect(m, channel.sent, wiring.flipped(self.sent))
+        m.d.comb += [randomness.noise.eq(self.noise), channel.random.eq(randomness.byte)]
+        m.d.sync += [
+            bridge.random.eq(randomness.byte),
+            bridge.seeded.eq(randomness.seeded),
+            registers.dropped_frame.eq(channel.dropped | bridge.dropped),
+            self.talking.eq(self.received.valid | channel.busy | ~bridge.idle),
         ]
-        m.d.sync += self.talking.eq(inbox.i.valid | ~bridge.idle | outbox.o.valid)
 
 
 def _connect_memory(m: Module, axi: Axi, port: MemoryPort) -> None:

@@ -2,21 +2,27 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...rtl.lib.buffers import fired
-from ..protocol import REQUEST, RESPONSE, Operation, Status
+from ..protocol import ECHO_BYTES, REQUEST, RESPONSE, Operation, Status
 from .byte_access import ByteAccess
 from .framing import FRAME_ITEM, crc32
 from .ports import MemoryPort, RegisterPort, memory_port, register_port
 
-_HEADER = data.StructLayout({"operation": 8, "sequence": 8, "tag": 16, "address": 32, "count": 16})
+_HEADER = data.StructLayout(
+    {"connection": 64, "number": 64, "operation": 8, "sequence": 8, "address": 32, "count": 16}
+)
 
 
 class Bridge(wiring.Component):
-    """Requests are carried out in sequence. A repeated write is acknowledged but not repeated.
+    """It serves one connection, and takes only its requests that are numbered above `newest`.
+
+    They are carried out in sequence. A repeated write is acknowledged but not repeated. Of other
+    connections it answers a PING, and takes an OPEN whose number is the very next. So no request
+    works twice, provided that `newest` starts afresh: until `seeded`, it is drawn from `random`.
 
     A beat of `memory` has `beat_bytes`, and a word of the DRAM behind it `word_bytes`.
     """
@@ -26,6 +32,10 @@ class Bridge(wiring.Component):
     memory: MemoryPort
     registers: RegisterPort
     interrupt: Signal
+    random: Signal
+    seeded: Signal
+    newest: Signal
+    dropped: Signal
     idle: Signal
 
     def __init__(self, beat_bytes: int, word_bytes: int) -> None:
@@ -41,6 +51,10 @@ class Bridge(wiring.Component):
                 "memory": Out(memory_port(beat_bytes)),
                 "registers": Out(register_port()),
                 "interrupt": In(1),
+                "random": In(8),
+                "seeded": In(1),
+                "newest": Out(64),
+                "dropped": Out(1),
                 "idle": Out(1),
             }
         )
@@ -59,6 +73,7 @@ class Bridge(wiring.Component):
             self.registers.address.eq(self._header.address),
             self.registers.write_data.eq(self._word),
         ]
+        m.d.sync += self.dropped.eq(0)
         with m.FSM():
             self._take_header(m)
             self._decide(m)
@@ -69,30 +84,57 @@ class Bridge(wiring.Component):
         return m
 
     def _take_header(self, m: Module) -> None:
-        header, byte = self._header, self.i.payload.byte
+        header = self._header
+        with m.State("seed"):
+            m.d.sync += [header.eq(self._shifted), self.newest.eq(header.number)]
+            with m.If(self.seeded):
+                m.next = "header"
         with m.State("header"):
             m.d.comb += [self.i.ready.eq(1), self.idle.eq(~self.i.valid)]
             with m.If(self.i.valid):
-                m.d.sync += header.eq(Cat(header.as_value()[8:], byte))
-            self._count_bytes(m, self.i, REQUEST.size, "compare")
-            self._refuse_if_cut_short(m)
+                m.d.sync += header.eq(self._shifted)
+            self._count_bytes(m, self.i, REQUEST.size, "subtract")
+            with m.If(self._ended):
+                m.d.sync += [self.dropped.eq(1), self._position.eq(0)]
+                m.next = "header"
 
     def _decide(self, m: Module) -> None:
         """Set the status. Only the request that is next in sequence goes on to write."""
         header, opened, expected, lead = self._header, Signal(), Signal(8), Signal(8)
+        connection, skipped = (Signal(64, name=x, reset_less=True) for x in ("holder", "skipped"))
+        own, fresh, is_next = Signal(), Signal(), Signal()
+        with m.State("subtract"):
+            m.d.sync += [
+                skipped.eq(header.number + ~self.newest),
+                lead.eq(header.sequence - expected),
+            ]
+            m.next = "compare"
         with m.State("compare"):
-            m.d.sync += lead.eq(header.sequence - expected)
-            m.next = "decide"
-
+            m.d.sync += own.eq(opened & (header.connection == connection))
+            m.d.sync += [fresh.eq(~skipped[-1]), is_next.eq(skipped == 0)]
+            m.next = "admit"
+        with m.State("admit"):
+            m.next = "ignore"
+            with m.If(Mux(self._asked(Operation.OPEN), is_next, own & fresh)):
+                m.next = "decide"
+            with m.Elif(self._asked(Operation.PING) & ~own):
+                m.d.sync += self._status.eq(Mux(opened, Status.TAKEN, Status.CLOSED))
+                m.next = "skip"
+            with m.Else():
+                m.d.sync += self.dropped.eq(1)
+        with m.State("ignore"):
+            m.d.comb += self.i.ready.eq(1)
+            with m.If(self._ended):
+                m.next = "header"
         with m.State("decide"):
-            m.d.sync += self._status.eq(Status.DONE)
+            m.d.sync += [self._status.eq(Status.DONE), self.newest.eq(header.number)]
+            m.d.sync += connection.eq(header.connection)
             m.next = "skip"
-            with m.If(self._asked(Operation.OPEN)):
-                m.d.sync += [opened.eq(1), expected.eq(header.sequence + 1)]
+            with m.If(self._asked(Operation.OPEN, Operation.CLOSE)):
+                m.d.sync += [opened.eq(self._asked(Operation.OPEN)), expected.eq(0)]
+                m.next = "ignore"
             with m.Elif(~self._asked(*Operation)):
                 m.d.sync += self._status.eq(Status.MALFORMED)
-            with m.Elif(~opened):
-                m.d.sync += self._status.eq(Status.CLOSED)
             with m.Elif(self._asked(Operation.PING) | lead[-1]):  # a negative lead is a repeat
                 pass
             with m.Elif(lead.any()):
@@ -125,7 +167,9 @@ class Bridge(wiring.Component):
             with m.If(self.i.valid):
                 m.d.sync += word.eq(Cat(word[8:], byte))
             self._count_bytes(m, self.i, 4, "write register")
-            self._refuse_if_cut_short(m)
+            with m.If(self._ended):
+                m.d.sync += [self._status.eq(Status.MALFORMED), self._position.eq(0)]
+                m.next = "answer"
 
         with m.State("write register"):
             m.d.comb += [self.registers.valid.eq(1), self.registers.write.eq(1)]
@@ -146,9 +190,13 @@ class Bridge(wiring.Component):
                 m.next = "answer"
 
         with m.State("answer"):
-            answer = Cat(self._header.tag, self._status)
+            echo = self._header.as_value()[: 8 * ECHO_BYTES]
             m.d.comb += self.o.valid.eq(1)
-            m.d.comb += self.o.payload.byte.eq(answer.word_select(self._position[:2], 8))
+            m.d.comb += self.o.payload.byte.eq(
+                Mux(self._position == ECHO_BYTES, self._status, echo)
+            )
+            with m.If(self.o.ready):
+                m.d.sync += echo.eq(self._shifted)
             self._count_bytes(m, self.o, RESPONSE.size, "next read")
 
     def _read(self, m: Module, access: ByteAccess, checksum: Any) -> None:
@@ -157,8 +205,8 @@ class Bridge(wiring.Component):
         with m.State("next read"):
             m.d.comb += checksum.start.eq(1)
             m.next = "end"
-            with m.If((self._status == Status.DONE) & self._more):
-                with m.If(self._asked(Operation.READ_REGISTERS, Operation.OPEN, Operation.WAIT)):
+            with m.If(((self._status == Status.DONE) | self._asked(Operation.PING)) & self._more):
+                with m.If(self._asked(Operation.READ_REGISTERS, Operation.PING, Operation.WAIT)):
                     m.next = "read register"
                 with m.If(self._asked(Operation.READ_MEMORY, Operation.CHECKSUM)):
                     m.d.comb += access.start_reading.eq(1)
@@ -197,6 +245,11 @@ class Bridge(wiring.Component):
                 m.next = "header"
 
     @property
+    def _shifted(self) -> Value:
+        """The header with one more byte."""
+        return Cat(self._header.as_value()[8:], Mux(self.seeded, self.i.payload.byte, self.random))
+
+    @property
     def _ended(self) -> Value:
         return self.i.valid & self.i.payload.end
 
@@ -217,8 +270,3 @@ class Bridge(wiring.Component):
             with m.If(self._position == length - 1):
                 m.d.sync += self._position.eq(0)
                 m.next = then
-
-    def _refuse_if_cut_short(self, m: Module) -> None:
-        with m.If(self._ended):
-            m.d.sync += [self._status.eq(Status.MALFORMED), self._position.eq(0)]
-            m.next = "answer"

@@ -41,7 +41,7 @@ class DramChip:
     ddr3: bool  # or else SDR
     data_bits: int
     bytes: int
-    refresh_ns: float | None = None  # tRFC, where LiteDRAM gives it in cycles of a faster clock
+    refresh_ns: float | None = None  # tRFC, if the chip is certain; or else the largest chip's
     phy_options: Mapping[str, Any] = field(default_factory=dict)  # arguments of LiteDRAM's PHY
     termination: bool = True  # DDR3's own, on its data pins
 

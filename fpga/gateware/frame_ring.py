@@ -12,12 +12,13 @@ _SLACK = 2  # items that may come before `room` falls
 class FrameRing(wiring.Component):
     """The last item of a frame has `end` set. The frame is kept if `keep` is high with that item,
     and there was room for all of it. Otherwise it vanishes, and pulses `dropped` unless it was
-    empty. `i` takes an item every cycle, and `o` gives one every third.
+    empty. `i` takes an item every cycle, and `o` gives one every third. `half_empty` is a cycle late.
     """
 
     i: stream.Interface
     keep: Signal
     dropped: Signal
+    half_empty: Signal
     o: stream.Interface
 
     def __init__(self, item: data.StructLayout, depth: int) -> None:
@@ -27,6 +28,7 @@ class FrameRing(wiring.Component):
                 "i": In(stream.Signature(item, always_ready=True)),
                 "keep": In(1),
                 "dropped": Out(1),
+                "half_empty": Out(1),
                 "o": Out(stream.Signature(item)),
             }
         )
@@ -37,7 +39,9 @@ class FrameRing(wiring.Component):
         tail, kept, head = (Signal(range(self._depth), name=n) for n in ("tail", "kept", "head"))
 
         room, overflowed, begun = Signal(), Signal(), Signal()
-        m.d.sync += [room.eq((tail - head)[:-1] < self._depth - _SLACK), self.dropped.eq(0)]
+        level = (tail - head)[:-1]
+        m.d.sync += [room.eq(level < self._depth - _SLACK), self.half_empty.eq(~level[-1])]
+        m.d.sync += self.dropped.eq(0)
         ring.write(self.i.valid & room, tail, self.i.payload)
         with m.If(self.i.valid & self.i.payload.end):
             m.d.sync += [overflowed.eq(0), begun.eq(0)]

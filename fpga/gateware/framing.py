@@ -16,9 +16,9 @@ FRAME_ITEM = data.StructLayout({"byte": 8, "end": 1})
 _RING_ITEMS = 2 * MAX_PAYLOAD
 
 
-def crc32(bits: int = 8) -> Any:
-    """zlib's CRC-32, over so many bits a cycle."""
-    return CRC32_ISO_HDLC(bits).create()
+def crc32() -> Any:
+    """zlib's CRC-32, over a byte a cycle."""
+    return CRC32_ISO_HDLC(8).create()
 
 
 class Deframer(wiring.Component):

@@ -23,6 +23,7 @@ from .litedram_levelling import DramModel, connect_levelling
 from .litedram_startup import Startup
 
 _SIMULATED_BYTES = 32 << 20
+_LONGEST_REFRESH_NS = {"SDR": 80, "DDR": 120, "LPDDR": 140, "DDR2": 327.5, "DDR3": 350}
 _FEWEST_ROWS = 2048  # commands use address line 10
 
 
@@ -63,6 +64,17 @@ def for_simulation(chip: DramChip, clock_mhz: float) -> str:
 def streaming_settings() -> Any:
     """One master in order needs no deep queue in each bank, and streams keep their rows open."""
     return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
+
+
+def with_safe_refresh(module: Any, certain_ns: float | None) -> Any:
+    """Boards are often fitted with a larger chip than they name, and a refresh that is too short
+    for it corrupts silently. So unless the chip is certain, the time is that of the largest.
+
+    LiteDRAM's own is often in cycles of the chip's fastest clock, and so far too long at ours.
+    """
+    if ns := certain_ns or _LONGEST_REFRESH_NS.get(module.memtype):
+        module.timing_settings.tRFC = module.ns_to_cycles(ns)
+    return module
 
 
 def without_comments(text: str) -> str:
@@ -150,6 +162,4 @@ def _module(chip: DramChip, clock_hz: float) -> Any:
     if rows < _FEWEST_ROWS:
         raise InputError(f"bytes leaves {chip.part} only {rows} rows: give the DRAM's whole size")
     module = type(chip.part, (part,), {"nrows": rows})(clock_hz, "1:2" if chip.ddr3 else "1:1")
-    if chip.refresh_ns:
-        module.timing_settings.tRFC = module.ns_to_cycles(chip.refresh_ns)
-    return module
+    return with_safe_refresh(module, chip.refresh_ns)

@@ -2,11 +2,11 @@
 
 import struct
 
-from amaranth import Array, Module, Signal
+from amaranth import Array, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..protocol import MAGIC, NAME_BYTES, REVISION, VERSION, VIRTUAL, Register
+from ..protocol import MAGIC, NAME_BYTES, VERSION, Register
 from .dram_chip import MemoryShape
 from .ports import LevellingPort, RegisterPort, levelling_port, register_port
 
@@ -24,6 +24,7 @@ class BoardRegisters(wiring.Component):
     memory_ready: Signal
     framing_error: Signal
     dropped_frame: Signal
+    newest: Signal
 
     def __init__(self, name: str, memory: MemoryShape, clock_mhz: float) -> None:
         words = struct.iter_unpack("<I", name.encode()[:NAME_BYTES].ljust(NAME_BYTES, b"\0"))
@@ -33,7 +34,7 @@ class BoardRegisters(wiring.Component):
             Register.MEMORY_BYTES: memory.bytes,
             Register.CLOCK_KHZ: round(1000 * clock_mhz),
             Register.LANES: memory.lanes,
-            Register.REVISION: REVISION + VIRTUAL * memory.simulated,
+            Register.VIRTUAL: int(memory.simulated),
             Register.DELAYS: memory.delays,
             Register.BITSLIPS: memory.bitslips,
             **{Register.NAME + 4 * index: word for index, (word,) in enumerate(words)},
@@ -47,6 +48,7 @@ class BoardRegisters(wiring.Component):
                 "memory_ready": Out(1),
                 "framing_error": In(1),
                 "dropped_frame": In(1),
+                "newest": In(64),
             }
         )
 
@@ -68,12 +70,19 @@ class BoardRegisters(wiring.Component):
             self.levelling.adjust.eq(0),
         ]
 
+        tested_mib = Signal(range(4096))
+        m.d.sync += self.memory_ready.eq(tested_mib.any())
         settings = {
-            Register.MEMORY_READY: self.memory_ready,
+            Register.TESTED_MIB: tested_mib,
             Register.LANE_SELECT: self.levelling.select,
             Register.LANE_ADJUST: self.levelling.adjust,
         }
-        inputs = {Register.INTERRUPT: self.interrupt, Register.LANE_BURSTS: self.levelling.bursts}
+        inputs: dict[int, Value] = {
+            Register.INTERRUPT: self.interrupt,
+            Register.LANE_BURSTS: self.levelling.bursts,
+            Register.NEWEST: self.newest[:32],
+            Register.NEWEST + 4: self.newest[32:],
+        }
         for address, event in (
             (Register.FRAMING_ERRORS, self.framing_error),
             (Register.DROPPED_FRAMES, self.dropped_frame),

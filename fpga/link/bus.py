@@ -3,28 +3,23 @@
 import contextlib
 import struct
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ...host.driver import Span
 from ...support.errors import InputError, TercetError
+from ...support.limits import MIB
 from ...support.progress import progress_bar
-from ..protocol import (
-    ECP5_BITSLIPS,
-    ECP5_DELAYS,
-    MAGIC,
-    MAX_PAYLOAD,
-    NAME_BYTES,
-    VERSION,
-    Operation,
-    Register,
-)
+from ..protocol import MAGIC, MAX_PAYLOAD, NAME_BYTES, VERSION, Operation, Register
 from .memory_setup import Eye, prepare_memory
 from .transport import Request, Transport
 
 Bytes = bytes | memoryview
 
-_CHECKED_BYTES = 32 << 10  # longer writes are compared and verified in blocks of this size
+_COMPARED_BYTES = 32 << 10  # long writes skip the blocks of this size that are there already
+_GLANCE_BYTES = 256  # most blocks that differ do so this early
+_VERIFIED_BYTES = 8 << 10  # few enough that the board sums them while it deciphers the next
 _SHORT_WRITE = 2 * MAX_PAYLOAD
 
 
@@ -33,25 +28,26 @@ class Identity:
     name: str
     memory_bytes: int
     clock_mhz: float
-    lanes: int
+    virtual: bool
 
 
 class LinkBus:
-    """`port` is a serial device or udp://HOST.
+    """`port` is a serial device, or udp://HOST with the `key` in that file or else the user's own.
 
     Connecting checks the bitstream, and after a reset levels and tests the memory.
 
     Short writes are sent without waiting; any later read or `wait` comes after them.
     """
 
-    def __init__(self, port: str) -> None:
-        self.transport = Transport(port)
+    def __init__(self, port: str, key: str | Path | None = None) -> None:
+        self.transport = Transport(port, key)
         self.uploaded_bytes = 0  # of long writes, not counting what was already there
         try:
-            self.identity = self._identify()
-            if not self.read_registers(Register.MEMORY_READY, 1)[0]:
-                prepare_memory(self, self.identity.memory_bytes, self._eye())
-                self.write_registers(Register.MEMORY_READY, [1])
+            self.identity, eye = self._identify()
+            if not (size := self.read_registers(Register.TESTED_MIB, 1)[0] * MIB):
+                size = prepare_memory(self, self.identity.memory_bytes, eye)
+                self.write_registers(Register.TESTED_MIB, [size // MIB])
+            self.identity = replace(self.identity, memory_bytes=size)
         except BaseException:
             self.transport.close()
             raise
@@ -79,34 +75,33 @@ class LinkBus:
         if len(view) <= _SHORT_WRITE:
             self._write(Operation.WRITE_MEMORY, address, view, unit=1)
             return
-        blocks = {address + at: part for at, part in _split(view, _CHECKED_BYTES)}
-        if stale := self._differing(blocks):
-            self._upload(stale)
-            if wrong := self._differing(stale):
-                self.write_registers(Register.MEMORY_READY, [0])
-                self.transport.flush()
-                raise TercetError(
-                    f"the board's memory did not keep what was written near {min(wrong):#x}: "
-                    "run again to retest it, and see docs/bring-up.md if this repeats"
-                )
+        blocks = {address + at: part for at, part in _split(view, _COMPARED_BYTES)}
+        stale = _differing(self._sum({at: part[:_GLANCE_BYTES] for at, part in blocks.items()}))
+        stale |= _differing(self._sum({at: x for at, x in blocks.items() if at not in stale}))
+        if wrong := self._upload({at: blocks[at] for at in sorted(stale)}):
+            self.write_registers(Register.TESTED_MIB, [0])
+            self.transport.flush()
+            raise TercetError(
+                f"the board's memory did not keep what was written near {min(wrong):#x}: "
+                "run again to retest it, and see docs/bring-up.md if this repeats"
+            )
 
     def wait(self) -> None:
         """Return once the core's interrupt is high."""
-        operation = Operation.WAIT if self.transport.revision else Operation.READ_REGISTERS
-        while not any(self._read(operation, Register.INTERRUPT, 4, unit=4)):
+        while not any(self._read(Operation.WAIT, Register.INTERRUPT, 4, unit=4)):
             pass
 
     def line_errors(self) -> dict[str, int]:
         """What the board has counted since its reset, modulo 65,536, and the host's repeats."""
-        counted = self.read_registers(Register.FRAMING_ERRORS, 2) if self.transport.revision else []
-        names = ("framing_errors", "dropped_frames")
-        return dict(zip(names, counted, strict=False)) | {"repeats": self.transport.repeats}
+        framing, dropped = self.read_registers(Register.FRAMING_ERRORS, 2)
+        repeats = self.transport.repeats
+        return {"framing_errors": framing, "dropped_frames": dropped, "repeats": repeats}
 
     def close(self) -> None:
         with contextlib.closing(self.transport):
             self.transport.flush()
 
-    def _identify(self) -> Identity:
+    def _identify(self) -> tuple[Identity, Eye]:
         layout = struct.Struct(f"<5I{NAME_BYTES}s")
         words = self._read(Operation.READ_REGISTERS, Register.MAGIC, layout.size, unit=4)
         magic, version, memory_bytes, clock_khz, lanes, name = layout.unpack(words)
@@ -115,12 +110,11 @@ class LinkBus:
                 f"the bitstream on {self.transport.port} is not from this version of Tercet: "
                 "load a new one with `tercet build BOARD --program`"
             )
-        return Identity(name.rstrip(b"\0").decode(), memory_bytes, clock_khz / 1000, lanes)
-
-    def _eye(self) -> Eye:
-        if not self.transport.revision:
-            return Eye(self.identity.lanes, ECP5_DELAYS, ECP5_BITSLIPS)
-        return Eye(self.identity.lanes, *self.read_registers(Register.DELAYS, 2))
+        virtual, delays, bitslips = self.read_registers(Register.VIRTUAL, 3)
+        identity = Identity(
+            name.rstrip(b"\0").decode(), memory_bytes, clock_khz / 1000, virtual > 0
+        )
+        return identity, Eye(lanes, delays, bitslips)
 
     def _check_range(self, address: int, size: int) -> None:
         if address < 0 or address + size > self.identity.memory_bytes:
@@ -142,38 +136,37 @@ class LinkBus:
     def _answer(self, requests: list[Request]) -> bytes:
         return b"".join(map(self.transport.complete, requests))
 
-    def _write(self, operation: Operation, address: int, data: Bytes, unit: int) -> list[Request]:
-        return [
+    def _write(self, operation: Operation, address: int, data: Bytes, unit: int) -> None:
+        for at, part in _split(data, MAX_PAYLOAD):
             self.transport.submit(operation, address + at, len(part) // unit, bytes(part))
-            for at, part in _split(data, MAX_PAYLOAD)
-        ]
 
-    def _differing(self, blocks: dict[int, Bytes]) -> dict[int, Bytes]:
-        requests = {
-            at: self.transport.submit(Operation.CHECKSUM, at, len(part))
+    def _sum(self, blocks: dict[int, Bytes]) -> Iterator[tuple[int, bool]]:
+        """Asks at once, and then gives each address with whether the board has those bytes there."""
+        submit, complete = self.transport.submit, self.transport.complete
+        asked = {at: submit(Operation.CHECKSUM, at, len(part)) for at, part in blocks.items()}
+        return (
+            (at, int.from_bytes(complete(asked[at]), "little") == zlib.crc32(part))
             for at, part in blocks.items()
-        }
-        return {
-            at: part
-            for at, part in blocks.items()
-            if int.from_bytes(self.transport.complete(requests[at]), "little") != zlib.crc32(part)
-        }
+        )
 
-    def _upload(self, blocks: dict[int, Bytes]) -> None:
-        total = sum(map(len, blocks.values()))
+    def _upload(self, blocks: dict[int, Bytes]) -> set[int]:
+        """Returns the addresses at which the memory then differs."""
+        total, wrong, previous = sum(map(len, blocks.values())), set[int](), iter(())
         with progress_bar("Uploading", total, "bytes") as progress:
-            previous: list[Request] = []
-            for at, part in [*blocks.items(), (0, b"")]:
-                # One block ahead, so that the line never drains.
-                current = self._write(Operation.WRITE_MEMORY, at, part, unit=1)
-                for request in previous:
-                    self.transport.complete(request)
-                    progress.update(request.count)
-                previous = current
+            for start, block in blocks.items():
+                for at, part in _split(block, _VERIFIED_BYTES):
+                    # One part ahead, so that the line never drains.
+                    self._write(Operation.WRITE_MEMORY, start + at, part, unit=1)
+                    current = self._sum({start + at: part})
+                    wrong |= _differing(previous)
+                    previous = current
+                progress.update(len(block))
         self.uploaded_bytes += total
+        return wrong | _differing(previous)
 
 
-SerialBus = LinkBus  # its name when a serial line was the only link
+def _differing(verdicts: Iterable[tuple[int, bool]]) -> set[int]:
+    return {at for at, same in verdicts if not same}
 
 
 def _split(data: Bytes, size: int) -> list[tuple[int, Bytes]]:

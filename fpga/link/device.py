@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from ...host.driver import Bus, CoreDriver, Span
 from ...spec import registers as at
@@ -48,8 +49,9 @@ class LinkedCore(BoardCore):
     """A pass takes two round trips: one to start it and learn of its end, one for its results."""
 
     def __init__(self, bus: LinkBus) -> None:
-        super().__init__(bus, bool(bus.transport.virtual))
-        self._link = bus
+        super().__init__(bus, bus.identity.virtual)
+        self._link, fitted = bus, bus.identity.memory_bytes
+        self.config = replace(self.config, memory_bytes=min(self.config.memory_bytes, fitted))
 
     def start(self, request: Pass) -> None:
         super().start(request)
@@ -91,7 +93,7 @@ class UioCore(BoardCore):
             super().close()
 
 
-def open_device(config: Config, port: str) -> BoardCore:
+def open_device(config: Config, port: str, key: str | Path | None = None) -> BoardCore:
     """`config` is not used: the bitstream has its own."""
     with ExitStack() as on_failure:
         if port.startswith(PREFIX):
@@ -99,7 +101,7 @@ def open_device(config: Config, port: str) -> BoardCore:
             on_failure.callback(uio.close)
             core = UioCore(uio)
         else:
-            link = LinkBus(port)
+            link = LinkBus(port, key)
             on_failure.callback(link.transport.close)
             core = LinkedCore(link)
         on_failure.pop_all()

@@ -8,14 +8,14 @@ WINDOW = 16
 
 
 class Line(Protocol):
-    """Carries the bodies of requests and answers. It may lose any, but it damages none, and the
-    board takes no request after a later one."""
+    """Carries the bodies of requests and answers. It may lose, repeat and reorder, but not damage."""
 
     payload_room: int  # bytes that the unanswered requests may carry between them
+    exclusive: bool  # no other program can have it open
     unanswered_remedy: str
     lossy_remedy: str
 
-    def prepare(self, seconds: float) -> bool:
+    def prepare(self) -> bool:
         """Get ready for one more try at opening a connection. False if this one cannot work."""
         ...
 

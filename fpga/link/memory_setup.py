@@ -1,16 +1,21 @@
 """What the host does for a board's DRAM after each reset: read levelling, then a test."""
 
 import random
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 from ...host.driver import Bus
 from ...support.errors import TercetError
+from ...support.limits import MIB
 from ...support.process import announce
+from ...support.progress import notice
 from ..protocol import Adjust, Register
 
 _WORD_BYTES = 128  # whole words of any DRAM, so that only the last test depends on the mask pins
 _TEST_BYTES = 1024
+_PATTERNS = 3  # that a setting must read, as in LiteX's BIOS
+_TRIALS = 8  # with new patterns, of the setting that is chosen
+_SCANS = 3
 _SEE_BRING_UP = "power the board off and on, and see docs/bring-up.md if this repeats"
 
 Setting = tuple[int, int]  # a lane's bitslip and delay
@@ -24,64 +29,92 @@ class Eye(NamedTuple):
     bitslips: int
 
 
-def prepare_memory(bus: Bus, size: int, eye: Eye) -> None:
+def prepare_memory(bus: Bus, declared: int, eye: Eye) -> int:
+    """Returns the bytes that the board has, which may be fewer than its target declares."""
     if eye.lanes:
         _level(bus, eye)
+    if (size := _fitted_bytes(bus, declared)) < declared:
+        notice(f"the board has {size // MIB} MiB of DRAM, not the {declared // MIB} of its target")
     _test_words(bus, size)
     _test_masks(bus)
+    return size
 
 
-def centre_of_eye(working: set[Setting]) -> Setting | None:
-    """The middle of the longest run of delays that work with one bitslip."""
-    runs = [
-        (length, bitslip, first + (length - 1) // 2)
-        for (bitslip, first), length in product(working, range(1, len(working) + 1))
-        if all((bitslip, first + step) in working for step in range(length))
-    ]
-    return max(runs)[1:] if runs else None
+def centres(working: set[Setting]) -> list[Setting]:
+    """The middle of each run of delays that work with one bitslip, the longest run first."""
+    runs = groupby(enumerate(sorted(working)), lambda x: (x[1][0], x[1][1] - x[0]))
+    windows = sorted(([setting for _, setting in run] for _, run in runs), key=len, reverse=True)
+    return [window[(len(window) - 1) // 2] for window in windows]
 
 
 def _level(bus: Bus, eye: Eye) -> None:
+    """A marginal window can pass the scan, so its centre is tried again, and then the next's."""
+    for _ in range(_SCANS):
+        working = _scan(bus, eye)
+        candidates = [centres(settings) for settings in working]
+        while all(candidates):
+            # Every lane is set again, since adjusting one can disturb another.
+            for lane, ((bitslip, delay), *_) in enumerate(candidates):
+                steps = [Adjust.NEXT_BITSLIP] * bitslip + [Adjust.NEXT_DELAY] * delay
+                for step in (Adjust.RESET_BITSLIP | Adjust.RESET_DELAY, *steps):
+                    _adjust(bus, eye, 1 << lane, step)
+            trials = (_lanes_that_read(bus, eye, _write_patterns(bus)) for _ in range(_TRIALS))
+            if not (failed := set(range(eye.lanes)) - set.intersection(*trials)):
+                for lane, ((bitslip, delay), *_) in enumerate(candidates):
+                    announce(
+                        f"DRAM lane {lane}: bitslip {bitslip}, delay {delay} "
+                        f"({len(working[lane])} of {eye.bitslips * eye.delays} settings work)"
+                    )
+                return
+            for lane in failed:
+                del candidates[lane][0]
+    raise TercetError(
+        f"read levelling found no setting that works for byte lane {candidates.index([])} of the "
+        f"DRAM: {_SEE_BRING_UP}"
+    )
+
+
+def _scan(bus: Bus, eye: Eye) -> list[set[Setting]]:
     """Try every setting on all lanes at once. Writes work before levelling."""
-    lanes, delays, bitslips = eye
-    every_lane = (1 << lanes) - 1
-    pattern = random.randbytes(_WORD_BYTES)
-    bus.write_memory(0, pattern)
-    bus.read_memory(0, 1)  # the pattern is in the chip before any lane is paused
-    working: list[set[Setting]] = [set() for _ in range(lanes)]
-    _adjust(bus, every_lane, every_lane, Adjust.RESET_BITSLIP | Adjust.RESET_DELAY)
-    for setting in product(range(bitslips), range(delays)):
-        data = bus.read_memory(0, len(pattern))
-        bursts = bus.read_registers(Register.LANE_BURSTS, 1)[0]
-        for lane in range(lanes):
-            if bursts >> lane & 1 and data[lane::lanes] == pattern[lane::lanes]:
-                working[lane].add(setting)
-        wraps = setting[1] == delays - 1
-        _adjust(
-            bus, every_lane, every_lane, Adjust.NEXT_DELAY | (Adjust.NEXT_BITSLIP if wraps else 0)
-        )
-
-    for lane in range(lanes):
-        if not (centre := centre_of_eye(working[lane])):
-            raise TercetError(
-                f"read levelling found no setting that works for byte lane {lane} of the DRAM: "
-                f"{_SEE_BRING_UP}"
-            )
-        bitslip, delay = centre
-        steps = [Adjust.NEXT_BITSLIP] * bitslip + [Adjust.NEXT_DELAY] * delay
-        for step in (Adjust.RESET_BITSLIP | Adjust.RESET_DELAY, *steps):
-            _adjust(bus, every_lane, 1 << lane, step)
-        announce(
-            f"DRAM lane {lane}: bitslip {bitslip}, delay {delay} "
-            f"({len(working[lane])} of {bitslips * delays} settings work)"
-        )
+    every_lane, patterns = (1 << eye.lanes) - 1, _write_patterns(bus)
+    bus.read_memory(0, 1)  # they are in the chip before any lane is paused
+    working: list[set[Setting]] = [set() for _ in range(eye.lanes)]
+    _adjust(bus, eye, every_lane, Adjust.RESET_BITSLIP | Adjust.RESET_DELAY)
+    for setting in product(range(eye.bitslips), range(eye.delays)):
+        for lane in _lanes_that_read(bus, eye, patterns):
+            working[lane].add(setting)
+        wraps = setting[1] == eye.delays - 1
+        _adjust(bus, eye, every_lane, Adjust.NEXT_DELAY | (Adjust.NEXT_BITSLIP if wraps else 0))
+    return working
 
 
-def _adjust(bus: Bus, every_lane: int, chosen: int, change: int) -> None:
+def _write_patterns(bus: Bus) -> bytes:
+    bus.write_memory(0, patterns := random.randbytes(_PATTERNS * _WORD_BYTES))
+    return patterns
+
+
+def _lanes_that_read(bus: Bus, eye: Eye, patterns: bytes) -> set[int]:
+    data, step = bus.read_memory(0, len(patterns)), eye.lanes
+    (bursts,) = bus.read_registers(Register.LANE_BURSTS, 1)
+    return {n for n in range(step) if bursts >> n & 1 and data[n::step] == patterns[n::step]}
+
+
+def _adjust(bus: Bus, eye: Eye, chosen: int, change: int) -> None:
     bus.write_registers(Register.LANE_SELECT, [chosen, change | Adjust.FORGET_BURSTS])
     # Pausing all lanes together brings their read pointers back into step.
-    for select in (every_lane, 0):
+    for select in ((1 << eye.lanes) - 1, 0):
         bus.write_registers(Register.LANE_SELECT, [select])
+
+
+def _fitted_bytes(bus: Bus, size: int) -> int:
+    """A smaller chip ignores the top address lines, so its upper half is its lower half again."""
+    while size > MIB:
+        bus.write_memory(0, bytes(_WORD_BYTES))
+        bus.write_memory(size // 2, mark := random.randbytes(_WORD_BYTES))
+        if bus.read_memory(0, _WORD_BYTES) != mark:
+            break
+        size //= 2
+    return size
 
 
 def _test_words(bus: Bus, size: int) -> None:

@@ -18,6 +18,7 @@ _WRITE_SECONDS = 10.0
 
 class SerialLine:
     payload_room = WINDOW * MAX_PAYLOAD
+    exclusive = True
     unanswered_remedy = "check that this is the board's serial port"
     lossy_remedy = "too many bytes: try another cable, or a bitstream built with a lower --baud"
 
@@ -25,7 +26,7 @@ class SerialLine:
         self._port, self._serial = port, _open(port)
         self._rates, self._received = itertools.cycle(BAUD_RATES), b""
 
-    def prepare(self, seconds: float) -> bool:
+    def prepare(self) -> bool:
         """Go on to the next rate that a bitstream can be built for."""
         try:
             self._serial.baudrate = next(self._rates)

@@ -6,9 +6,10 @@ from ...host.driver import result_spans
 from ...spec.config import Config, ceil_div
 from ...spec.passes import Pass
 from ...spec.registers import request_words
-from ..protocol import BAUD_RATES, MAX_PAYLOAD, NUMBER, REQUEST, RESPONSE
+from ..protocol import BAUD_RATES, BLOCK_BYTES, MAX_PAYLOAD, REQUEST, RESPONSE
 
 _CRC_BYTES = 4
+_SEAL_BYTES = 5 * BLOCK_BYTES // 2  # the first block, the tag, and the mean padding
 _CYCLES_A_WORD = 24  # the most that the bridge takes to move a register
 
 
@@ -16,13 +17,14 @@ class Link(NamedTuple):
     bytes_per_second: float
     frame_bytes: int  # that the line adds to each body
     round_trip_seconds: float  # assumed, for the host's system and the wire
+    cipher_cycles: float = 0  # of the board, for each byte
 
 
 LINKS = {
     # Ten bits a byte, two delimiters, and USB's polling.
     "serial": Link(BAUD_RATES[0] / 10, _CRC_BYTES + 2, 2e-3),
-    # Gigabit, with the headers of UDP, IP and Ethernet, the preamble, the gap and padding.
-    "ethernet": Link(125e6, NUMBER.size + _CRC_BYTES + 8 + 20 + 18 + 8 + 12 + 3, 0.2e-3),
+    # Gigabit, with the headers of UDP, IP and Ethernet, the preamble and the gap.
+    "ethernet": Link(125e6, _SEAL_BYTES + 8 + 20 + 18 + 8 + 12, 0.2e-3, 88 / BLOCK_BYTES),
 }
 
 
@@ -47,8 +49,10 @@ def link_seconds(request: Pass, config: Config, link: str = "ethernet") -> float
     """The time that the link adds to a pass, with nothing taken to overlap."""
     traffic, line = pass_traffic(request, config), LINKS[link]
     on_the_wire = traffic.body_bytes + 2 * traffic.requests * line.frame_bytes
+    ciphered = traffic.body_bytes + 2 * traffic.requests * _SEAL_BYTES
+    cycles = traffic.words * _CYCLES_A_WORD + ciphered * line.cipher_cycles
     return (
         traffic.round_trips * line.round_trip_seconds
         + on_the_wire / line.bytes_per_second
-        + traffic.words * _CYCLES_A_WORD / (config.clock_mhz * 1e6)
+        + cycles / (config.clock_mhz * 1e6)
     )

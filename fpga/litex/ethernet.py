@@ -16,13 +16,15 @@ from liteeth.mac.common import LiteEthMACCrossbar, LiteEthMACDepacketizer, LiteE
 from liteeth.mac.core import LiteEthMACCore
 from litex.gen import LiteXModule
 from litex.soc.interconnect import stream
-from migen import Mux, Signal
+from migen import C, If, Mux, Signal
 
 from ...support.errors import InputError
 from ..protocol import UDP_PORT
+from .oscillator import Oscillator
 
 _WORD_BITS = 32  # so that the system's clock keeps up with a gigabit
 _HEADROOM = 1.25  # for the cycles that the stack loses on each frame
+_RESET_SECONDS = 0.2  # as in LiteX's BIOS
 _MAC_PREFIX = 0x0254 << 32  # locally administered; the IP address follows
 
 
@@ -66,7 +68,20 @@ class Network(LiteXModule):
         for field in ("valid", "data", "last", "ip_address", "length"):
             self.comb += ports[f"received_{field}"].eq(getattr(received, field))
             self.comb += getattr(sent, field).eq(ports[f"sent_{field}"])
+        if getattr(phy, "model", False):
+            self.comb += ports["noise"].eq(phy.noise)
+            return
+        self.oscillator = Oscillator(soc.platform, ports["noise"])
+        self._hold_reset(phy, soc.sys_clk_freq)
         _constrain(soc, phy)
+
+    def _hold_reset(self, phy: Any, hz: float) -> None:
+        """LiteEth's own lasts 256 cycles, and leaves the rest to a BIOS. PHYs ask for 10 ms or more."""
+        if register := getattr(getattr(phy, "crg", None), "_reset", None):
+            left = Signal(max=round(_RESET_SECONDS * hz) + 1, reset=round(_RESET_SECONDS * hz))
+            self.sync += [If(left != 0, left.eq(left - 1)), register.storage.eq(left != 0)]
+            register.storage.reset = C(1)
+            phy.crg.autocsr_exclude = {"_reset"}
 
 
 class _Stack(LiteXModule):
@@ -123,8 +138,6 @@ def _mend_cache(cache: Any) -> None:
 
 
 def _constrain(soc: Any, phy: Any) -> None:
-    if getattr(phy, "model", False):
-        return
     domains = getattr(phy, "crg", phy)
     clocks = {domains.cd_eth_rx.clk: phy.rx_clk_freq, domains.cd_eth_tx.clk: phy.tx_clk_freq}
     for clock, hz in clocks.items():

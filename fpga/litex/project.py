@@ -8,6 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from litex.build.xilinx.vivado import XilinxVivadoToolchain
+
 from ...spec.config import Config
 from ...spec.settings import to_toml
 from ...support.errors import InputError, TercetError
@@ -25,6 +27,15 @@ from .targets import Target, running_litex, serial_pads
 
 _CONFIG_FILE = f"{CORE_NAME}.toml"
 _VIVADO_LOG = "-vivado.log"
+# LiteX's script would write a bitstream whatever the slack. It formats this text, hence the braces.
+_CHECK_TIMING = """
+foreach check {{setup hold}} {{
+    set slack [get_property SLACK [get_timing_paths -$check]]
+    if {{$slack < 0}} {{
+        puts "ERROR: Timing was missed, with a $check slack of $slack ns: see {build_name}_timing.rpt, and lower clock_mhz"
+        exit 1
+    }}
+}}"""  # noqa: E501
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +61,7 @@ def make_project(
     baud: int = BAUD_RATES[0],
     seed: int = 1,
     core: Callable[[Config], Any] | None = None,
+    key: bytes = b"",
 ) -> Project:
     ethernet = link == "ethernet"
     parse_ip(ip)
@@ -65,11 +77,14 @@ def make_project(
             config,
             ethernet=soc.ethernet_phy,
             ip=ip,
+            key=key,
             serial=serial,
             name=target.name,
             core=core,
         )
         options = {"nowidelut": True, "seed": seed} if target.family == "ecp5" else {}
+        if isinstance(soc.platform.toolchain, XilinxVivadoToolchain):
+            soc.platform.toolchain.bitstream_commands.insert(0, _CHECK_TIMING)
         # Only LiteX's Builder knows the mark that asks for a copy, and Gowin's script fails on it.
         soc.platform.sources = [source[:3] for source in soc.platform.sources]
         folder = Path.cwd() / "project"
@@ -125,7 +140,7 @@ def run_vivado(name: str, folder: Path) -> Path | None:
     announce(f"Running Vivado; its log is {log}")
     bitstream.unlink(missing_ok=True)
     command = [Path(vivado).absolute(), "-mode", "batch", "-nojournal", "-nolog"]
-    run_tool("Vivado", [*command, "-source", f"{name}.tcl"], log)
+    run_tool("Vivado", [*command, "-source", f"{name}.tcl"], log, private=True)
     if not bitstream.exists():
         raise TercetError(f"Vivado wrote no {bitstream.name}; see {log}")
     return bitstream

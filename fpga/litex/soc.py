@@ -19,6 +19,7 @@ from ...spec.settings import load_config
 from ...support.errors import InputError
 from ..gateware.accelerator import SerialLink, UdpLink
 from ..gateware.litedram_clocks import special_overrides
+from ..link.key import ensure_key
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
 from .dram import DramStartup, check_startup, has_processor, memory_shape
 from .ethernet import Network, parse_ip
@@ -34,6 +35,7 @@ def add_tercet(
     *,
     ethernet: Any = None,
     ip: str = DEFAULT_IP,
+    key: str | Path | None = None,
     serial: Any = None,
     baud: int = BAUD_RATES[0],
     offset: int = 0,
@@ -42,14 +44,19 @@ def add_tercet(
     is `config` with the SoC's clock and no more than its memory.
 
     A host can drive it through an `ethernet` PHY or the `serial` pads, and a CPU from the bus.
-    Its memory starts `offset` bytes into the DRAM.
+    `key` is the file of the Ethernet's key, if not the user's own. The core's memory starts
+    `offset` bytes into the DRAM.
     """
     if ethernet is not None and serial is not None:
         raise InputError("a board has one link to its host: give ethernet or serial, not both")
+    if ethernet is None and key is not None:
+        raise InputError("only the Ethernet link has a key: give ethernet, or leave out key")
     if serial is not None:
         check_baud(baud, soc.sys_clk_freq / 1e6, "the SoC")
     pins = None if serial is None else (serial, soc.sys_clk_freq / baud)
-    return attach(soc, load_config(config), ethernet=ethernet, ip=ip, serial=pins, offset=offset)
+    secret = b"" if ethernet is None else ensure_key(key)
+    link: dict = {"ethernet": ethernet, "ip": ip, "key": secret, "serial": pins}
+    return attach(soc, load_config(config), **link, offset=offset)
 
 
 def attach(
@@ -58,6 +65,7 @@ def attach(
     *,
     ethernet: Any = None,
     ip: str = DEFAULT_IP,
+    key: bytes = b"",
     serial: tuple[Any, float] | None = None,
     offset: int = 0,
     name: str | None = None,
@@ -72,7 +80,7 @@ def attach(
     size = min(config.memory_bytes, memory.bytes)
     config = replace(config, memory_bytes=size, clock_mhz=round(soc.sys_clk_freq / 1e6, 3))
     memory.check(config, "the SoC")
-    link = UdpLink() if ethernet is not None else serial and SerialLink(serial[1])
+    link = UdpLink(key) if ethernet is not None else serial and SerialLink(serial[1])
     sources = Sources(name or soc.platform.name, config, memory, link, core)
     for file in sources.write_verilog():
         soc.platform.add_source(str(file), copy=True)
@@ -81,6 +89,7 @@ def attach(
     tercet = _Tercet(soc, sources, offset)
     if ethernet is not None:
         tercet.network = Network(soc, ethernet, address, tercet.ports)
+        _build_in_private(soc.platform)
     if serial:
         pads = serial[0]
         tercet.comb += [tercet.ports["rx"].eq(pads.rx), pads.tx.eq(tercet.ports["tx"])]
@@ -92,6 +101,18 @@ def attach(
     soc.add_constant("TERCET_MEMORY_OFFSET", offset)
     soc.add_constant("TERCET_MEMORY_SIZE", size)
     return config
+
+
+def _build_in_private(platform: Any) -> None:
+    """The netlists and the bitstream will hold the key, whichever tools make them."""
+    build = platform.build
+
+    def privately(*arguments: Any, build_dir: str = "build", **named: Any) -> Any:
+        Path(build_dir).mkdir(parents=True, exist_ok=True)
+        Path(build_dir).chmod(0o700)
+        return build(*arguments, build_dir=build_dir, **named)
+
+    platform.build = privately
 
 
 def _mend_tristates(toolchain: Any) -> None:

@@ -68,6 +68,7 @@ class Sources:
         """Returns the files, which are in the cache."""
         config = self.config
         key = repr((self.name, config.port_bytes, config.clock_mhz, self.memory, self.link))
+        key += self.link.key.hex() if isinstance(self.link, UdpLink) else ""
         texts = [
             cached_verilog(lambda: self._around(_CoreInstance), MODULE_NAME, key, ["fpga"]),
             to_verilog(self.core(config), CORE_NAME) if self.core else unit_verilog("core", config),

@@ -17,8 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import litex_boards.targets
+from liteeth.phy import LiteEthECP5PHYRGMII, LiteEthPHYGMII
 from litex.build.openfpgaloader import OpenFPGALoader
 
 from ...spec.settings import parse_truth, suggestion
@@ -26,7 +28,7 @@ from ...support.cache import cache_root
 from ...support.errors import InputError, TercetError
 from ..flow.netlist import Area
 from ..gateware.dram_chip import MemoryShape
-from ..gateware.litedram_core import streaming_settings
+from ..gateware.litedram_core import streaming_settings, with_safe_refresh
 from ..protocol import LITEX_PREFIX
 from .chips import Chip, find_chip
 from .dram import check_startup, memory_shape, peak_rate
@@ -55,8 +57,10 @@ _VARIANTS = {
 }
 # openFPGALoader's names, where the target has none or lacks a revision's.
 _LOADER_NAMES = {"lambdaconcept_ecpix5": ("ecpix5", "ecpix5_r03"), "radiona_ulx3s": ("ulx3s",)}
-# JEDEC's tRFC in ns for DDR3 chips of up to so many gigabits.
-_DDR3_REFRESH_NS = {1: 110, 2: 160, 4: 260, 8: 350}
+# Boards that were only ever made with 4-Gbit chips, and JEDEC's tRFC for those.
+_REFRESH_NS = {"lambdaconcept_ecpix5": 260, "trellisboard": 260}
+# A KSZ9031 delays what it receives itself, and a second delay loses packets.
+_KSZ9031 = ("gsd_butterstick", "lambdaconcept_ecpix5", "logicbone", "trellisboard")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,8 +201,10 @@ def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet
     class Bare(_base_soc(name)):
         ethernet_phy = None
 
-        def add_sdram(self, name: str, phy: Any, module: Any, **ignored: Any) -> None:
-            self.dram_module = _with_true_refresh(module)
+        def add_sdram(self, _: str, phy: Any, module: Any, **ignored: Any) -> None:
+            # Some targets give the chip another clock ratio than their PHY has.
+            module = type(module)(module.clk_freq, f"1:{phy.settings.nphases}", module.speedgrade)
+            self.dram_module = with_safe_refresh(module, _REFRESH_NS.get(name))
             add_bare_sdram(super(), phy, module)
             check_startup(self)
 
@@ -215,7 +221,8 @@ def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet
         chosen["with_ethernet" if "with_ethernet" in parameters else "with_etherbone"] = True
     if mhz and "sys_clk_freq" in parameters:
         chosen["sys_clk_freq"] = mhz * 1e6
-    soc = Bare(**chosen | options)
+    with patch.dict(vars(sys.modules[Bare.__bases__[0].__module__]), _mended_phys(name)):
+        soc = Bare(**chosen | options)
     if not hasattr(soc, "sdram"):
         raise InputError("its DRAM is on a board to be added, which its options must name")
     for (resource, *_), pads in soc.platform.constraint_manager.matched:
@@ -230,15 +237,13 @@ def add_bare_sdram(soc: Any, phy: Any, module: Any) -> None:
     soc.add_sdram("sdram", phy, module, with_soc_interconnect=False, controller_settings=settings)
 
 
-def _with_true_refresh(module: Any) -> Any:
-    """LiteDRAM gives many a DDR3 chip's tRFC in cycles of its fastest clock. At a slow clock,
-    refresh would take a sixth of the time. The chips are taken to be the widest, so the largest."""
-    if module.memtype == "DDR3":
-        gigabits = module.nbanks * module.nrows * module.ncols * 16 / 2**30
-        if ns := next((ns for most, ns in _DDR3_REFRESH_NS.items() if gigabits <= most), None):
-            timing = module.timing_settings
-            timing.tRFC = min(timing.tRFC, module.ns_to_cycles(ns))
-    return module
+def _mended_phys(name: str) -> dict[str, Any]:
+    """In place of the target's own Ethernet PHYs, by the names that it imports."""
+    if name in _KSZ9031:
+        return {"LiteEthPHYRGMII": functools.partial(LiteEthECP5PHYRGMII, rx_delay=0)}
+    if name == "qmtech_wukong":  # upstream has since dropped the combined MII and GMII PHY
+        return {"LiteEthPHY": lambda clock_pads, pads, clk_freq: LiteEthPHYGMII(clock_pads, pads)}
+    return {}
 
 
 def _with_ethernet(name: str, options: Mapping[str, Any]) -> Any:

@@ -35,6 +35,7 @@ def virtual_board(
     link: str,
     cycles_per_bit: int,
     core: Callable[[Config], Any] | None = None,
+    key: bytes = b"",
 ) -> Simulation:
     check_divisor(cycles_per_bit)
     with running_litex(target.name):
@@ -42,7 +43,7 @@ def virtual_board(
         soc = SimulatedSoc(real)
         if link == "ethernet":
             soc.submodules.ethphy = phy = _EthernetPins(soc)
-            attach(soc, config, ethernet=phy, name=target.name, core=core)
+            attach(soc, config, ethernet=phy, key=key, name=target.name, core=core)
         else:
             pads = SimpleNamespace(rx=soc.port("rx"), tx=soc.port("tx"))
             attach(soc, config, serial=(pads, cycles_per_bit), name=target.name, core=core)
@@ -90,7 +91,10 @@ class SimulatedSoc(SoCMini):
 
 
 class _EthernetPins(Module):
-    """A PHY's two streams of bytes as ports, on a clock of their own: preamble, frame and FCS."""
+    """A PHY's two streams of bytes as ports, on a clock of their own: preamble, frame and FCS.
+
+    `noise` stands for the chip's oscillator.
+    """
 
     dw = 8
     model = True
@@ -99,7 +103,7 @@ class _EthernetPins(Module):
         self.source, self.sink = (stream.Endpoint(eth_phy_description(8)) for _ in range(2))
         self.clock_domains.cd_eth_rx = ClockDomain("eth_rx")
         self.clock_domains.cd_eth_tx = ClockDomain("eth_tx")
-        clock = soc.port("eth_clk")
+        clock, self.noise = soc.port("eth_clk"), soc.port("noise")
         for domain in (self.cd_eth_rx, self.cd_eth_tx):
             self.comb += [domain.clk.eq(clock), domain.rst.eq(soc.cd_sys.rst)]
         for field, width in {"valid": 1, "data": 8, "last": 1}.items():

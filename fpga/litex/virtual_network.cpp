@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <random>
 #include <vector>
 
 #include "Vtop.h"
@@ -21,8 +22,10 @@ struct Board {
     std::vector<uint8_t> frame;   // that the board is sending
     std::vector<uint8_t> output;  // whole frames, each after its length
     int phase = 0;                // of the byte clock, against the system's
+    std::mt19937_64 jitter{uint64_t{std::random_device{}()} << 32 | std::random_device{}()};
 
     void tick() {
+        top.noise = jitter() & 1;
         for (phase += BYTE_KHZ; phase >= SYSTEM_KHZ; phase -= SYSTEM_KHZ) {
             drive_rx();
             pulse(top.eth_clk);

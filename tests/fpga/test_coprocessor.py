@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tercet.fpga.board import find_board
-from tercet.fpga.link.bus import SerialBus
+from tercet.fpga.link.bus import LinkBus
 from tercet.fpga.link.coprocessor import MatmulCoprocessor
 from tercet.fpga.virtual_board import VirtualBoard
 from tercet.host import load
@@ -21,7 +21,7 @@ def port():
 
 @pytest.fixture
 def engine(port):
-    with closing(SerialBus(port)) as bus:
+    with closing(LinkBus(port)) as bus:
         yield MatmulCoprocessor(bus)
 
 

@@ -2,22 +2,25 @@
 
 import random
 import socket
+import time
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 from bad_network import bad_network, network
+from conftest import KEY
+from cryptography.hazmat.primitives.ciphers.aead import AESCCM
 from stand_in import At, StandIn
 from test_system import READ, WRITE, run, total_of
 
-from tercet.fpga.link import transport
+from tercet.fpga.link import connection, transport
 from tercet.fpga.link.bus import LinkBus
 from tercet.fpga.link.traffic import LINKS
-from tercet.fpga.link.udp_line import encode_datagram
+from tercet.fpga.link.udp_line import seal, unseal
 from tercet.fpga.litex.targets import find_target
 from tercet.fpga.litex.virtual import virtual_board
 from tercet.fpga.litex.virtual_network import _checksum
-from tercet.fpga.protocol import MAX_PAYLOAD, NUMBER, REQUEST, Operation
+from tercet.fpga.protocol import MAX_PAYLOAD, REQUEST, REQUEST_PREFIX, Operation, Register
 from tercet.spec.config import PRESETS
 from tercet.support.errors import InputError, TercetError
 
@@ -26,7 +29,8 @@ CONFIG = PRESETS["trellisboard"]
 
 @pytest.fixture(scope="module")
 def board():
-    with virtual_board(find_target("litex:trellisboard"), CONFIG, "ethernet", 2, StandIn) as board:
+    target = find_target("litex:trellisboard")
+    with virtual_board(target, CONFIG, "ethernet", 2, StandIn, KEY) as board:
         yield board
 
 
@@ -83,7 +87,7 @@ def test_the_results_of_a_full_tree_are_asked_for_before_any_answer(bus, monkeyp
     monkeypatch.setattr(link, "_send", lambda request: (sent.append(request), send(request)))
     reads = [link.submit(Operation.READ_MEMORY, 0, 100) for _ in range(CONFIG.tokens + 2)]
     link.send_queued()
-    assert sent == reads
+    assert [request for request in sent if request.count] == reads
     assert len(link.complete(reads[-1])) == 100
 
 
@@ -117,23 +121,143 @@ def test_a_bad_network_changes_no_data_and_starts_nothing_twice(bus, board):
     assert bus.transport.repeats > 10
 
 
-def test_old_datagrams_do_nothing_even_when_their_sequence_comes_round_again(board):
+def send_as_a_stranger(board, datagrams):
+    """Returns the board's answers. Each datagram has been dealt with before the next goes."""
+    url, ping = urlsplit(board.port), REQUEST.pack(1, 1, Operation.PING, 0, 0, 0)
+    answers, cipher = [], AESCCM(KEY)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+        stranger.connect((url.hostname, url.port))
+        for datagram in datagrams:
+            stranger.send(datagram)
+            stranger.send(seal(cipher, REQUEST_PREFIX, ping))
+            while not cipher_text(answer := stranger.recv(2048)).startswith(ping[:15]):
+                answers.append(answer)
+    return answers
+
+
+def cipher_text(datagram):
+    return unseal(AESCCM(KEY), datagram[:2], datagram)
+
+
+def is_ping(datagram):
+    return cipher_text(datagram)[16] == Operation.PING
+
+
+@pytest.mark.parametrize("after", ["nothing", "another connection", "a reset"])
+def test_a_whole_connection_that_is_played_again_does_nothing(board, after):
     old = []
+    with closing(LinkBus(board.port)):
+        pass  # so that the recording has no levelling
     with network(board, recording(old)), closing(LinkBus(board.port)) as bus:
-        bus.write_memory(0, b"old")
-        starts = run(bus, READ, 0, 1, 1)[At.STARTS]
+        bus.write_memory(0x8000, b"old")
+        run(bus, READ, 0, 1, 1)
+    if after == "a reset":
+        board.reset()
+        assert send_as_a_stranger(board, [x for x in old if not is_ping(x)]) == []
     with closing(LinkBus(board.port)) as bus:
-        bus.write_memory(0, b"new")
-        with network(board, lambda datagram: [*old[-3:], *old[1:2], datagram]):
-            for _ in range(260):
-                assert bus.read_registers(At.STARTS, 1) == [starts]
-        assert bus.read_memory(0, 3) == b"new"
+        bus.write_memory(0x8000, b"new")
+        starts = bus.read_registers(At.STARTS, 1)
+        if after == "another connection":
+            assert send_as_a_stranger(board, [x for x in old if not is_ping(x)]) == []
+            assert bus.read_memory(0x8000, 3) == b"new"
+    send_as_a_stranger(board, old)
+    with closing(LinkBus(board.port)) as bus:
+        assert (bus.read_memory(0x8000, 3), bus.read_registers(At.STARTS, 1)) == (b"new", starts)
+
+
+def test_a_write_is_not_played_again_when_its_sequence_comes_round(bus, board):
+    old = []
+    with network(board, recording(old)):
+        bus.write_memory(0, b"old")
+        bus.transport.flush()
+    bus.write_memory(0, b"new")
+    with network(board, lambda datagram: [*old, datagram]):
+        for _ in range(260):
+            assert bus.read_memory(0, 3) == b"new"
+
+
+def test_forged_altered_and_reflected_datagrams_are_ignored(bus, board):
+    bus.write_memory(0, b"safe")
+    bus.transport.flush()
+    requests, answers = [], []
+
+    def withheld(datagram):
+        requests.append(datagram)
+        return []
+
+    with bus.transport._lock:  # no heartbeat may put the write out of date
+        with network(board, withheld):
+            bus.write_memory(0, b"evil")
+            bus.transport.send_queued()
+            while not any(b"evil" in cipher_text(x) for x in requests):
+                time.sleep(0.01)
+        (write,) = (x for x in requests if b"evil" in cipher_text(x))
+        body = cipher_text(write)
+        with network(board, to_host=recording(answers)):
+            send_as_a_stranger(board, [b"?"])
+        wrong = [
+            bytes(x ^ 1 << k % 8 if k == at else x for k, x in enumerate(write))
+            for at in range(len(write))
+        ]
+        wrong += [
+            write[:-1],
+            write[:-16],
+            write + bytes(4),
+            write + bytes(16),
+            write[:16] + body + write[-16:],
+        ]
+        wrong += [
+            seal(AESCCM(bytes(16)), REQUEST_PREFIX, body),
+            seal(AESCCM(KEY), b"\x39\x01", body),
+        ]
+        wrong += [answers[0], REQUEST_PREFIX + answers[0][2:], body]
+        assert send_as_a_stranger(board, wrong) == []
+        ask = REQUEST.pack(2, 2, Operation.PING, 0, Register.NEWEST, 2)
+        (newest,) = send_as_a_stranger(board, [seal(AESCCM(KEY), REQUEST_PREFIX, ask)])
+        assert cipher_text(newest)[16:24] != body[8:16]
+        assert len(send_as_a_stranger(board, [write])) == 1  # the genuine one works
+    assert bus.read_memory(0, 4) == b"evil"
+
+
+def test_nothing_crosses_in_the_clear_and_no_nonce_comes_twice(board):
+    seen, secret = [], b"a user's own words" * 10
+    for _ in range(2):
+        board.reset()
+        with network(board, *[recording(seen)] * 2), closing(LinkBus(board.port)) as bus:
+            bus.write_memory(0, secret)
+            assert bus.read_memory(0, len(secret)) == secret
+    assert not any(secret[:8] in datagram for datagram in seen)
+    assert len({datagram[1:14] for datagram in seen}) == len(seen) > 500
+
+
+def test_the_host_ignores_answers_that_are_altered_or_old(bus, board):
+    bus.write_memory(0, b"first")
+    old = []
+    with network(board, to_host=recording(old)):
+        bus.read_memory(0, 5)
+    bus.write_memory(0, b"later")
+
+    def after_forgeries(answer):
+        return [*old, answer[:32] + bytes([answer[32] ^ 1]) + answer[33:], answer[:20], answer]
+
+    with network(board, to_host=after_forgeries):
+        assert bus.read_memory(0, 5) == b"later"
+
+
+def test_another_key_gets_no_answer_and_is_named(board, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_OPEN_SECONDS", 1.0)
+    (other := tmp_path / "other.key").write_text("11" * 16)
+    answers = []
+    with network(board, to_host=recording(answers)):
+        with pytest.raises(TercetError, match=r"built with the key in .*other\.key"):
+            LinkBus(board.port, other)
+    assert answers == []
 
 
 def test_a_flood_of_anything_leaves_the_board_answering(bus, board):
     dice, before = random.Random(5), bus.line_errors()["dropped_frames"]
     junk = [dice.randbytes(size) for size in (*range(24), 1471, 1472)] + [bytes(4), bytes(8)]
-    junk += [encode_datagram(0, REQUEST.pack(Operation.PING, 0, 0, 0, 0) + bytes(1450))] * 40
+    junk += [seal(AESCCM(bytes(16)), REQUEST_PREFIX, bytes(n)) for n in (0, 16, 1056, 1072) * 10]
     url = urlsplit(board.port)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
         for datagram in junk:
@@ -165,30 +289,28 @@ def test_the_board_answers_an_icmp_echo(bus, board, monkeypatch, size):
     assert [packet[20:] for packet in packets if packet[9] == icmp] == [echo(reply)]
 
 
-def test_a_damaged_datagram_is_dropped(bus, board):
-    flips = [NUMBER.size + REQUEST.size]
-
-    def flip_once(datagram):
-        at = flips.pop() if flips else None
-        return [bytes(x ^ (k == at) for k, x in enumerate(datagram))]
-
-    with network(board, flip_once):
-        bus.write_memory(0, b"whole")
-        assert bus.read_memory(0, 5) == b"whole"
-    assert bus.transport.repeats
-
-
 def test_an_answer_that_is_too_long_is_cut(bus):
     answer = bus.transport.complete(bus.transport.submit(Operation.READ_MEMORY, 0, 5000))
     assert answer[:MAX_PAYLOAD] == bus.read_memory(0, MAX_PAYLOAD)
 
 
-def test_a_second_host_shuts_out_the_first(board):
-    with closing(LinkBus(board.port)) as first, closing(LinkBus(board.port)) as second:
+def test_a_second_host_is_told_that_the_first_holds_the_board(bus, board):
+    bus.write_memory(0, b"first!")
+    with pytest.raises(TercetError, match="another program holds the board"):
+        LinkBus(board.port)
+    assert bus.read_memory(0, 6) == b"first!"
+    bus.close()
+    LinkBus(board.port).close()
+
+
+def test_a_host_that_has_stopped_loses_the_board_and_is_told_so(bus, board, monkeypatch):
+    monkeypatch.setattr(connection, "_ABANDONED_SECONDS", 0.3)
+    with bus.transport._lock, closing(LinkBus(board.port)) as second:
         second.write_memory(0, b"second")
-        first.write_memory(0, b"first!")
-        with pytest.raises(TercetError, match="another program"):
-            first.read_memory(0, 6)
+        second.transport.flush()
+        bus.write_memory(0, b"first!")
+        with pytest.raises(TercetError, match="another program has taken"):
+            bus.transport.flush()
         assert second.read_memory(0, 6) == b"second"
 
 
@@ -211,7 +333,7 @@ def test_a_malformed_address_is_named(port):
 
 
 def test_a_silent_or_closed_port_is_named(monkeypatch):
-    monkeypatch.setattr(transport, "_OPEN_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "_OPEN_SECONDS", 0.3)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as silent:
         silent.bind(("127.0.0.1", 0))
         port = f"udp://127.0.0.1:{silent.getsockname()[1]}"

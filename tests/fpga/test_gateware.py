@@ -8,13 +8,12 @@ from amaranth.lib import wiring
 from amaranth.sim import Simulator
 
 from tercet.fpga.gateware.byte_access import ByteAccess
-from tercet.fpga.gateware.datagrams import Inbox
+from tercet.fpga.gateware.datagrams import Unpacker
 from tercet.fpga.gateware.dram_chip import MemoryShape
 from tercet.fpga.gateware.dram_port import DramPort
 from tercet.fpga.gateware.registers import BoardRegisters, RegisterArbiter
 from tercet.fpga.gateware.uart import Uart
-from tercet.fpga.link.udp_line import encode_datagram
-from tercet.fpga.protocol import MAGIC, REQUEST, Operation, Register
+from tercet.fpga.protocol import MAGIC, Register
 
 MEMORY = MemoryShape(bytes=1 << 20, word_bytes=16, lanes=0, delays=0, bitslips=0)
 
@@ -106,17 +105,15 @@ def test_two_masters_each_get_their_own_answers():
 
 @pytest.mark.parametrize("pause", [0, 1, 60])
 def test_the_peer_is_the_sender_until_the_next_request_is_taken(pause):
-    inbox, taken = Inbox(), []
-    requests = {port: REQUEST.pack(Operation.PING, port, 0, 0, 0) for port in (7, 8, 9)}
+    inbox, taken = Unpacker(), []
+    requests = {port: bytes(range(port, port + 32)) for port in (7, 8, 9)}
 
     async def send(context):
         context.set(inbox.i.valid, 1)
         for port, request in requests.items():
-            words = [x for (x,) in struct.iter_unpack("<I", encode_datagram(0, request))]
-            context.set(inbox.i.udp_port, port)
+            words = [0, port, *struct.unpack("<8I", request), 0]
             for count, word in enumerate(words, 1):
-                context.set(inbox.i.data, word)
-                context.set(inbox.i.last, count == len(words))
+                context.set(inbox.i.payload, {"word": word, "end": count == len(words)})
                 await context.tick().until(inbox.i.ready)
         context.set(inbox.i.valid, 0)
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from bad_network import bad_network
+from conftest import KEY
 from liteeth.core.arp import LiteEthARPCache
 from migen import run_simulation
 from stand_in import At, StandIn
@@ -40,7 +41,7 @@ def chosen(name, source=None, **overrides):
 
 def with_stand_in(name):
     target = find_target(name)
-    return project.make_project(target, chosen(name), target.links[0], core=StandIn)
+    return project.make_project(target, chosen(name), target.links[0], core=StandIn, key=KEY)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +230,9 @@ def test_the_demo_model_gives_goldens_tokens_over_a_bad_network():
             return runner.generate("ROMEO:", max_new=6).tokens
 
     expected = generate(backend="golden", config="tiny")
-    with virtual_board(find_target(ECPIX5), chosen(ECPIX5, "tiny"), "ethernet", 2) as board:
+    with virtual_board(
+        find_target(ECPIX5), chosen(ECPIX5, "tiny"), "ethernet", 2, key=KEY
+    ) as board:
         with bad_network(board, 0.02):
             assert generate(backend="board", port=board.port) == expected
 

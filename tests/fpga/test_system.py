@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import random
 
@@ -13,8 +14,8 @@ from tercet.fpga.board import board_names, find_board
 from tercet.fpga.link import bus as bus_module
 from tercet.fpga.link import transport
 from tercet.fpga.link.bus import LinkBus
-from tercet.fpga.link.memory_setup import Eye, centre_of_eye, prepare_memory
-from tercet.fpga.protocol import Adjust, Operation, Register
+from tercet.fpga.link.memory_setup import Eye, centres, prepare_memory
+from tercet.fpga.protocol import Adjust, Operation, Register, Status
 from tercet.support.errors import InputError, TercetError
 
 READ, WRITE, STALLING = 0, 1, 2
@@ -190,8 +191,57 @@ def test_memory_that_goes_bad_fails_verification_and_is_levelled_again(bus, boar
 
 
 def test_levelling_takes_the_middle_of_the_widest_eye():
-    assert centre_of_eye({(0, 1), (0, 2), (2, 0), (2, 3), (2, 4), (2, 5), (3, 6)}) == (2, 4)
-    assert centre_of_eye(set()) is None
+    working = {(0, 1), (0, 2), (2, 0), (2, 3), (2, 4), (2, 5), (3, 6)}
+    assert centres(working) == [(2, 4), (0, 1), (2, 0), (3, 6)]
+    assert centres(set()) == []
+
+
+class Dram:
+    """One lane of `size` bytes, whose addresses wrap. `reads_right(delay, data)` is its eye."""
+
+    def __init__(self, size, reads_right=lambda delay, data: True):
+        self.bytes, self.reads_right, self.delay = bytearray(size), reads_right, 0
+
+    def read_memory(self, address, size):
+        data = bytes(self.bytes[address % len(self.bytes) :][:size])
+        return data if self.reads_right(self.delay, data) else bytes(x ^ 1 for x in data)
+
+    def write_memory(self, address, data):
+        address %= len(self.bytes)
+        self.bytes[address : address + len(data)] = data
+
+    def read_registers(self, offset, count):
+        return [1]
+
+    def write_registers(self, offset, values):
+        change = values[1] if len(values) > 1 else 0
+        self.delay = 0 if change & Adjust.RESET_DELAY else self.delay
+        self.delay = (self.delay + bool(change & Adjust.NEXT_DELAY)) % 16
+
+
+def test_levelling_passes_over_a_wider_window_that_holds_for_only_some_data():
+    first = []
+
+    def reads_right(delay, data):
+        first.append(data)
+        return delay in (12, 13, 14) or (delay < 8 and data[:128] == first[0][:128])
+
+    prepare_memory(dram := Dram(1 << 20, reads_right), 1 << 20, Eye(1, 16, 1))
+    assert dram.delay == 13
+
+
+def test_levelling_scans_again_after_a_bad_start():
+    reads = itertools.count()
+    dram = Dram(1 << 20, lambda delay, data: next(reads) > 17 and delay == 5)
+    prepare_memory(dram, 1 << 20, Eye(1, 16, 1))
+    assert dram.delay == 5
+    with pytest.raises(TercetError, match="no setting that works for byte lane 0"):
+        prepare_memory(Dram(1 << 20, lambda delay, data: False), 1 << 20, Eye(1, 16, 1))
+
+
+@pytest.mark.parametrize("mib", [1, 4, 16])
+def test_a_smaller_memory_than_declared_is_measured(mib):
+    assert prepare_memory(Dram(mib << 20), 16 << 20, Eye(0, 0, 0)) == mib << 20
 
 
 class Chip:
@@ -220,8 +270,8 @@ def test_the_memory_test_names_faulty_masks_apart():
 
 def test_a_wait_is_one_request_and_a_ping_ends_it(bus, monkeypatch):
     sent, send = [], bus.transport._line.send
-    monkeypatch.setattr(bus.transport._line, "send", lambda x: sent.append(x[0]) or send(x))
-    monkeypatch.setattr(transport, "_WAITING_SECONDS", 9.0)
+    monkeypatch.setattr(bus.transport._line, "send", lambda x: sent.append(x[16]) or send(x))
+    monkeypatch.setattr(transport, "HEARTBEAT_SECONDS", 9.0)
     bus.write_registers(At.ADDRESS, [0, 500, 16, READ])
     bus.wait()
     assert [x for x in sent if x != Operation.PING] == [Operation.WRITE_REGISTERS, Operation.WAIT]
@@ -229,24 +279,30 @@ def test_a_wait_is_one_request_and_a_ping_ends_it(bus, monkeypatch):
     waiting = bus.transport.submit(Operation.WAIT, Register.INTERRUPT, 1)
     assert bus.read_registers(Register.INTERRUPT, 1) == [0]
     assert waiting.answer == bytes(4)
-    monkeypatch.setattr(transport, "_WAITING_SECONDS", 0.001)
+    monkeypatch.setattr(transport, "HEARTBEAT_SECONDS", 0.001)
     bus.wait()
     assert bus.read_registers(Register.INTERRUPT, 1) == [1]
 
 
-def test_the_first_bitstreams_are_polled(board, monkeypatch):
-    """They answer OPEN with no words, as any does when it is asked for none."""
-    real = transport.Request
-
-    def first(sequence, operation, *rest):
-        assert operation != Operation.WAIT
-        return real(sequence, operation, *(() if operation == Operation.OPEN else rest))
-
-    monkeypatch.setattr(transport, "Request", first)
-    with contextlib.closing(LinkBus(board.port)) as bus:
-        assert bus.transport.revision == 0
-        assert run(bus, READ, 0, 100, 16)[At.ERRORS] == 0
-        assert list(bus.line_errors()) == ["repeats"]
+def test_after_a_reset_and_another_run_no_sequence_number_passes_for_the_old_host(board):
+    """Each of the old host's writes would be a repeat, the next, or early, to the other's count."""
+    old = LinkBus(board.port)
+    link, line = old.transport._connection, old.transport._line
+    old.transport.flush()
+    old.transport._release.detach()
+    line.close()
+    board.reset()
+    with contextlib.closing(LinkBus(board.port)) as other:
+        other.write_memory(0, b"theirs")
+        other.transport.flush()
+        link._line = other.transport._line
+        for sequence in range(256):
+            link.send(Operation.WRITE_MEMORY, sequence, 0, 6, b"stale!")
+        echo = link.send(Operation.PING)
+        while not (answers := link.receive(1)):
+            pass
+        assert [answer[:2] for answer in answers] == [(echo, Status.TAKEN)]
+        assert other.read_memory(0, 6) == b"theirs"
 
 
 def test_damaged_frames_are_counted(bus, board):
