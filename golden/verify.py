@@ -50,7 +50,7 @@ def verify(
         bounded.written = written
     if request.sampler.penalise:
         logits = penalise(logits, request, bounded)
-    if request.sampler.spill:
+    if request.sampler.spill or request.sampler.cuts_vocabulary:
         addresses = request.sampler.spill_address + 4 * np.arange(logits.size)
         bounded.write_words(addresses & ~3, to_words(logits.T).ravel())
     accepted: list[bool] = []
@@ -65,7 +65,7 @@ def verify(
             accepted.append(follows and accepted[node.parent] and node.parent not in continued)
             if accepted[index]:
                 continued.add(node.parent)
-        report = _report(logits[index], request, index, positions[index])
+        report = _report(logits[index], request, index, positions[index], accepted[index])
         if accepted[index] and _has_sampled_draft(request, index):
             sample = _judge(logits[index], report, request, index, positions[index], bounded)
             report = replace(report, sample=sample)
@@ -73,19 +73,21 @@ def verify(
     return Result(accepted=tuple(accepted), reports=tuple(reports))
 
 
-def _report(logits: Reals, request: Pass, index: int, position: int) -> NodeReport:
+def _report(logits: Reals, request: Pass, index: int, position: int, accepted: bool) -> NodeReport:
     sampler = request.sampler
     best = rank(logits, CANDIDATES)
     sample, distribution = int(best[0]), Distribution()
+    candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
+    if sampler.cuts_vocabulary and not accepted:  # its draw may take long, and nobody needs it
+        return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
     if sharpness_of(sampler):
         choices = survivors(logits, sampler)
         sample = int(choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE))
-        if sampler.spill:
+        if sampler.spill and not sampler.cuts_vocabulary:
             address = (sampler.spill_address & ~3) + 4 * index
             distribution = describe(logits, choices, sampler, address)
     if sampler.margin and (guess := _favoured(logits, request, index, position)) is not None:
         sample = guess
-    candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
     return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
 
 
@@ -119,6 +121,7 @@ def propose(logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool]) -> l
 def _has_sampled_draft(request: Pass, index: int) -> bool:
     sampler, children = request.sampler, request.nodes[index + 1 : index + 2]
     resampling = sampler.resample and sampler.spill and sharpness_of(sampler) > 0
+    resampling &= not sampler.cuts_vocabulary
     return resampling and any(
         child.parent == index and not child.root and not child.forced for child in children
     )

@@ -18,6 +18,7 @@ from ..spec.verify import (
     EMPTYING_STEPS,
     STEP_MASK,
     TOTAL_STEP,
+    UNCOMPARED_BITS,
     UNIFORM_BITS,
     WEIGHT_FRACTION,
     Purpose,
@@ -30,13 +31,13 @@ _LAST_TOKEN = 2**18 - 1
 
 @dataclass(frozen=True)
 class Choices:
-    """Tokens that may be drawn, with their scores."""
+    """Tokens that may be drawn, in ascending order, with their scores."""
 
     tokens: Integers
     scores: Integers
 
     def draw(self, seeds: ArrayLike, position: int, purpose: Purpose) -> Integers:
-        """A token for each seed, by Gumbel-max. The earliest of equals wins."""
+        """A token for each seed, by Gumbel-max. The lowest of equals wins."""
         noise = gumbel(uniform(np.expand_dims(seeds, -1), position, self.tokens, purpose))
         return self.tokens[np.argmax(self.scores + noise, axis=-1)]
 
@@ -61,47 +62,55 @@ def rank(logits: Reals, count: int) -> Integers:
 
 
 def survivors(logits: Reals, sampler: Sampler) -> Choices:
-    """What top-k, top-p and min-p leave, best first. Without top-k, every token in order."""
-    if not sampler.top_k:
-        return Choices(np.arange(len(logits)), score(logits, sharpness_of(sampler)))
-    tokens = rank(logits, sampler.top_k)
-    scores = score(logits[tokens], sharpness_of(sampler))
-    weights = weight(scores - scores[0])
-    dropped = WEIGHT_FRACTION - PROBABILITY_FRACTION
-    kept = weights >> dropped >= sampler.min_p
+    """What top-k, top-p and min-p leave, in that order."""
+    scores = score(logits, sharpness_of(sampler))
+    if not (sampler.top_k or sampler.cuts_vocabulary):
+        return Choices(np.arange(len(logits)), scores)
+    tokens = rank(logits, sampler.top_k or len(logits))
+    ranked, kept = scores[tokens], np.ones(len(tokens), bool)
+    if sampler.min_p_gap:
+        kept &= ranked[0] - ranked < sampler.min_p_gap
     if sampler.top_p:
-        before = np.cumsum(weights) - weights
-        limit = (weights.sum() >> dropped) * sampler.top_p
-        kept &= before >> dropped << PROBABILITY_FRACTION < limit
+        reference, total = _list_total(ranked) if sampler.top_k else running_total(scores)
+        weights = weight(ranked - reference)
+        limit = (total >> UNCOMPARED_BITS) * sampler.top_p >> PROBABILITY_FRACTION
+        kept &= np.cumsum(weights) - weights >> UNCOMPARED_BITS < limit
     kept[0] = True
-    return Choices(tokens[kept], scores[kept])
+    tokens = np.sort(tokens[kept])
+    return Choices(tokens, scores[tokens])
 
 
 def describe(logits: Reals, choices: Choices, sampler: Sampler, address: int) -> Distribution:
     if sampler.top_k:
-        references = np.full_like(choices.scores, choices.scores[0])
-        last_token = int(choices.tokens[-1])
+        reference, total = _list_total(choices.scores)
+        last_token = int(choices.tokens[::-1][logits[choices.tokens[::-1]].argmin()])
         last_logit = logits[last_token]
     else:
-        references = np.maximum.accumulate(choices.scores | STEP_MASK)
+        reference, total = running_total(choices.scores)
         last_token, last_logit = _LAST_TOKEN, -FLOAT_MAX
     return Distribution(
         logits=address,
-        normaliser=_normaliser(choices.scores, references) % 2**NORMALISER_BITS,
+        normaliser=int(reference + logarithm(np.array([total]))[0]) % 2**NORMALISER_BITS,
         last_logit=float_bits(last_logit),
         last_token=last_token,
     )
 
 
-def _normaliser(scores: Integers, references: Integers) -> int:
-    """log2 of the total weight. The total shifts down whenever its reference rises."""
+def _list_total(scores: Integers) -> tuple[int, int]:
+    """A reference, and the total weight relative to it."""
+    return int(scores.max()), int(weight(scores - scores.max()).sum())
+
+
+def running_total(scores: Integers) -> tuple[int, int]:
+    """The same of a stream, whose total shifts down whenever its reference rises."""
+    references = np.maximum.accumulate(scores | STEP_MASK)
     rises = np.diff(references, prepend=references[0]) >> SCORE_FRACTION
     starts = np.append(0, np.flatnonzero(rises))
     sums = np.add.reduceat(weight(scores - references), starts)
     total = 0
     for rise, part in zip(rises[starts].tolist(), sums.tolist(), strict=True):
         total = part + (total >> rise if rise < EMPTYING_STEPS * TOTAL_STEP else 0)
-    return int(references[-1] + logarithm(np.array([total]))[0])
+    return int(references[-1]), total
 
 
 class Odds:

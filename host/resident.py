@@ -106,7 +106,7 @@ class Resident:
     ) -> Result:
         """Without a sampler, the pass only fills the cache and skips the head."""
         head, sampler = sampler is not None, sampler or Sampler()
-        if self.image.has_shortlist and not sampler.spill:
+        if not sampler.spill:  # a shortlist and a nucleus work there all the same
             sampler = amended(sampler, spill_address=self.plan.spill)
         start, instructions = self.image.program(head, levels)
         request = Pass(

@@ -9,7 +9,7 @@ from ..spec.isa import Matmul, Opcode, Quantise
 from ..spec.registers import COUNTER_NAMES
 from .attention.unit import AttentionUnit
 from .bus.arbiter import share_read_port
-from .bus.ports import ReadPort, read_port, widen, write_item
+from .bus.ports import ReadPort, read_port, write_item
 from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
 from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, LOOKAHEAD, WEIGHT_LENGTH_BITS, Decoder
@@ -240,8 +240,7 @@ class Datapath(wiring.Component):
     def _share_writes(self, m: Module) -> None:
         """Only one unit writes at a time."""
         cache, scores, spill = self.attention.write, self.shortlist.write, self.verifier.write
-        spilled = widen(spill.payload, self._config.write_words)
-        others = Mux(self.verifier.command.valid, spilled, cache.payload)
+        others = Mux(self.verifier.command.valid, spill.payload, cache.payload)
         m.d.comb += [
             self.write.valid.eq(cache.valid | scores.valid | spill.valid),
             self.write.payload.eq(Mux(scores.valid, scores.payload, others)),

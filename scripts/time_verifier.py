@@ -7,7 +7,12 @@ import cocotb
 from tercet.sim.benches.verify_driver import Bench, request
 
 VOCAB = 49_152
-SAMPLERS = [{"temperature": 0.0}, {"temperature": 1.0, "top_k": 64, "top_p": 0.9}]
+SAMPLERS = [
+    {"temperature": 0.0},
+    {"temperature": 1.0, "top_k": 64, "top_p": 0.9},
+    {"temperature": 0.1, "top_p": 0.9},
+    {"temperature": 1.0, "top_p": 0.9},
+]
 
 
 @cocotb.test()

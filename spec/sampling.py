@@ -11,11 +11,12 @@ import numpy as np
 
 from ..support.errors import InputError
 from .config import Config, round_up
-from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits
+from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits, float_value
 from .record import Record, bits
 
 CANDIDATES = 8
 PROBABILITY_FRACTION = 16
+_GAP_BITS = 17
 NORMALISER_BITS = SCORE_BITS + 1
 # A margin's step is so many bits coarser than a score's.
 MARGIN_BITS, MARGIN_SHIFT = 15, 3
@@ -43,12 +44,18 @@ class Sampler(Record):
     resample: bool = bits(1, "judge one sampled chain by min(1, p/q); needs `spill`", False)
     penalise: bool = bits(1, "apply the `Penalty` before all else, the spill included", False)
     top_k: int = bits(9, "candidates kept, or 0 for the whole vocabulary")
-    top_p: int = bits(17, "with top_k: probability kept, in 2^-16, or 0 for all")
-    min_p: int = bits(17, "with top_k: least probability relative to the best, in 2^-16")
+    top_p: int = bits(PROBABILITY_FRACTION, "probability kept, in 2^-16, or 0 for all")
+    min_p_gap: int = bits(_GAP_BITS, "keep scores less than this below the best, or 0 for all")
     margin: int = bits(
         MARGIN_BITS, "lossy: a guess wins if its score is less than this behind, in 2^-9"
     )
     spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
+
+    @property
+    def cuts_vocabulary(self) -> bool:
+        """Top-p or min-p without top-k. It spills unasked, and judges no sampled draft."""
+        filters = (self.top_p or self.min_p_gap) and not self.top_k
+        return bool(filters and float_value(self.sharpness))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +142,7 @@ def make_sampler(
     min_p: float = 0.0,
     accept_within: float = 0.0,
 ) -> Sampler:
-    """Check and encode the settings. Top-p or min-p without top-k keep `max_top_k` candidates."""
+    """Check and encode the settings."""
     if temperature != 0 and not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
         raise InputError(
             f"temperature is {temperature}; set it to 0 for greedy decoding, or from "
@@ -160,11 +167,12 @@ def make_sampler(
     if temperature == 0:
         return Sampler(margin=margin)
     one = 1 << PROBABILITY_FRACTION
+    gap = math.floor(-math.log2(min_p) * 2**SCORE_FRACTION) + 1 if min_p else 0
     return Sampler(
         sharpness=float_bits(math.log2(math.e) / temperature),
-        top_k=int(top_k) or (config.max_top_k if top_p < 1 or min_p > 0 else 0),
-        top_p=max(round(top_p * one), 1) if top_p < 1 else 0,
-        min_p=round(min_p * one),
+        top_k=int(top_k),
+        top_p=max(round(top_p * one), 1) % one,
+        min_p_gap=0 if gap >> _GAP_BITS else gap,
         margin=margin,
     )
 

@@ -20,6 +20,8 @@ UNIFORM_BITS = 32
 WEIGHT_FRACTION = 38
 # Holds a weight of 1 for every token of the largest vocabulary.
 TOTAL_BITS = WEIGHT_FRACTION + 19
+# Top-p compares totals without so many low bits.
+UNCOMPARED_BITS = 14
 # A running total follows the best score so far in steps of this many bits. A rise of
 # EMPTYING_STEPS or more leaves nothing of it.
 TOTAL_STEP = 8

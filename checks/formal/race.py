@@ -17,7 +17,8 @@ def beats(winner: Any, other: Any, margin: Value) -> Value:
     """The rule, for two entrants. `margin` is in a score's steps."""
     lead = winner.score + winner.noise - other.score - other.noise
     unequal = Mux(winner.guessed, -lead < margin, lead >= margin)
-    return Mux(winner.guessed == other.guessed, lead >= 0, unequal)[0]
+    equal = (lead > 0) | (lead == 0) & (winner.token <= other.token)
+    return Mux(winner.guessed == other.guessed, equal, unequal)[0]
 
 
 def race(h: Harness, turns: int) -> None:
@@ -48,7 +49,9 @@ def race(h: Harness, turns: int) -> None:
 
     lead = Array(dut.leads)[turn]
     h.lemma("lead_is_the_winners", implies(won, lead == key(winner)))
-    h.lemma("lead_only_rises", implies(entered, started & (lead >= key(other))))
+    holder = Array(elements(dut.winners))[turn]
+    stays_ahead = (lead > key(other)) | (lead == key(other)) & (holder <= other.token)
+    h.lemma("lead_only_rises", implies(entered, started & stays_ahead))
     h.induction_cycles, h.cover_cycles, h.compares_words = 5, 6, True
 
     behind = winner.score + winner.noise < other.score + other.noise

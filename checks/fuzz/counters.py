@@ -58,6 +58,7 @@ def check_counters(
     written = sum(words.size for step in steps for _, words in step.written)
     tables = sum(history_bytes(op.rows) for op in matmuls if isinstance(op, isa.Head))
     verifier_reads = bool(request.drafts) or request.sampler.penalise or bool(of(isa.Refine))
+    verifier_reads |= request.sampler.cuts_vocabulary
     vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]
     logits = isa.Head, isa.Score, isa.Propose
     bounds = {

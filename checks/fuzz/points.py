@@ -99,7 +99,8 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         "verify: whole vocabulary": sampled and sampler.sharpness > 0 and sampler.top_k == 0,
         "verify: top-k": sampled and sampler.top_k > 0,
         "verify: top-p": sampled and sampler.top_p > 0,
-        "verify: min-p": sampled and sampler.min_p > 0,
+        "verify: min-p": sampled and sampler.min_p_gap > 0,
+        "verify: a nucleus of the whole vocabulary": sampled and sampler.cuts_vocabulary,
         "verify: spill": sampled and sampler.spill,
         "verify: tied best logits": any(
             len(x.candidates) > 1 and x.candidates[0][1] == x.candidates[1][1]

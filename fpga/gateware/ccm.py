@@ -74,7 +74,9 @@ class Ccm(wiring.Component):
         ]
         return m
 
-    def _count_blocks(self, m: Module, part: Signal, words: Queue, has_length: Value) -> Value:
+    def _count_blocks(
+        self, m: Module, part: enum.EnumView, words: Queue, has_length: Value
+    ) -> Value:
         """Steps `part` just before each block. Returns the count for the next block's keystream."""
         blocks, done = Signal(8), Signal(8)
         length = Cat(words.o.payload[24:], words.o.payload[16:24])
@@ -89,7 +91,7 @@ class Ccm(wiring.Component):
         return registered(m, "count", Mux(ending, 0, (done + 1)[:8]))
 
     def _counter_block(self, m: Module, word: Value, is_header: Value, count: Value) -> Value:
-        """The first block circles through four registers. Only its flags and length are replaced."""
+        """The first block circles through four registers. Its flags and length are replaced."""
         entering, column = Signal(32, reset_less=True), self._aes.phase[:2]
         held = Stage(m, 3)[Timed(entering, name="nonce")]
         m.d.sync += entering.eq(Mux(is_header, word, held))

@@ -152,7 +152,8 @@ class Unpacker(wiring.Component):
 
 class Packer(wiring.Component):
     """Makes each frame a message for the cipher: a first block with a fresh nonce, the frame in
-    whole blocks, and a blank tag. `to` and `length` are the datagram's, and hold while `o` gives it.
+    whole blocks, and a blank tag. `to` and `length` are the datagram's, and hold while `o` gives
+    it.
 
     The first block has the length, so the frame is stored whole. One that is too long is cut.
     """

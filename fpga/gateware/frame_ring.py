@@ -12,7 +12,8 @@ _SLACK = 2  # items that may come before `room` falls
 class FrameRing(wiring.Component):
     """The last item of a frame has `end` set. The frame is kept if `keep` is high with that item,
     and there was room for all of it. Otherwise it vanishes, and pulses `dropped` unless it was
-    empty. `i` takes an item every cycle, and `o` gives one every third. `half_empty` is a cycle late.
+    empty. `i` takes an item every cycle, and `o` gives one every third. `half_empty` is a cycle
+    late.
     """
 
     i: stream.Interface

@@ -141,7 +141,7 @@ class LinkBus:
             self.transport.submit(operation, address + at, len(part) // unit, bytes(part))
 
     def _sum(self, blocks: dict[int, Bytes]) -> Iterator[tuple[int, bool]]:
-        """Asks at once, and then gives each address with whether the board has those bytes there."""
+        """Asks at once, then gives each address with whether the board has those bytes there."""
         submit, complete = self.transport.submit, self.transport.complete
         asked = {at: submit(Operation.CHECKSUM, at, len(part)) for at, part in blocks.items()}
         return (

@@ -8,7 +8,7 @@ WINDOW = 16
 
 
 class Line(Protocol):
-    """Carries the bodies of requests and answers. It may lose, repeat and reorder, but not damage."""
+    """Carries requests and answers. It may lose, repeat and reorder, but not damage."""
 
     payload_room: int  # bytes that the unanswered requests may carry between them
     exclusive: bool  # no other program can have it open

@@ -49,6 +49,7 @@ def centres(working: set[Setting]) -> list[Setting]:
 
 def _level(bus: Bus, eye: Eye) -> None:
     """A marginal window can pass the scan, so its centre is tried again, and then the next's."""
+    bad_lane = 0
     for _ in range(_SCANS):
         working = _scan(bus, eye)
         candidates = [centres(settings) for settings in working]
@@ -68,9 +69,10 @@ def _level(bus: Bus, eye: Eye) -> None:
                 return
             for lane in failed:
                 del candidates[lane][0]
+        bad_lane = candidates.index([])
     raise TercetError(
-        f"read levelling found no setting that works for byte lane {candidates.index([])} of the "
-        f"DRAM: {_SEE_BRING_UP}"
+        f"read levelling found no setting that works for byte lane {bad_lane} of the DRAM: "
+        f"{_SEE_BRING_UP}"
     )
 
 

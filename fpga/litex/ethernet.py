@@ -76,7 +76,7 @@ class Network(LiteXModule):
         _constrain(soc, phy)
 
     def _hold_reset(self, phy: Any, hz: float) -> None:
-        """LiteEth's own lasts 256 cycles, and leaves the rest to a BIOS. PHYs ask for 10 ms or more."""
+        """LiteEth's own lasts 256 cycles, and leaves the rest to a BIOS. PHYs ask for 10 ms."""
         if register := getattr(getattr(phy, "crg", None), "_reset", None):
             left = Signal(max=round(_RESET_SECONDS * hz) + 1, reset=round(_RESET_SECONDS * hz))
             self.sync += [If(left != 0, left.eq(left - 1)), register.storage.eq(left != 0)]

@@ -24,9 +24,12 @@ class DraftModel:
     def chain(
         self, tokens: list[int], length: int, rules: Rules, seed: int
     ) -> tuple[list[Guess], list[Distribution]]:
-        """Up to `length` guesses in a row, and their distributions unless it is greedy or lossy."""
+        """Up to `length` guesses in a row, and their distributions if the verifier judges them.
+
+        It cannot where a nucleus may be of any size. The guesses then share the target's noise.
+        """
         sampler = rules.sampler
-        sampled = sampler.sharpness != 0
+        sampled = sampler.sharpness != 0 and not sampler.cuts_vocabulary
         tokens = list(tokens)
         length = min(length, self._model.image.architecture.context - len(tokens) + 1)
         guesses, distributions = [], []
@@ -35,7 +38,7 @@ class DraftModel:
                 sampler = replace(sampler, spill=True, spill_address=self._spills[index])
             # A distribution can only be judged by if its logits were spilled alone.
             last = self._catch_up(tokens, 1 if sampled else self._model.device.config.tokens)
-            nodes = self._cache.chain(last, seed=draft_seed(seed))
+            nodes = self._cache.chain(last, seed=draft_seed(seed) if sampled else seed)
             penalty = self._model.penalty_for(rules.penalty, [self._cache])
             report = self._model.run(nodes, sampler, penalty=penalty).reports[-1]
             self._cache.tokens += last

@@ -2,10 +2,8 @@
 
 from typing import Protocol
 
-from amaranth import Cat
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ..lib.layouts import struct
@@ -27,14 +25,6 @@ def write_item(words: int) -> data.Layout:
         last=(1, "ends a run of items that each start where the one before ended"),
         mask=(words, "bit k: write word k of the group"),
     )
-
-
-def widen(write: data.View, words: int) -> data.View:
-    """A `WRITE` as a `write_item`."""
-    if words == 1:
-        return write
-    mask = (1 << write.address[2:][: exact_log2(words)])[:words]
-    return write_item(words)(Cat(write.address, write.word.replicate(words), write.last, mask))
 
 
 class ReadPort(Protocol):

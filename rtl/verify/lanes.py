@@ -1,4 +1,4 @@
-"""The lanes that take the logits at full speed: a Gumbel-max sampler and top-k lists each."""
+"""The lanes that take the logits at full speed, each with a sampler, totals and top-k lists."""
 
 from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.hdl import Fragment
@@ -14,15 +14,17 @@ from ..lib.records import INDEX_BITS, batch, lane_and_turn, logits
 from .arithmetic import from_order, score
 from .gumbel_max import GumbelMax
 from .race import Guesses
-from .records import ENTRY, SCORED, flow
+from .records import ENTRY, SCORED, TOTAL, flow
 from .top_k import TopK
+from .totals import Totals
 
 
 class Lanes(wiring.Component):
     """Samples and ranks the logits on `i`, which may flow after `clear` while there is `room`.
 
     Once `sorted`, the lanes answer for `node`: `replay` enters its draw, `winner` leads it,
-    `uniform` is the noise of its ACCEPT test, and `found` is the entry at `rank` in its list.
+    `uniform` is the noise of its ACCEPT test, `vocabulary` is its total weight, and `found` is the
+    entry at `rank` in its list.
     `favoured` marks a winner that is one of the node's guesses, and had the `margin` for it.
     """
 
@@ -44,6 +46,7 @@ class Lanes(wiring.Component):
     winner: Signal
     favoured: Signal
     uniform: Signal
+    vocabulary: data.View
     rank: Signal
     found: data.View
 
@@ -69,6 +72,7 @@ class Lanes(wiring.Component):
                 "winner": Out(INDEX_BITS),
                 "favoured": Out(1),
                 "uniform": Out(UNIFORM_BITS),
+                "vocabulary": Out(TOTAL),
                 "rank": In(range(config.max_top_k)),
                 "found": Out(ENTRY),
             }
@@ -93,6 +97,7 @@ class Lanes(wiring.Component):
         scores = [score(m, Timed(logit), sharpness) for logit in beat.values]
 
         s = Stage.after(m, *scores)
+        first = s.previous().register("first", s.previous()[token] == 0)
         replayed = Mux(self.purpose == Purpose.ACCEPT, 0, self.replay.payload.token)
         token = s.register("entering_token", Mux(s[streaming], s[token], replayed))
         turn = s.register("entering_turn", Mux(s[streaming], s[turn], chosen_turn))
@@ -100,7 +105,9 @@ class Lanes(wiring.Component):
         m.d.comb += [guesses.batch.eq(self.batch), guesses.token.eq(token.value)]
         guessed = Mux(self.purpose == Purpose.SAMPLE, guesses.after, 0)
         samplers = [GumbelMax(config) for _ in scores]
-        for lane, sampler in enumerate(samplers):
+        totals = [Totals(config.token_groups) for _ in scores]
+        for lane, (sampler, total) in enumerate(zip(samplers, totals, strict=True)):
+            m.submodules[f"totals{lane}"] = total
             m.submodules[f"gumbel_max{lane}"] = Fragment.get(sampler, platform)
             nodes = [self.batch.nodes[n] for n in self._served(lane)]
             entering = Mux(s[streaming], s[scores[lane]], self.replay.payload.score)
@@ -116,6 +123,10 @@ class Lanes(wiring.Component):
                 sampler.guessed.eq(Cat(guessed[n] for n in self._served(lane))),
                 sampler.margin.eq(self.margin),
                 sampler.restart.eq(self.restart),
+                total.valid.eq(s.next()[streaming]),
+                total.first.eq(s.next()[first]),
+                total.turn.eq(turn.value),
+                total.score.eq(sampler.i.payload.score),
             ]
 
         winners = Array(x.winners[n] for n in range(config.token_groups) for x in samplers)
@@ -123,6 +134,7 @@ class Lanes(wiring.Component):
         m.d.sync += [
             self.winner.eq(winners[self.node]),
             self.favoured.eq(favoured[self.node]),
+            self.vocabulary.eq(Array(Cat(x.reference, x.total) for x in totals)[chosen_lane]),
             self.uniform.eq(Array(x.uniform for x in samplers)[chosen_lane]),
         ]
         self.latency = token.time + samplers[0].latency + 1

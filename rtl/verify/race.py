@@ -43,8 +43,8 @@ class Guesses(wiring.Component):
 
 
 class Race(wiring.Component):
-    """The highest sum of score and noise wins, and the first of equals. A guess also beats any
-    other token that is less than `margin` ahead of it.
+    """The highest sum of score and noise wins, and the lowest token of equals. A guess also beats
+    any other token that is less than `margin` ahead of it.
 
     Each turn has its own race. `restart` forgets the leading sums, but a winner stands until a new
     token arrives. With a margin of 0, no entrant may be `guessed`.
@@ -88,7 +88,11 @@ class Race(wiring.Component):
         m.d.sync += self.key.eq(Cat(entrant.guessed, total))
 
         s, ahead = s.next(), Signal()
-        beats = ~self.started.bit_select(s[turn], 1) | (self.key > Array(self.leads)[s[turn]])
+        standings = (Cat(~self.winners[n], lead) for n, lead in enumerate(self.leads))
+        standing = Array(standings)[s[turn]].as_unsigned().as_signed()
+        beats = ~self.started.bit_select(s[turn], 1) | (
+            Cat(~s[token], self.key).as_signed() > standing
+        )
         m.d.comb += [ahead.eq(s[valid] & beats), self.favoured.eq(Cat(x[0] for x in self.leads))]
         leader = s[token]
         for n, lead in enumerate(self.leads):

@@ -3,8 +3,9 @@
 from amaranth import signed
 from amaranth.lib import data, enum, stream
 
-from ...spec.config import Config
+from ...spec.numbers import SCORE_BITS
 from ...spec.sampling import NORMALISER_BITS
+from ...spec.verify import TOTAL_BITS
 from ..lib.arithmetic import FLOAT
 from ..lib.records import INDEX_BITS
 
@@ -14,28 +15,27 @@ VOCAB_BITS = INDEX_BITS + 1
 ENTRY = data.StructLayout({"logit": FLOAT, "token": INDEX_BITS})
 # A token that may be drawn.
 SCORED = data.StructLayout({"score": signed(NORMALISER_BITS), "token": INDEX_BITS})
+# The weight of a node's whole vocabulary, relative to a score.
+TOTAL = data.StructLayout({"reference": signed(SCORE_BITS), "total": TOTAL_BITS})
+# An entry for the softmax. TEST and RESIDUAL take pairs: the draft's, then the target's.
+WEIGHED = data.StructLayout(
+    {
+        "entry": ENTRY,
+        "first": 1,  # of a list, or of a pair
+        "excluded": 1,  # of those from memory: it ranks below the bound
+    }
+)
 
 
 class Walk(enum.Enum, shape=3):
     """What the softmax does with the entries that it is given."""
 
-    SPILL = 0  # total every node's weights as its logits go to memory
-    TOTAL = 1  # total one node's top-k list
-    CUT = 2  # walk the list again, and pass on what top-p and min-p keep
-    TEST = 3  # p/q for the draft's token
-    RESIDUAL = 4  # pass on the score of p - q for every token
-
-
-def weighed(config: Config) -> data.StructLayout:
-    """An entry for the softmax. TEST and RESIDUAL take pairs: the draft's, then the target's."""
-    return data.StructLayout(
-        {
-            "entry": ENTRY,
-            "node": range(config.tokens),
-            "first": 1,  # of a total, or of a pair
-            "excluded": 1,  # pairs only: the filters removed this token
-        }
-    )
+    TOTAL = 0  # total one node's top-k list, and take top-p's share
+    CUT = 1  # walk the list, and pass on what top-p and min-p keep
+    PEEK = 2  # apply min-p to one token
+    SCAN = 3  # total the tokens that are likelier than that, and pass on what min-p keeps
+    TEST = 4  # p/q for the draft's token
+    RESIDUAL = 5  # pass on the score of p - q for every token
 
 
 def flow(shape: data.Layout) -> stream.Signature:

@@ -1,4 +1,4 @@
-"""The second pass: reads a draft's logits and the target's back from memory, in pairs."""
+"""The second pass: reads a node's logits back from memory, alone or each after a draft's."""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -14,13 +14,14 @@ from ..lib.buffers import fired
 from ..lib.pipeline import registered
 from ..lib.records import INDEX_BITS, layout_of
 from .arithmetic import order
-from .records import VOCAB_BITS, flow, weighed
+from .records import VOCAB_BITS, WEIGHED, flow
 
-TOKENS = data.StructLayout({"first": INDEX_BITS, "count": VOCAB_BITS})
+TOKENS = data.StructLayout({"first": INDEX_BITS, "count": VOCAB_BITS, "paired": 1})
 
 
 class Rereader(wiring.Component):
-    """For each token of a command, the draft's entry and then the target's, in `nodes` + 1 cycles.
+    """For each token of a command, the target's entry in `nodes` cycles; if `paired`, after the
+    draft's.
 
     The target's logits are column `node` of the spill at `address`. `command.ready` marks the end.
     While `lending`, the draft's reader is free for the penalty: it streams `loan` to `lent`, once.
@@ -49,7 +50,7 @@ class Rereader(wiring.Component):
                 "target": In(layout_of(Distribution)),
                 "draft": In(layout_of(Distribution)),
                 "read": Out(read_port(config)),
-                "o": Out(flow(weighed(config))),
+                "o": Out(flow(WEIGHED)),
                 "lending": In(1),
                 "loan": In(span(VOCAB_BITS)),
                 "lent": Out(stream.Signature(32)),
@@ -101,27 +102,31 @@ class Rereader(wiring.Component):
         token, left = Signal(INDEX_BITS, reset_less=True), Signal(VOCAB_BITS, reset_less=True)
         column = Signal.like(self.nodes)  # counts from 1
         is_draft = Signal()
+
+        def next_token() -> None:
+            m.next = "target"
+            with m.If(wanted.paired):
+                m.next = "draft"
+
         with m.FSM():
             with m.State("idle"), m.If(self.command.valid):
                 m.next = "start"
             with m.State("start"):
-                m.d.sync += [draft.spans.valid.eq(1), target.spans.valid.eq(1)]
-                m.d.sync += [token.eq(wanted.first), left.eq(wanted.count)]
-                m.next = "draft"
+                m.d.sync += [draft.spans.valid.eq(wanted.paired), target.spans.valid.eq(1)]
+                m.d.sync += [token.eq(wanted.first), left.eq(wanted.count), column.eq(1)]
+                next_token()
             with m.State("draft"):
                 m.d.comb += [draft.o.ready.eq(1), is_draft.eq(1)]
-                m.d.sync += column.eq(1)
                 with m.If(draft.o.valid):
-                    m.d.sync += left.eq(left - 1)
                     m.next = "target"
             with m.State("target"):
                 m.d.comb += target.o.ready.eq(1)
                 with m.If(target.o.valid):
                     m.d.sync += column.eq(column + 1)
                     with m.If(column == self.nodes):
-                        m.d.sync += token.eq(token + 1)
-                        m.next = "draft"
-                        with m.If(left == 0):
+                        m.d.sync += [token.eq(token + 1), left.eq(left - 1), column.eq(1)]
+                        next_token()
+                        with m.If(left == 1):
                             m.next = "done"
             with m.State("done"):
                 m.d.comb += self.command.ready.eq(1)
@@ -137,7 +142,7 @@ class Rereader(wiring.Component):
         column: Signal,
         is_draft: Signal,
     ) -> None:
-        """A token is excluded if it ranks below the last survivor."""
+        """Excludes a token that ranks below the last survivor or, unless paired, is that one."""
         valid, first = Signal(), Signal()
         logit, index = Signal(FLOAT, reset_less=True), Signal.like(token)
         last = Signal(len(logit) + INDEX_BITS, reset_less=True)
@@ -153,5 +158,5 @@ class Rereader(wiring.Component):
             item.entry.logit.eq(logit),
             item.entry.token.eq(index),
             item.first.eq(first),
-            item.excluded.eq(Cat(~index, order(logit)) < last),
+            item.excluded.eq(Cat(self.command.payload.paired, ~index, order(logit)) < Cat(1, last)),
         ]

@@ -9,7 +9,7 @@ from ...spec.config import Config
 from ...spec.numbers import FLOAT_MAX
 from ...spec.verify import Purpose
 from ..lib.arithmetic import constant
-from ..lib.pipeline import registered
+from ..lib.pipeline import Stage, Timed, registered
 from .lanes import Lanes
 from .path import Path
 from .records import Walk
@@ -44,6 +44,9 @@ class Settings(NamedTuple):
 
     sampled: Value  # not greedy
     filtered: Value  # from a top-k list
+    nucleus: Value  # top-p or min-p cut the whole vocabulary
+    has_top_p: Value
+    all_listed: Value  # a top-k list holds the whole vocabulary
     described: Value  # the report describes the distribution
     spill_address: Value
     last_token: Value
@@ -58,17 +61,21 @@ class Sequence:
     """One state machine, which counts `node` up.
 
     `starting` pulses before the first logit, `streaming` admits logits, and `listing` sends the
-    entries of a top-k list to the softmax.
+    entries of a top-k list to the softmax, which the lanes have `found` while `listed`.
     """
 
     def __init__(self, m: Module, parts: Parts, settings: Settings, node: Signal) -> None:
         self._m, self._parts, self._settings, self._node = m, parts, settings, node
         self.starting, self.streaming, self.listing = Signal(), Signal(), Signal()
+        self.listed = Stage(m, Lanes.READ_LATENCY)[Timed(self.listing, name="listed")]
         # Enough for an entry to pass from a list or from memory through the softmax and a draw.
         self._settle = Lanes.READ_LATENCY + parts.softmax.latency + parts.lanes.latency
         self._timer, self._settled = Signal(range(self._settle + 1)), Signal()
         self._rank = Signal.like(parts.lanes.rank)
         self._sample = parts.reports.i.payload.summary.sample
+        # The draw among all tokens is in the list; the filters left all the list, and may leave
+        # more.
+        self._is_listed, self._uncut = Signal(name="is_listed"), Signal(name="uncut")
 
     def run(self, command: stream.Interface, ended: Value, writing: Value) -> None:
         m, lanes, reports = self._m, self._parts.lanes, self._parts.reports
@@ -78,16 +85,21 @@ class Sequence:
         with m.If(~self._settled):
             m.d.sync += self._timer.eq(self._timer - 1)
         m.d.sync += [lanes.restart.eq(0), self.starting.eq(0)]
+        with m.If(self.listed & (lanes.found.token == self._sample)):
+            m.d.sync += self._is_listed.eq(1)
+        whole_list = self._rank == self._settings.last_listed
+        m.d.sync += self._uncut.eq(whole_list & ~self._settings.all_listed)
         with m.FSM():
             self._stream_logits(command, ended)
             self._sample_node()
+            self._search_nucleus(command.payload.vocab, writing)
             self._resample(command.payload.vocab, writing, passed)
             self._report(command)
 
     def _stream_logits(self, command: stream.Interface, ended: Value) -> None:
         m, lanes = self._m, self._parts.lanes
         with m.State("idle"), m.If(command.valid):
-            self._begin(Walk.SPILL, Purpose.SAMPLE)
+            self._begin(Walk.TOTAL, Purpose.SAMPLE)
             m.d.sync += [self._node.eq(0), lanes.restart.eq(1), self.starting.eq(1)]
             self._go("check", 1)
         with m.State("check"), m.If(self._settled):
@@ -105,19 +117,21 @@ class Sequence:
         """With filters, total the node's list, cut it, and draw again among the survivors."""
         m, lanes, settings = self._m, self._parts.lanes, self._settings
         rank, sample = self._rank, self._sample
+        accepted = self._parts.path.accepted.bit_select(self._node, 1)
         with m.State("node"):
             m.d.sync += rank.eq(0)
+            self._begin(Walk.TOTAL, Purpose.SAMPLE)
             with m.If(settings.filtered):
-                self._begin(Walk.TOTAL, Purpose.SAMPLE)
                 self._go("total")
+            with m.Elif(settings.nucleus & accepted):
+                self._go("limit", self._settle)
             with m.Else():
-                self._begin(Walk.SPILL, Purpose.SAMPLE)
                 self._go("draw", Mux(settings.described, self._settle, Lanes.READ_LATENCY))
         with m.State("total"):
             self._walk_list("limit")
         with m.State("limit"), m.If(self._settled):
             self._begin(Walk.CUT, Purpose.SAMPLE)
-            m.d.sync += lanes.restart.eq(1)
+            m.d.sync += [lanes.restart.eq(1), sample.eq(lanes.winner), self._is_listed.eq(0)]
             self._go("cut")
         with m.State("cut"):
             self._walk_list("last")
@@ -125,12 +139,54 @@ class Sequence:
             m.d.sync += rank.eq(self._parts.softmax.kept - 1)
             self._go("draw", Lanes.READ_LATENCY)
         with m.State("draw"), m.If(self._settled):
-            raced = settings.sampled | lanes.favoured
-            m.d.sync += sample.eq(Mux(raced, lanes.winner, lanes.found.token))
+            raced = Mux(settings.nucleus, accepted, settings.sampled | lanes.favoured)
             self._describe()
             self._go("report")
-            with m.If(settings.drafted & self._parts.path.accepted.bit_select(self._node, 1)):
+            with m.If(settings.nucleus & accepted & self._uncut):
+                with m.If(~self._is_listed):
+                    self._go("suspect")
+            with m.Else():
+                m.d.sync += sample.eq(Mux(raced, lanes.winner, lanes.found.token))
+            with m.If(settings.drafted & accepted):
                 self._go("judge")
+
+    def _search_nucleus(self, vocab: Value, writing: Value) -> None:
+        """The nucleus outruns the list, and the draw among all tokens fell outside the list too.
+
+        It stands if the likelier tokens fall short of top-p. The scan that adds them up also draws
+        among them, with the same noise, and that winner is the next to be tried.
+        """
+        m, softmax, rereader = self._m, self._parts.softmax, self._parts.rereader
+        wanted, bound = rereader.command.payload, self._parts.reports.i.payload.distribution
+        with m.State("suspect"), m.If(~writing):
+            self._begin(Walk.PEEK, Purpose.SAMPLE)
+            m.d.sync += [wanted.first.eq(self._sample), wanted.count.eq(1), wanted.paired.eq(0)]
+            self._go("peek")
+
+        def keep_logit() -> None:
+            with m.If(rereader.o.valid):
+                m.d.sync += bound.last_logit.eq(rereader.o.payload.entry.logit)
+
+        with m.State("peek"):
+            keep_logit()
+            self._read_back("peeked")
+        with m.State("peeked"):
+            keep_logit()
+            with m.If(self._settled):
+                self._begin(Walk.SCAN, Purpose.SAMPLE)
+                m.d.sync += [wanted.first.eq(0), wanted.count.eq(vocab)]
+                m.d.sync += [bound.last_token.eq(self._sample), self._parts.lanes.restart.eq(1)]
+                self._go("scan")
+                with m.If(softmax.likely & ~self._settings.has_top_p):
+                    self._go("scanned")
+        with m.State("scan"):
+            self._read_back("scanned")
+        with m.State("scanned"), m.If(self._settled):
+            m.d.sync += bound.eq(0)
+            self._go("report")
+            with m.If(~(softmax.likely & softmax.needed)):
+                m.d.sync += self._sample.eq(self._parts.lanes.winner)
+                self._go("suspect")
 
     def _resample(self, vocab: Value, writing: Value, passed: Value) -> None:
         """Accept the draft's token with probability p/q, or else draw from p - q."""
@@ -138,7 +194,7 @@ class Sequence:
         wanted, draft_token = self._parts.rereader.command.payload, self._settings.draft_token
         with m.State("judge"), m.If(~writing):
             self._begin(Walk.TEST, Purpose.ACCEPT)
-            m.d.sync += [wanted.first.eq(draft_token), wanted.count.eq(1)]
+            m.d.sync += [wanted.first.eq(draft_token), wanted.count.eq(1), wanted.paired.eq(1)]
             self._go("test")
             with m.If(self._settings.unknown):
                 self._go("reject")

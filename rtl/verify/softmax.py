@@ -1,32 +1,22 @@
-"""Turns logits into weights, and weights into totals, cuts, ratios and residuals.
+"""Turns one node's logits into weights, and weights into cuts, ratios and residuals.
 
 One of these serves all nodes: none of its work arrives faster than one entry a cycle.
 """
 
-from amaranth import Array, Cat, Const, Module, Mux, Shape, Signal, Value, signed, unsigned
+from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, enum, stream, wiring
-from amaranth.lib.memory import Memory, WritePort
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
 from ...spec.numbers import SCORE_BITS
 from ...spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Sampler
-from ...spec.verify import (
-    EMPTYING_STEPS,
-    STEP_MASK,
-    TOTAL_BITS,
-    TOTAL_STEP,
-    UNIFORM_BITS,
-    WEIGHT_FRACTION,
-)
+from ...spec.verify import TOTAL_BITS, UNCOMPARED_BITS, UNIFORM_BITS, WEIGHT_FRACTION
 from ..lib.arithmetic import negate_if
-from ..lib.pipeline import Stage, Timed, registered, shared
+from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import layout_of
 from .arithmetic import logarithm, score, weight
-from .records import SCORED, Walk, flow, weighed
+from .records import SCORED, TOTAL, WEIGHED, Walk, flow
 
-_STEP_BITS = STEP_MASK.bit_length()
-_DROPPED = WEIGHT_FRACTION - PROBABILITY_FRACTION
 _REFERENCE = signed(NORMALISER_BITS + 2)
 # The score of a token that the draft could not have drawn.
 _IMPOSSIBLE = -(1 << _REFERENCE.width - 1)
@@ -35,11 +25,14 @@ _IMPOSSIBLE = -(1 << _REFERENCE.width - 1)
 class Softmax(wiring.Component):
     """Twin of golden/verify_distribution.py. `walk` holds still during a walk.
 
-    `o` carries the tokens that may still be drawn. The other results are steady `latency` cycles
-    after the last entry or change of `walk` or of the node on `i`, valid or not:
+    Probabilities are of the total of the list that TOTAL walked or, with `unlisted`, of the whole
+    `vocabulary`. `o` carries the tokens that may still be drawn. The other results are steady
+    `latency` cycles after the last entry or change of an input:
 
     - `kept`, after CUT: how many entries survived.
-    - `normaliser`, in SPILL, TOTAL and CUT: log2 of the node's total weight.
+    - `normaliser`, in TOTAL and CUT: log2 of the total weight, or with a list of the survivors'.
+    - `likely`, from PEEK on: its entry passes min-p.
+    - `needed`, after SCAN: its entries together fall short of top-p.
     - `ratio`, after TEST: min(1, p/q) in 2^-32. TEST and RESIDUAL need `offset`, the target's
       normaliser less the draft's.
     """
@@ -47,49 +40,57 @@ class Softmax(wiring.Component):
     i: stream.Interface
     sampler: data.View
     walk: enum.EnumView
+    unlisted: Signal
+    vocabulary: data.View
     offset: Signal
     o: stream.Interface
     kept: Signal
     normaliser: Signal
+    likely: Signal
+    needed: Signal
     ratio: Signal
 
     latency: int  # known once elaborated
 
     def __init__(self, config: Config) -> None:
-        self._nodes = config.tokens
         super().__init__(
             {
-                "i": In(flow(weighed(config))),
+                "i": In(flow(WEIGHED)),
                 "sampler": In(layout_of(Sampler)),
                 "walk": In(Walk),
+                "unlisted": In(1),
+                "vocabulary": In(TOTAL),
                 "offset": In(signed(NORMALISER_BITS + 1)),
                 "o": Out(flow(SCORED)),
                 "kept": Out(range(config.max_top_k + 1)),
                 "normaliser": Out(signed(NORMALISER_BITS)),
+                "likely": Out(1),
+                "needed": Out(1),
                 "ratio": Out(UNIFORM_BITS + 1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        self._during = {walk: Signal(name=f"in_{walk.name.lower()}") for walk in Walk}
-        m.d.sync += [flag.eq(self.walk == walk) for walk, flag in self._during.items()]
+        self._during = during = {walk: Signal(name=f"in_{walk.name.lower()}") for walk in Walk}
+        m.d.sync += [flag.eq(self.walk == walk) for walk, flag in during.items()]
         item = self.i.payload
-        valid, node = Timed(self.i.valid, name="valid"), Timed(item.node, name="node")
+        valid = Timed(self.i.valid & ~(during[Walk.SCAN] & item.excluded), name="valid")
         first, excluded = Timed(item.first, name="first"), Timed(item.excluded, name="excluded")
         token = Timed(item.entry.token, name="token")
         scored = score(m, Timed(item.entry.logit), self.sampler.sharpness)
 
-        difference, steps, reference = self._compare(m, valid, node, first, excluded, scored)
+        difference, reference = self._compare(m, valid, first, excluded, scored)
         weighted = weight(m, difference)
-        survives, total = self._add_up(m, valid, node, first, steps, weighted)
+        likely = self._apply_min_p(m, valid, first, scored)
+        survives, total = self._apply_top_p(m, valid, first, likely, weighted)
 
         s = Stage.after(m, weighted)
         possible = s.wire("possible", s[valid] & ~s[first] & ~s[excluded])
         with m.If(s[valid]):
             ratio = s[weighted][WEIGHT_FRACTION - UNIFORM_BITS :]
             m.d.sync += self.ratio.eq(Mux(s[possible], ratio, 0))
-        residual = self._during[Walk.RESIDUAL]
+        residual = during[Walk.RESIDUAL]
         share = ((1 << WEIGHT_FRACTION) - s[weighted])[: WEIGHT_FRACTION + 1]
         positive = s[possible] & ~s[weighted][WEIGHT_FRACTION]
         remains = s.register("remains", residual & positive)
@@ -98,87 +99,86 @@ class Softmax(wiring.Component):
         s = Stage.after(m, logged)
         m.d.sync += [
             self.normaliser.eq(reference + s[logged]),
-            self.o.valid.eq(s[remains] | s[survives] & self._during[Walk.CUT]),
+            self.o.valid.eq(s[remains] | s[survives]),
             self.o.payload.score.eq(s[scored] + Mux(residual, s[logged], 0)),
             self.o.payload.token.eq(s[token]),
         ]
-        self.latency = s.time + 1
+        self.latency = max(s.time + 1, weighted.time + 4 + 2 * PROBABILITY_FRACTION)
         return m
 
     def _compare(
-        self, m: Module, valid: Timed, node: Timed, first: Timed, excluded: Timed, scored: Timed
-    ) -> tuple[Timed, Timed, Signal]:
-        """Each score less its reference, the steps to shift its total by, and that reference.
-
-        A total's reference is its best score so far, and a pair's is the draft's score.
-        """
-        spilling = self._during[Walk.SPILL]
+        self, m: Module, valid: Timed, first: Timed, excluded: Timed, scored: Timed
+    ) -> tuple[Timed, Signal]:
+        """Each score less the reference: a list's first, the vocabulary's, or a pair's draft."""
         paired = self._during[Walk.TEST] | self._during[Walk.RESIDUAL]
-        s = Stage.after(m, scored)
-        old, write = self._per_node(m, "references", signed(SCORE_BITS), s[node])
-        rise = s[scored].shift_right(_STEP_BITS) - old.shift_right(_STEP_BITS)
-        risen = s.register("risen", rise)
-        higher = s[scored].shift_right(_STEP_BITS) > old.shift_right(_STEP_BITS)
-        renew = s[valid] & (s[first] | spilling & higher)
-        ceiling = shared(m, "ceiling", s[scored] | Mux(spilling, STEP_MASK, 0), old.shape())
-        m.d.comb += [write.en.eq(renew), write.data.eq(ceiling)]
-        best = s.register("best", Mux(renew, ceiling, old))
-        draft = Signal(_REFERENCE, reset_less=True)
-        shifted = Mux(s[excluded], _IMPOSSIBLE, s[scored] + self.offset)
-        with m.If(s[valid] & s[first]):
-            m.d.sync += draft.eq(shifted)
+        s, reference = Stage.after(m, scored), Signal(_REFERENCE, reset_less=True)
+        shifted = Mux(s[excluded] & paired, _IMPOSSIBLE, s[scored] + Mux(paired, self.offset, 0))
+        starts = s[valid] & s[first]
+        with m.If(self.unlisted & ~paired):
+            m.d.sync += reference.eq(self.vocabulary.reference)
+        with m.Elif(starts):
+            m.d.sync += reference.eq(shifted)
 
         s = s.next()
-        empties = s[first] | ~s[risen][-1] & s[risen][3:].any()
-        steps = s.register(
-            "steps", Mux(empties, EMPTYING_STEPS, Mux(s[risen][-1], 0, s[risen][:3]))
-        )
-        lead = s.register("lead", s[scored] - Mux(paired, draft, s[best]))
-
+        lead = s.register("lead", s[scored] - reference)
         s = s.next()
         negated = negate_if(m, self._during[Walk.RESIDUAL], s[lead], len(s[lead]))
-        return s.register("difference", negated), steps, best.value
+        return s.register("difference", negated), reference
 
-    def _add_up(
-        self, m: Module, valid: Timed, node: Timed, first: Timed, steps: Timed, weighted: Timed
+    def _apply_min_p(self, m: Module, valid: Timed, first: Timed, scored: Timed) -> Timed:
+        """The floor lies below the last `first`, which is the best of all."""
+        s, gap = Stage.after(m, scored), self.sampler.min_p_gap
+        floor, lowered = Signal(signed(SCORE_BITS + 1), reset_less=True), s[scored] - gap
+        starts = s[valid] & s[first]
+        with m.If(starts):
+            m.d.sync += floor.eq(lowered)
+        s = s.next()
+        likely = s.register("likely", (s[scored] > floor) | registered(m, "no_min_p", gap == 0))
+        peeked = s.next()[valid] & self._during[Walk.PEEK]
+        with m.If(peeked):
+            m.d.sync += self.likely.eq(likely.value)
+        return likely
+
+    def _apply_top_p(
+        self, m: Module, valid: Timed, first: Timed, likely: Timed, weighted: Timed
     ) -> tuple[Timed, Signal]:
-        """Whether each entry survives the filters, and its node's total of survivors."""
-        during, sampler = self._during, self.sampler
-        # The weight of a list so far, and then of all of it in the format of top_p.
-        running = Signal(WEIGHT_FRACTION + len(self.kept), reset_less=True)
-        whole = Signal(len(running) - _DROPPED, reset_less=True)
-        with m.If(during[Walk.TOTAL]):
-            m.d.sync += whole.eq(running[_DROPPED:])
-        limit = registered(m, "limit", whole * sampler.top_p)
-
-        s = Stage.after(m, weighted)
-        early = s.previous()
-        begins, adds = early[valid] & early[first], s[valid]
-        with m.If(begins):
+        """Whether each entry goes on to the draw, and the total that `normaliser` is of."""
+        during, s = self._during, Stage.after(m, weighted)
+        running, total = (Signal(TOTAL_BITS, name=x, reset_less=True) for x in ("running", "total"))
+        limit = self._times_top_p(m, total[UNCOMPARED_BITS:])
+        begins, adds = s.previous()[valid] & s.previous()[first], s[valid]
+        with m.If(begins | during[Walk.PEEK]):
             m.d.sync += running.eq(0)
         with m.Elif(adds):
             m.d.sync += running.eq(running + s[weighted])
-        before = Cat(Const(0, PROBABILITY_FRACTION), running[_DROPPED:])
-        likely = s.register("likely", s[weighted][_DROPPED:] >= sampler.min_p)
-        needed = s.register("needed", (before < limit) | (sampler.top_p == 0))
+        no_top_p = registered(m, "no_top_p", self.sampler.top_p == 0)
+        m.d.sync += self.needed.eq((running[UNCOMPARED_BITS:] < limit) | no_top_p)
 
         s = s.next()
-        passes = during[Walk.CUT] & (s[first] | s[likely] & s[needed])
-        survives = s.register("survives", s[valid] & (during[Walk.SPILL] | passes))
+        stays = (
+            during[Walk.CUT] & (s[first] | s[likely] & self.needed) | during[Walk.SCAN] & s[likely]
+        )
+        survives = s.register("survives", s[valid] & stays)
+        so_far = s.register("so_far", running)
 
         s = s.next()
-        old, write = self._per_node(m, "totals", unsigned(TOTAL_BITS), s[node])
-        shifted = Array([*(old[n * TOTAL_STEP :] for n in range(EMPTYING_STEPS)), 0])[s[steps]]
-        m.d.comb += [write.en.eq(s[survives]), write.data.eq(shifted + s[weighted])]
         counted = Mux(s[first], 1, self.kept + 1)
         with m.If(s[survives]):
             m.d.sync += self.kept.eq(counted)
-        return survives, s.register("total", old).value
+        with m.If(self.unlisted):
+            m.d.sync += total.eq(self.vocabulary.total)
+        with m.Elif(during[Walk.TOTAL] | s[survives]):
+            m.d.sync += total.eq(s[so_far])
+        return survives, total
 
-    def _per_node(self, m: Module, name: str, shape: Shape, node: Value) -> tuple[Value, WritePort]:
-        """A word for each node: what it holds in this cycle, and the port that replaces it."""
-        memory = Memory(shape=shape, depth=max(self._nodes, 2), init=[])
-        m.submodules[name] = memory
-        write, read = memory.write_port(), memory.read_port(domain="comb")
-        m.d.comb += [write.addr.eq(node), read.addr.eq(node)]
-        return read.data, write
+    def _times_top_p(self, m: Module, total: Value) -> Signal:
+        """Rounded down. It is worked out during TOTAL, over and over, a bit of top-p a cycle."""
+        place = Signal(range(PROBABILITY_FRACTION))
+        product, limit = (Signal(len(total), name=x, reset_less=True) for x in ("product", "limit"))
+        adding = registered(m, "adding", self.sampler.top_p.bit_select(place, 1))
+        ends = registered(m, "ends", place.all())
+        following = (product + Mux(adding, total, 0))[1:]
+        m.d.sync += [place.eq(place + 1), product.eq(Mux(ends, 0, following))]
+        with m.If(ends & self._during[Walk.TOTAL]):
+            m.d.sync += limit.eq(following)
+        return limit

@@ -15,7 +15,7 @@ from ...spec.sampling import (
     Sampler,
 )
 from ...spec.verify import GUMBEL
-from ..bus.ports import WRITE, ReadPort, read_port
+from ..bus.ports import ReadPort, read_port, write_item
 from ..lib.arithmetic import curve_rom, exponent
 from ..lib.buffers import RamSize, fired
 from ..lib.layouts import struct
@@ -80,7 +80,7 @@ class Verifier(wiring.Component):
                 "drafts": In(data.ArrayLayout(layout_of(Distribution), config.tokens)),
                 "logits": In(stream.Signature(logits(config))),
                 "read": Out(read_port(config)),
-                "write": Out(stream.Signature(WRITE)),
+                "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
                 "accepted": Out(config.tokens),
                 "report_node": In(range(config.tokens)),
@@ -106,13 +106,12 @@ class Verifier(wiring.Component):
         node = Signal(range(self._config.tokens))
         # A PROPOSE is greedy, and touches neither memory nor the accepted path.
         self._proposing = registered(m, "proposing", self.proposals.making)
-        self._spill = registered(m, "spill", self.sampler.spill & ~self.proposals.making)
         settings = self._decode(m, parts, node)
         sequence = Sequence(m, parts, settings, node)
         penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
         ended = self._take_logits(m, penaliser.o, parts, settings)
         m.d.comb += penaliser.ended.eq(ended)
-        self._feed_softmax(m, parts, node, sequence.listing)
+        self._feed_softmax(m, parts, sequence.listed)
         self._share_state(m, parts, settings, node, sequence.starting)
         self._propose(m, parts, node)
         sequence.run(self.command, ended, self.writing)
@@ -123,21 +122,29 @@ class Verifier(wiring.Component):
         vocab = self.command.payload.vocab
         warm = exponent(sampler.sharpness).any() & ~self._proposing
         filtered = registered(m, "filtered", warm & sampler.top_k.any())
-        described = registered(m, "described", warm & sampler.spill)
-        top_k = registered(m, "top_k", Mux(sampler.top_k > most, most, sampler.top_k))
+        cuts = ~sampler.top_k.any() & (sampler.top_p.any() | sampler.min_p_gap.any())
+        cuts = registered(m, "cuts", exponent(sampler.sharpness).any() & cuts)
+        nucleus = registered(m, "nucleus", cuts & ~self._proposing)
+        self._spill = registered(m, "spill", (sampler.spill | cuts) & ~self._proposing)
+        described = registered(m, "described", warm & sampler.spill & ~cuts)
+        whole_list = (sampler.top_k > most) | (sampler.top_k == 0)
+        top_k = registered(m, "top_k", Mux(whole_list, most, sampler.top_k))
         listed = registered(m, "listed", Mux(vocab < top_k, vocab, top_k)[: len(top_k)])
         last_node, last_listed = Signal.like(node), Signal(range(most))
-        summary = parts.reports.i.payload.summary
+        summary, listing = parts.reports.i.payload.summary, filtered | nucleus
         m.d.sync += [
             last_node.eq(self.batch.count - 1),
             last_listed.eq(listed - 1),
-            parts.lanes.last_rank.eq(Mux(filtered & (top_k > CANDIDATES), top_k, CANDIDATES) - 1),
+            parts.lanes.last_rank.eq(Mux(listing & (top_k > CANDIDATES), top_k, CANDIDATES) - 1),
             summary.candidates.eq(Mux(vocab < CANDIDATES, vocab, CANDIDATES)),
         ]
         has_draft, draft_token = self._find_draft(m, parts.rereader, node)
         return Settings(
             sampled=registered(m, "sampled", warm),
             filtered=filtered,
+            nucleus=nucleus,
+            has_top_p=registered(m, "has_top_p", sampler.top_p.any()),
+            all_listed=registered(m, "all_listed", vocab <= most),
             described=described,
             spill_address=sampler.spill_address,
             last_token=registered(m, "last_token", (vocab - 1)[:VOCAB_BITS]),
@@ -202,25 +209,14 @@ class Verifier(wiring.Component):
         last = (beat.index == settings.last_token) & (beat.turn == self.batch.last_turn)
         return registered(m, "ended", lanes.i.valid & last)
 
-    def _feed_softmax(self, m: Module, parts: Parts, node: Value, listing: Value) -> None:
-        """From a top-k list, from memory, or from the logits as they are spilled."""
-        lanes, spiller, rereader, softmax = (
-            parts.lanes,
-            parts.spiller,
-            parts.rereader,
-            parts.softmax,
-        )
-        item, s = softmax.i.payload, Stage(m, Lanes.READ_LATENCY)
-        listed = s[Timed(listing, name="listed")]
-        first = s[Timed(lanes.rank == 0, name="first")]
-        m.d.sync += softmax.i.valid.eq(spiller.o.valid | rereader.o.valid | listed)
+    def _feed_softmax(self, m: Module, parts: Parts, listed: Value) -> None:
+        """From a top-k list, or from memory."""
+        lanes, rereader, softmax = parts.lanes, parts.rereader, parts.softmax
+        item = softmax.i.payload
+        first = Stage(m, Lanes.READ_LATENCY)[Timed(lanes.rank == 0, name="first")]
+        m.d.sync += [softmax.i.valid.eq(rereader.o.valid | listed), item.eq(rereader.o.payload)]
         with m.If(listed):
             m.d.sync += [item.entry.eq(lanes.found), item.first.eq(first)]
-        with m.Elif(rereader.o.valid):
-            m.d.sync += item.eq(rereader.o.payload)
-        with m.Else():
-            m.d.sync += item.eq(spiller.o.payload)
-        m.d.sync += item.node.eq(Mux(spiller.o.valid, spiller.o.payload.node, node))
         wiring.connect(m, softmax.o, lanes.replay)
         wiring.connect(m, rereader.read, wiring.flipped(self.read))
 
@@ -260,6 +256,7 @@ class Verifier(wiring.Component):
             lanes.batch.eq(self.batch),
             lanes.sharpness.eq(self.sampler.sharpness),
             lanes.sampled.eq(settings.sampled),
+            spiller.starting.eq(starting),
             spiller.address.eq(self.sampler.spill_address),
             spiller.last_node.eq(settings.last_node),
             spiller.last_token.eq(settings.last_token),
@@ -267,6 +264,8 @@ class Verifier(wiring.Component):
             rereader.nodes.eq(self.batch.count),
             rereader.target.eq(heading.distribution),
             softmax.sampler.eq(self.sampler),
+            softmax.unlisted.eq(~settings.filtered),
+            softmax.vocabulary.eq(lanes.vocabulary),
             lanes.clear.eq(starting),
             path.clear.eq(starting & ~self._proposing),
             path.batch.eq(self.batch),

@@ -10,6 +10,7 @@ import numpy as np
 from cocotb.triggers import ClockCycles, FallingEdge
 
 from ...golden.verify_arithmetic import gumbel, uniform
+from ...golden.verify_distribution import rank
 from ...spec.numbers import (
     FLOAT_MAX,
     FLOAT_MIN,
@@ -29,9 +30,10 @@ from .verify_driver import DRAFTS, HISTORIES_AT, SPILL, Bench, penalised, reques
 SETTINGS: list[dict[str, Any]] = [
     {"temperature": 1.0},
     {"temperature": 0.7, "top_k": 3},
-    {"temperature": 1.5, "top_p": 0.8},
+    {"temperature": 1.5, "top_k": 8, "top_p": 0.8},
     {"temperature": 2.0, "top_k": 8, "min_p": 0.3},
 ]
+NUCLEUS = {"temperature": 1.5, "top_p": 0.8}
 
 
 def spilling(sampler: Sampler) -> Sampler:
@@ -48,6 +50,28 @@ async def samples_and_accepts_trees(dut: Any, gaps: float, stalls: float) -> Non
             sampler = spilling(sampler)
         logits = bench.normal(random.randint(1, bench.config.tokens), random.randint(9, 40))
         await bench.check(logits, request(bench.forest(logits, sampler), sampler))
+
+
+@cocotb.test()
+@cocotb.parametrize(
+    filters=[{"top_p": 0.6}, {"top_p": 0.93}, {"min_p": 0.2}, {"top_p": 0.8, "min_p": 0.15}]
+)
+async def cuts_a_nucleus_from_the_whole_vocabulary(dut: Any, filters: dict[str, Any]) -> None:
+    """Some lie within the list and some far beyond it, where few distinct logits make many ties."""
+    bench, beyond = Bench(dut, 0.1, 0.2), 0
+    most = bench.config.max_top_k
+    kinds = itertools.cycle([(4.0, 0, 0), (0.5, 0, 0), (0.5, 0.5, 0), (0.5, 0, 3.0)])
+    for done, (spread, step, within) in enumerate(itertools.islice(kinds, 200)):
+        if done >= 8 and beyond:
+            return
+        sampler = bench.sampler(temperature=1.0, accept_within=within, **filters)
+        logits = bench.normal(random.randint(1, bench.config.tokens), 3 * most + 7, spread)
+        logits = np.rint(logits / step) * step + 0.0 if step else logits
+        nodes = bench.forest(logits, sampler)
+        result = await bench.check(logits, request(nodes, sampler))
+        pairs = zip(logits, result.reports, strict=True)
+        beyond += sum(report.sample not in rank(row, most) for row, report in pairs)
+    raise AssertionError("every sample was in the list")
 
 
 @cocotb.test()
@@ -158,7 +182,7 @@ async def takes_ties_extremes_and_sorted_logits(dut: Any) -> None:
         -ramp,
         ramp * np.abs(ramp) * 0.5 + 0.0,
     ]
-    for logits, settings in itertools.product(cases, (SETTINGS[0], SETTINGS[2])):
+    for logits, settings in itertools.product(cases, (SETTINGS[0], SETTINGS[2], NUCLEUS)):
         logits = round_float(logits)
         draft = bench.rng.permutation(logits, axis=1)
         await bench.check(logits, bench.drafted(draft, bench.sampler(**settings)))
@@ -188,7 +212,9 @@ async def holds_back_ascending_logits(dut: Any) -> None:
 @cocotb.test()
 async def takes_tiny_vocabularies(dut: Any) -> None:
     bench = Bench(dut)
-    for vocab, settings in zip((1, 1, 2, 7, 8), [{}, *SETTINGS], strict=True):
+    for vocab, settings in zip(
+        (1, 1, 2, 7, 8, 1, 8), [{}, *SETTINGS, NUCLEUS, NUCLEUS], strict=True
+    ):
         logits = bench.normal(bench.config.tokens, vocab)
         await bench.check(logits, bench.drafted(round_float(-logits), bench.sampler(**settings)))
 

@@ -48,12 +48,15 @@ class Bench:
             if hasattr(dut, port):  # with one token, report_node has no bits
                 getattr(dut, port).value = 0
         self.command, self.logits = Source(dut, "command"), Source(dut, "logits", gaps)
-        self.port = MemoryResponder(dut, self.config, self.memory, writing="writing", stalls=stalls)
+        words = self.config.write_words
+        self.port = MemoryResponder(
+            dut, self.config, self.memory, writing="writing", words=words, stalls=stalls
+        )
         self.cycles = 0
         self._fresh = True
 
     def sampler(self, **settings: Any) -> Sampler:
-        return make_sampler(self.config, **settings)
+        return replace(make_sampler(self.config, **settings), spill_address=SPILL)
 
     def normal(self, nodes: int, vocab: int, spread: float = 2.0) -> Reals:
         return round_float(self.rng.standard_normal((nodes, vocab)) * spread)

@@ -101,7 +101,7 @@ def test_a_deterministic_draft_changes_no_sample():
         assert [result.accepted[1] for result in results] == [n == sample for n in range(4)]
 
 
-@pytest.mark.parametrize("filters", [{}, {"top_k": 3}, {"top_p": 0.7}])
+@pytest.mark.parametrize("filters", [{}, {"top_k": 3}, {"top_k": 20, "top_p": 0.7}])
 def test_a_draft_from_the_target_itself_always_passes(filters):
     """So the draft is drawn and judged with the same integers, after the same filters."""
     sampler = replace(make_sampler(CONFIG, temperature=0.7, **filters), spill=True)
@@ -138,10 +138,10 @@ def test_a_sampled_draft_needs_its_distribution():
 
 def test_settings_are_encoded():
     assert make_sampler(CONFIG, top_k=5, top_p=0.5) == Sampler()
-    assert (WARM.top_k, WARM.top_p, WARM.min_p) == (0, 0, 0)
+    assert (WARM.top_k, WARM.top_p, WARM.min_p_gap) == (0, 0, 0)
     nucleus = make_sampler(CONFIG, temperature=1.0, top_p=0.5)
-    assert (nucleus.top_k, nucleus.top_p) == (CONFIG.max_top_k, 32768)
-    assert make_sampler(CONFIG, temperature=1.0, min_p=0.25).top_k == CONFIG.max_top_k
+    assert (nucleus.top_k, nucleus.top_p, nucleus.cuts_vocabulary) == (0, 32768, True)
+    assert make_sampler(CONFIG, temperature=1.0, min_p=0.25).min_p_gap == 2 * 4096 + 1
 
 
 @pytest.mark.parametrize(

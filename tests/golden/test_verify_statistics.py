@@ -23,7 +23,7 @@ TARGET, DRAFT = round_float(TARGET), round_float(TARGET + 0.7 * ERROR)
 SETTINGS = [
     {"temperature": 0.9},
     {"temperature": 1.3, "top_k": 10},
-    {"temperature": 1.0, "top_p": 0.8},
+    {"temperature": 1.0, "top_k": 24, "top_p": 0.8},
     {"temperature": 0.8, "top_k": 16, "top_p": 0.9, "min_p": 0.2},
 ]
 
@@ -95,6 +95,18 @@ def test_samples_follow_the_target(settings):
     assert not fits(tokens, probabilities(TARGET, **warmer))
 
 
+@pytest.mark.parametrize("filters", [{"top_p": 0.9}, {"min_p": 0.03}], ids=str)
+def test_samples_follow_a_nucleus_of_thousands_of_tokens(filters):
+    logits = round_float(np.random.default_rng(4).standard_normal(4000))
+    expected = probabilities(logits, 1.0, **filters)
+    assert 2000 < np.count_nonzero(expected) < 3000
+    choices = survivors(logits, make_sampler(CONFIG, temperature=1.0, **filters))
+    seeds = np.split(SEEDS[:30_000], 300)
+    tokens = np.concatenate([choices.draw(part, 0, Purpose.SAMPLE) for part in seeds])
+    assert fits(tokens, expected)
+    assert not fits(tokens, probabilities(logits, 1.0))
+
+
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_speculative_samples_follow_the_target(settings):
     sampler = make_sampler(CONFIG, **settings)
@@ -126,7 +138,7 @@ def test_the_filters_keep_what_transformers_keeps():
         logits = round_float(rng.standard_normal(rng.integers(1, 200)) * 3)
         settings = {
             "temperature": rng.choice([0.3, 1.0, 2.5]),
-            "top_k": rng.integers(1, 65),
+            "top_k": rng.choice([0, rng.integers(1, 65)]),
             "top_p": rng.choice([1.0, 0.95, 0.6, 1e-9]),
             "min_p": rng.choice([0.0, 0.02, 0.4, 1.0]),
         }

@@ -28,6 +28,7 @@ SAMPLING = {
     "greedy": {},
     "temperature": {"temperature": 0.5, "seed": 3},
     "filtered": {"temperature": 0.8, "top_k": 20, "top_p": 0.8, "min_p": 0.05, "seed": 4},
+    "nucleus": {"temperature": 3.0, "top_p": 0.9, "seed": 5},
 }
 
 

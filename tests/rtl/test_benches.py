@@ -28,6 +28,10 @@ CASES = {
     **{f"{unit}-tiny": (unit, TINY) for unit in UNITS},
     **{f"{unit}-uneven": (unit, UNEVEN) for unit in UNITS if unit != "core"},
     "vector-four-lanes": ("vector", replace(TINY, tokens=4, vector_lanes=4)),
+    "verify-wide-spill": (
+        "verify",
+        replace(UNEVEN, tokens=8, vector_lanes=8, attention_queries=4, port_bytes=32),
+    ),
     "matmul-add-subtract": ("matmul", replace(TINY, table_group=1)),
 }
 
