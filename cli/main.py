@@ -86,6 +86,7 @@ def _run(arguments: list[str]) -> int:
         return 2
     args = parser.parse_args(arguments)
     command = commands[args.command]
+    args.given = _given(subparsers[args.command], arguments[1:])
     # Whatever a library prints must not spoil the JSON.
     with (
         contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout),
@@ -95,6 +96,17 @@ def _run(arguments: list[str]) -> int:
     if args.json:
         print_json(result)
     return 0 if not hasattr(command, "succeeded") or command.succeeded(result) else 1
+
+
+def _given(parser: _Parser, arguments: list[str]) -> dict[str, str]:
+    """The flags that were typed, by their attribute. A default fills only one that is absent."""
+    flags = {
+        x.dest: x.option_strings[0 if x.nargs == 0 else -1]
+        for x in parser._actions
+        if x.option_strings
+    }
+    typed = parser.parse_args(arguments, argparse.Namespace(**dict.fromkeys(flags)))
+    return {name: flag for name, flag in flags.items() if getattr(typed, name) is not None}
 
 
 def _commands(wanted: str) -> dict[str, ModuleType]:

@@ -11,6 +11,7 @@ from ..sim.designs import UNITS
 from ..spec.config import DEFAULT_PRESET, MAX_PLANES, PRESETS, Config
 from ..spec.sampling import MAX_MARGIN, MAX_PENALTY, MIN_PENALTY
 from ..spec.settings import load_config, parse_overrides
+from ..support.errors import InputError
 from ..support.limits import MAX_CASES
 from . import paths
 from .values import number, token_ids, whole_number
@@ -137,12 +138,12 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
         metavar="N",
         help=f"at most this many new tokens (default: {max_new})",
     )
-    sampling = parser.add_argument_group("sampling (default: greedy)")
+    sampling = parser.add_argument_group("sampling (default: the model's own, or else greedy)")
     sampling.add_argument(
         "--temperature",
         type=float,
         metavar="T",
-        help="0 is greedy (default: 1 with --top-k, --top-p or --min-p, otherwise 0)",
+        help="0 is greedy; --top-k, --top-p or --min-p alone imply 1",
     )
     sampling.add_argument(
         "--top-k", type=whole_number(0), metavar="K", help="keep the K likeliest tokens"
@@ -160,7 +161,7 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
         "--repetition-penalty",
         type=number(MIN_PENALTY, MAX_PENALTY),
         metavar="X",
-        help="above 1, tokens already in the text are less likely; try 1.2 (default: 1)",
+        help="above 1, tokens already in the text are less likely; try 1.2",
     )
     sampling.add_argument(
         "--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)"
@@ -259,6 +260,29 @@ def add_case_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def refuse(args: argparse.Namespace, names: Iterable[str], why: str) -> None:
+    """Those of these flags that were typed would do nothing."""
+    if flags := [args.given[name] for name in names if name in args.given]:
+        raise InputError(f"{why}. Leave out {', '.join(flags)}.")
+
+
+def check_storage(args: argparse.Namespace, image: "Image") -> None:
+    """An image stays as it was compiled, so a flag may only say what is so."""
+    from ..compiler.recipe import Recipe
+
+    names = args.given.keys() & {x.name for x in fields(Recipe)}
+    if drafts_with_a_model(args) and "draft_planes" not in args.given:
+        names -= {"planes"}
+    Recipe.check_describes(image, {name: getattr(args, name) for name in names})
+
+
+def drafts_with_a_model(args: argparse.Namespace) -> bool:
+    from ..host.drafting import DRAFTERS
+    from ..host.drafting.guest import class_in_file
+
+    return "draft" in args and args.draft not in DRAFTERS and not class_in_file(args.draft)
+
+
 def config_from(args: argparse.Namespace, default: Config | None = None) -> Config:
     """What --config and --set ask for. `default` stands in when there is no --config."""
     return load_config(default if args.config is None else args.config, parse_overrides(args.set))
@@ -273,6 +297,12 @@ def model_from(args: argparse.Namespace) -> tuple["Model | Image", Config]:
     # First, so that a mistyped key does not wait for a download.
     config = None if is_image_file(args.model) else config_from(args)
     model = with_chat_template(open_model(args.model), getattr(args, "chat_template", None))
+    if isinstance(model, Image):
+        check_storage(args, model)
+    if "draft" in args and args.draft == "none":
+        refuse(args, ["draft_nodes", "accept_within"], "--draft none guesses nothing")
+    if "draft" in args and not drafts_with_a_model(args):
+        refuse(args, ["draft_planes"], f"--draft {args.draft} is not a model")
     return model, config or config_from(args, model.config if isinstance(model, Image) else None)
 
 
@@ -350,7 +380,7 @@ def runner_from(
         model,
         backend=backend,
         config=config,
-        planes=args.planes,
+        planes=args.planes if "planes" in args.given else None,
         draft=Auto(GOLDEN_COST) if for_golden else args.draft,
         draft_nodes=args.draft_nodes,
         draft_planes=args.draft_planes,

@@ -56,7 +56,7 @@ def study_from(args: argparse.Namespace) -> "Study":
     from ..perf.energy import EnergyCosts
     from ..perf.study import Study, open_subject
 
-    return Study(
+    study = Study(
         recipe=options.recipe_from(args),
         source=args.config,
         overrides=parse_overrides(args.set),
@@ -69,3 +69,6 @@ def study_from(args: argparse.Namespace) -> "Study":
         energy=EnergyCosts.of(dict(x.partition("=")[::2] for x in args.energy)),
         subject=open_subject(args.model, args.shape),  # last, since it may need the network
     )
+    if study.subject.image:
+        options.check_storage(args, study.subject.image)
+    return study

@@ -3,7 +3,7 @@
 A field is the flag of the same name. Commands reach the compiler only through these methods.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from ..spec.config import MAX_PLANES, Config
 from ..spec.model import Architecture, Model
 from ..support.errors import InputError
 from ..support.progress import notice
+from .balance import balance
 from .cache_format import CacheFormat
 from .compile import StoragePlan, compile_model, plan_storage
 from .draft_head.program import with_draft_head
@@ -52,17 +53,27 @@ class Recipe:
         return CacheFormat(key_bits=self.key_bits, value_bits=self.value_bits)
 
     def cache_of(self, model: Model | Image) -> CacheFormat:
-        """An image stays as it was compiled, so a flag that would narrow its cache is refused."""
-        if not isinstance(model, Image):
-            return self.cache
-        for name, bits in vars(self.cache).items():
-            if bits < getattr(model.cache, name):
+        return model.cache if isinstance(model, Image) else self.cache
+
+    @staticmethod
+    def check_describes(image: Image, choices: Mapping[str, object]) -> None:
+        """An image stays as it was compiled, so a choice that it contradicts is refused."""
+        planes = {x.planes for x in image.matrices if x.role != "coarse"}
+        planes = planes - {1} or planes  # a ternary matrix has one, whatever was asked
+        stored = vars(image.cache) | {
+            "planes": planes.pop() if len(planes) == 1 else "that differ by matrix",
+            "head": "shortlist" if image.has_shortlist else "full",
+            "draft_head": image.draft_head is not None,
+        }
+        for name, value in choices.items():
+            if value != stored[name]:
                 flag = "--" + name.replace("_", "-")
+                had = f"with {flag} {stored[name]}" if stored[name] else "without a draft head"
+                wanted = flag if value is True else f"{flag} {value}"
                 raise InputError(
-                    f"{model.name} is compiled already, with {flag} 8. Give {flag} {bits} to "
-                    "`tercet compile` with its checkpoint."
+                    f"{image.name} is compiled already, {had}. Give {wanted} to `tercet compile` "
+                    "with its checkpoint."
                 )
-        return model.cache
 
     def image(self, model: Model | Image, config: Config) -> Image:
         """An image stays as it was compiled."""
@@ -74,9 +85,11 @@ class Recipe:
         if self._fits_coarse_head(model):
             from .calibration import compile_with_shortlist
 
-            make = partial(compile_with_shortlist, model, config, self.planes, self.cache)
+            make = partial(
+                compile_with_shortlist, config=config, planes=self.planes, cache=self.cache
+            )
         else:
-            make = partial(compile_model, model, config, self.planes, cache=self.cache)
+            make = partial(compile_model, config=config, planes=self.planes, cache=self.cache)
         return self._cached(model, config, "", make)
 
     def calibrated_image(
@@ -91,7 +104,10 @@ class Recipe:
 
         self._check_limits(model, config)
         options = self.planes, mean_planes, self.cache, self._fits_coarse_head(model)
-        make = partial(compile_calibrated, model, config, windows, *options)
+
+        def make(model: Model) -> Image:
+            return compile_calibrated(model, config, windows, *options)
+
         return self._cached(model, config, repr((windows, mean_planes)), make)
 
     def random_image(self, name: str, shape: Architecture, config: Config) -> Image:
@@ -134,21 +150,14 @@ class Recipe:
         return self._shortlist and not model.head.ternary
 
     def _check_agrees(self, image: Image) -> None:
-        self.cache_of(image)
-        if self.draft_head and not image.draft_head:
-            raise InputError(
-                f"{image.name} is compiled already, without a draft head. Give --draft-head to "
-                "`tercet compile` with its checkpoint."
-            )
-        if self._shortlist and not image.has_shortlist:
-            raise InputError(
-                f"{image.name} is compiled already, with --head full. Give --head shortlist to "
-                "`tercet compile` with its checkpoint."
-            )
+        usual = vars(Recipe())
+        self.check_describes(image, {x: y for x, y in vars(self).items() if y != usual[x]})
 
-    def _cached(self, model: Model, config: Config, more: str, make: Callable[[], Image]) -> Image:
+    def _cached(
+        self, model: Model, config: Config, more: str, make: Callable[[Model], Image]
+    ) -> Image:
         shape = model.architecture
         layer = sum(rows * columns for rows, columns in shape.projection_shapes.values())
         if shape.layers * layer + shape.vocab * shape.hidden < _LEAST_CACHED_WEIGHTS:
-            return make()
-        return cached_image(model, config, repr(self) + more, make)
+            return make(balance(model))
+        return cached_image(model, config, repr(self) + more, lambda: make(balance(model)))

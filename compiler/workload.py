@@ -1,6 +1,6 @@
 """The passes that benchmarks simulate and estimates price."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..spec.config import SEGMENT, Config
@@ -13,6 +13,7 @@ PHASES = {
     "batch": "one token for each sequence",
     "prefill": "a prompt, to its first new token",
 }
+_PRICED_PASSES = 128
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,15 @@ def prefill(length: int, config: Config) -> Iterator[Workload]:
     for start in range(0, length, config.tokens):
         nodes = min(config.tokens, length - start)
         yield Workload(start, nodes, prompt=True, head=start + nodes == length)
+
+
+def thinned(passes: Sequence[Workload]) -> list[tuple[Workload, int]]:
+    """Passes, each with how many it stands for. A prompt's cost nearly rises in a straight line."""
+    if len(passes) <= _PRICED_PASSES:
+        return [(work, 1) for work in passes]
+    stride, body = len(passes) // _PRICED_PASSES * 2 + 1, passes[:-1]
+    runs = (body[start : start + stride] for start in range(0, len(body), stride))
+    return [*((run[len(run) // 2], len(run)) for run in runs), (passes[-1], 1)]
 
 
 def phases(

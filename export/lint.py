@@ -29,6 +29,10 @@ WAIVERS = (
 def waiver_file(top: str) -> str:
     """A Verilator configuration file. It leaves the rest of a user's design fully checked."""
     lines = ["`verilator_config", f"// Use: verilator --lint-only -Wall {top}.vlt {top}.v"]
+    lines += [
+        "// The design has a timescale, and those around it need none.",
+        "lint_off -rule TIMESCALEMOD",
+    ]
     for rule, reason, messages in WAIVERS:
         lines += ["", f"// {reason}."]
         lines += [f'lint_off -rule {rule} -file "*{top}.v" -match "{text}"' for text in messages]

@@ -1,6 +1,7 @@
 """The generation loop. It is the same for every backend, drafter and number of sequences."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -72,8 +73,14 @@ class Loop:
         """Prompt tokens that must run before every lane can decode."""
         return sum(self._unread().values())
 
+    @property
+    def can_answer(self) -> bool:
+        """An answer is under way, or a request has had all its prompts read."""
+        reading = {lane.job.request for lane in self._unread()}
+        return any(x.job.request not in reading or x.is_answering for x in self.lanes.running)
+
     def add(self, jobs: Iterable[Job]) -> None:
-        self.lanes.waiting.extend(jobs)
+        self.lanes.add(jobs)
         self._change_lanes()
 
     def cancel(self, jobs: Iterable[Job]) -> None:
@@ -94,7 +101,10 @@ class Loop:
         shares: list[_Share] = []
         nodes: list[Node] = []
         wanting: list[Lane] = []  # their logits share one penalty
+        work: Counter[object] = Counter()
         for lane, count in unread.items():
+            work[lane.job.request] += count
+        for lane, count in sorted(unread.items(), key=lambda x: work[x[0].job.request]):
             known = lane.pending[: min(count, size - len(nodes))]
             share = _Share(lane=lane, first=len(nodes), known=known)
             if not known:
@@ -149,8 +159,11 @@ class Loop:
             for lane in self.lanes.admit():
                 job = lane.job
                 job.stop = self._length_stop(job)
+                if isinstance(self._drafter, DraftModel) and job.client is not None:
+                    self._drafter.keep(len(lane.cache.tokens))
                 if self._method and not job.stop:
-                    seat = Seat(self._model, lane.cache, job.prompt, self._longest(job))
+                    known = list(job.tokens)
+                    seat = Seat(self._model, lane.cache, known, self._longest(job), job.client)
                     lane.drafter = self._method.follow(seat)
             finished = [lane.job for lane in self.lanes.running if self._is_finished(lane)]
             if not finished:

@@ -70,6 +70,9 @@ class Job:
     rules: Rules
     transcript: Transcript
     logits_from: int | None = None  # the first position whose logits are wanted
+    request: object = None  # lanes are shared fairly among these
+    # On a server: whose it is. Only their jobs reuse its cache or learn from its text.
+    client: str | None = None
 
     tokens: list[int] = field(init=False)  # the prompt, and then the new tokens as they come
     stop: Stop | None = None

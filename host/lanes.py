@@ -1,12 +1,13 @@
 """Which sequences hold a KV cache, and which wait for one."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .drafting.interface import Drafter
 from .job import Job
 from .resident import Cache
+from .text.tokenizer import ChatTokens
 
 
 @dataclass(eq=False)
@@ -20,37 +21,85 @@ class Lane:
         """The tokens that are not in the cache yet."""
         return self.job.tokens[len(self.cache.tokens) :]
 
+    @property
+    def is_answering(self) -> bool:
+        return self.job.answering and len(self.pending) == 1
+
 
 class Lanes:
-    """Jobs get a lane in the order that they came. A cache keeps its tokens when its job leaves."""
+    """Requests share the lanes evenly, and each one's jobs go in order.
+
+    A cache keeps its tokens when its job leaves.
+    """
 
     def __init__(self, caches: Sequence[Cache]) -> None:
         self.count = len(caches)
         self.running: list[Lane] = []
-        self.waiting: deque[Job] = deque()
+        # By request, the one that has waited longest first.
+        self._queues: dict[object, OrderedDict[Job, None]] = {}
         self._free = list(caches)  # the longest unused first
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._queues.values()))
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._queues.setdefault(job.request, OrderedDict())[job] = None
 
     def admit(self) -> list[Lane]:
         """The lanes that have just been filled."""
-        first = len(self.running)
-        while self.waiting and self._free:
-            job = self.waiting.popleft()
-            # A position whose logits are wanted must run again.
-            usable = job.tokens if job.logits_from is None else job.tokens[: job.logits_from + 1]
-            cache = self._free.pop(self._best_for(usable))
-            cache.rewind(usable)
-            job.cached = len(cache.tokens)
-            self.running.append(Lane(job, cache))
-        return self.running[first:]
+        filled = []
+        while self._queues:
+            held = Counter(lane.job.request for lane in self.running)
+            request = min(self._queues, key=held.__getitem__)
+            if not self._free:
+                [(richest, most)] = held.most_common(1)
+                if most < 2 or held[request]:
+                    break
+                self._preempt(richest)
+            queue = self._queues.pop(request)
+            filled.append(self._seat(queue.popitem(last=False)[0]))
+            if queue:
+                self._queues[request] = queue
+        return [lane for lane in filled if lane in self.running]
 
     def remove(self, job: Job) -> None:
-        if job in self.waiting:
-            self.waiting.remove(job)
+        if job in (queue := self._queues.get(job.request, {})):
+            del queue[job]
+            if not queue:
+                del self._queues[job.request]
         for lane in [lane for lane in self.running if lane.job is job]:
             self.running.remove(lane)
             self._free.append(lane.cache)
+            if job.done:
+                lane.cache.ends.add(len(lane.cache.tokens))
 
-    def _best_for(self, tokens: Sequence[int]) -> int:
+    def _preempt(self, request: object) -> None:
+        """The job with the least to run again goes back to the front of its queue."""
+        own = (lane for lane in self.running if lane.job.request == request)
+        lane = min(own, key=lambda lane: len(lane.cache.tokens))
+        if (job := lane.job).logits_from is not None:
+            job.logits_from = max(job.logits_from, len(lane.cache.tokens))
+        self.remove(job)
+        self.add([job])
+        self._queues[request].move_to_end(job, last=False)
+
+    def _seat(self, job: Job) -> Lane:
+        cache = self._free.pop(self._best_for(job))
+        # The last token must run again, and so must a position whose logits are wanted.
+        limit = len(job.tokens) - 1 if job.logits_from is None else job.logits_from
+        reusable = cache.reusable_length(job.tokens, job.client)
+        del cache.tokens[min(reusable, limit) :]
+        ends = job.prompt.message_ends if isinstance(job.prompt, ChatTokens) else ()
+        cache.ends = {*(x for x in cache.ends if x <= reusable), *ends, len(job.prompt)}
+        cache.client = job.client
+        if not job.prefill:
+            job.cached = len(cache.tokens)
+        self.running.append(Lane(job, cache))
+        return self.running[-1]
+
+    def _best_for(self, job: Job) -> int:
         """Weighs the tokens that a cache saves against those that would be written over.
 
         The later it was used, the likelier its conversation is to go on. So a new conversation
@@ -59,7 +108,7 @@ class Lanes:
 
         def worth(index: int) -> float:
             cache = self._free[index]
-            shared = cache.shared_length(tokens)
+            shared = cache.reusable_length(job.tokens, job.client)
             return shared - (len(cache.tokens) - shared) * index / (2 * len(self._free))
 
         return max(range(len(self._free)), key=worth)

@@ -35,7 +35,7 @@ def load(
     *,
     backend: str | Device = "rtl",
     config: Config | str | Path | None = None,
-    planes: int = 4,
+    planes: int | None = None,
     draft: Draft | Path | None = "auto",
     draft_nodes: int | None = None,
     draft_planes: int | None = None,
@@ -49,6 +49,11 @@ def load(
         check_backend(backend, port, key)
     opened = with_chat_template(open_model(model), chat_template)
     draft = open_draft("none" if draft is None else draft, opened)
+    shared_planes = planes if draft_planes is None else draft_planes
+    if draft_planes is not None and not isinstance(draft, Model | Image):
+        raise InputError("draft_planes is for a draft model. Name one, or leave it out.")
+    if isinstance(opened, Image) and isinstance(draft, Model) and draft_planes is None:
+        planes = None  # it can only mean the draft's
     config = wanted or (opened.config if isinstance(opened, Image) else load_config())
 
     with ExitStack() as on_failure:
@@ -65,7 +70,8 @@ def load(
         nodes = checked_nodes(draft_nodes, config)
         image = ready_to_draft(image_for(opened, config, planes), opened, draft)
         if isinstance(draft, Model | Image):
-            drafter = image_for(draft, config, planes if draft_planes is None else draft_planes)
+            own = draft_planes if isinstance(draft, Image) else shared_planes
+            drafter = image_for(draft, config, own)
         else:
             drafter = method_maker(draft, image, config, getattr(device, "link_seconds", None))()
         if isinstance(device, str):
@@ -93,7 +99,7 @@ def method_maker(
     if isinstance(draft, Method):
         return lambda: draft
     make = (lambda: draft) if isinstance(draft, Drafter) else draft
-    return lambda: Guest(make(), image.architecture.vocab)
+    return lambda: Guest(make, image.architecture.vocab)
 
 
 def open_draft(draft: Draft | Path, model: Model | Image) -> Draft:

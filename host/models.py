@@ -29,5 +29,8 @@ def open_model(source: ModelSource) -> Model | Image:
     return model
 
 
-def image_for(model: Model | Image, config: Config, planes: int) -> Image:
-    return Recipe(planes=planes).image(model, config)
+def image_for(model: Model | Image, config: Config, planes: int | None) -> Image:
+    recipe = Recipe() if planes is None else Recipe(planes=planes)
+    if isinstance(model, Image) and planes is not None:
+        recipe.check_describes(model, {"planes": planes})
+    return recipe.image(model, config)

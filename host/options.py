@@ -1,6 +1,7 @@
 """The options of `generate`: checking them, and making jobs of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, TypedDict
 
@@ -12,10 +13,12 @@ from ..support.errors import InputError
 from ..support.limits import MAX_STOP_LENGTH, MAX_STOP_STRINGS
 from .job import Job, Rules
 from .text.prompts import Prompt, PromptReader
+from .text.tokenizer import ChatTokens
 from .transcript import Transcript
 
 DEFAULT_MAX_NEW = 64
 SEEDS = 1 << 32
+_SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 # What other libraries call an option.
 _OTHER_NAMES = {
     **dict.fromkeys(("stops", "stop_sequences", "stop_strings"), "stop"),
@@ -53,7 +56,8 @@ class JobMaker:
         self, image: Image, config: Config, context: int, no_penalty: str | None = None
     ) -> None:
         """`no_penalty` says why the device cannot apply a repetition penalty."""
-        self._no_penalty = no_penalty
+        self._no_penalty, self.recommended = no_penalty, dict(image.text.sampling)
+        self._vocab = image.architecture.vocab
         self.reader = PromptReader(image, context)
         self.config, self.context = config, context
         self._stop_ids = [x for x in image.text.stop_ids if 0 <= x < image.architecture.vocab]
@@ -72,7 +76,9 @@ class JobMaker:
                 max_length=len(prompt) + max_new,
                 seed=(seed + index) % SEEDS,
                 rules=rules,
-                transcript=Transcript(tokenizer, prompt, stops),
+                transcript=Transcript(
+                    tokenizer, () if isinstance(prompt, ChatTokens) else prompt, stops
+                ),
                 logits_from=0 if options.get("keep_logits") else None,
             )
             for index, prompt in enumerate(self.reader.read(x, chat, system) for x in prompts)
@@ -80,6 +86,10 @@ class JobMaker:
 
     def penalty_for(self, options: Options) -> Penalty | None:
         given = options.get("repetition_penalty")
+        if given is None and options.get("max_new") != 0:  # which only scores
+            with _recommending("repetition_penalty", self.recommended):
+                given = self.recommended.get("repetition_penalty")
+                make_penalty(1 if given is None else given)
         penalty = None if given is None else make_penalty(given)
         if penalty and self._no_penalty:
             raise InputError(self._no_penalty)
@@ -88,16 +98,40 @@ class JobMaker:
     def _rules(self, options: Options) -> Rules:
         given = options.get("stop_ids")
         stop_ids = self._stop_ids if given is None else self.reader.checked_ids(given)
-        sampler, penalty = sampler_for(self.config, options), self.penalty_for(options)
-        return Rules(sampler=sampler, stop_ids=tuple(stop_ids), penalty=penalty)
+        sampler = sampler_for(self.config, self._with_recommended(options))
+        return Rules(sampler=sampler, stop_ids=tuple(stop_ids), penalty=self.penalty_for(options))
+
+    def _with_recommended(self, options: Options) -> Options:
+        """As in transformers, the model's temperature and filters count only when sampling."""
+        given: Any = {name: x for name, x in options.items() if x is not None}
+        wanted = self.recommended.get("do_sample") or given.keys() & _SAMPLING
+        if not wanted or given.get("temperature") == 0 or options.get("max_new") == 0:
+            return options
+        for name in self.recommended.keys() & _SAMPLING - given.keys():
+            value = self.recommended[name]
+            given[name] = 0 if name == "top_k" and value >= self._vocab else value
+            with _recommending(name, self.recommended):
+                make_sampler(self.config, **{name: given[name]})
+        given.setdefault("temperature", 1.0)
+        return given
 
 
 def sampler_for(config: Config, options: Options) -> Sampler:
     """Greedy unless asked otherwise. A filter asks otherwise, as it has no effect on greedy."""
-    names = ("temperature", "top_k", "top_p", "min_p")
-    given: dict[str, Any] = {x: options.get(x) for x in names if options.get(x) is not None}
+    given: dict[str, Any] = {x: options.get(x) for x in _SAMPLING if options.get(x) is not None}
     given.setdefault("temperature", 1.0 if given else 0.0)
     return make_sampler(config, **given, accept_within=options.get("accept_within") or 0)
+
+
+@contextmanager
+def _recommending(name: str, recommended: Mapping[str, float]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"The model's own settings give {name} = {recommended[name]:g}, so set {name} "
+            f"yourself: {error}"
+        ) from None
 
 
 def stop_strings(stop: object) -> tuple[str, ...]:

@@ -50,6 +50,14 @@ class Cache:
     address: int
     tokens: list[int] = field(default_factory=list)
     history: int = 0  # its bit in the table of the repetition penalty
+    client: str | None = None
+    # The lengths at which a client's message, prompt or answer ends.
+    ends: set[int] = field(default_factory=set)
+
+    def reusable_length(self, tokens: Sequence[int], client: str | None) -> int:
+        """A client gets only whole messages back, or it could guess another's token by token."""
+        shared = self.shared_length(tokens) if client == self.client else 0
+        return shared if client is None else max((x for x in self.ends if x <= shared), default=0)
 
     def shared_length(self, tokens: Sequence[int]) -> int:
         pairs = enumerate(zip(self.tokens, tokens, strict=False))

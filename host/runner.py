@@ -8,13 +8,13 @@ from ..compiler.memory_plan import Footprint, MemoryPlan, plan_memory
 from ..spec.config import Config, round_up
 from ..spec.layout import ALIGNMENT
 from ..spec.model import Floats
-from ..spec.registers import CORE_REVISION
+from ..spec.registers import CORE_REVISION, IDENTITY
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
 from .device import Device
 from .drafting.method import Method
 from .drafting.model import DraftModel
-from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION
+from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION, CoreDriver
 from .generation import Loop
 from .histories import Histories
 from .job import Generation, Job
@@ -131,6 +131,11 @@ class Runner:
         """With a new one of the same kind, so that the next prompt starts cold."""
         self._drafter = drafter
 
+    def check_device(self) -> None:
+        """Raises if the device has been lost, reset or taken since the model was put there."""
+        if isinstance(device := self._model.device, CoreDriver):
+            device.bus.read_registers(IDENTITY, 1)
+
     def close(self) -> None:
         """Release the device, unless it was the caller who opened it."""
         if self._owns_device and not self._closed:
@@ -198,7 +203,7 @@ def _penalty_obstacle(device: Device, plan: MemoryPlan) -> str | None:
     if plan.histories is None:
         return (
             "The model and its KV cache leave no memory for the repetition penalty's table. "
-            "Leave the penalty out, or use fewer --planes or --value-bits 4."
+            "Set the penalty to 1, or use fewer --planes or --value-bits 4."
         )
     return None
 

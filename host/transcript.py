@@ -14,7 +14,7 @@ class Transcript:
     def __init__(
         self, tokenizer: Tokenizer | None, prompt: Sequence[int], stops: Sequence[str]
     ) -> None:
-        self._tokenizer, self._stops = tokenizer, stops
+        self._stops = stops
         self._stream = tokenizer.stream(prompt) if tokenizer else None
         self._held = ""
         self._pieces: list[str] = []
@@ -31,15 +31,8 @@ class Transcript:
         return pieces
 
     def push(self, token: int) -> None:
-        if self._tokenizer is None or self._stream is None:
-            return
-        text = self._stream.push(token)
-        # A special token has no text, but people name it as a stop string all the same.
-        if not text and self._tokenizer.decode([token], skip_special_tokens=False) in self._stops:
-            self.finish()
-            self.stopped = True
-        else:
-            self._add(text)
+        if self._stream:
+            self._add(self._stream.push(token))
 
     def finish(self) -> None:
         if self._stream and not self.stopped:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..compiler.outline import Outline
-from ..compiler.workload import Workload
+from ..compiler.workload import Workload, thinned
 from ..spec import isa
 from ..spec.config import BUCKETS, Config, ceil_div
 from ..spec.layout import matmul_beats
@@ -24,8 +24,8 @@ def count_activity(outline: Outline, config: Config, passes: Sequence[Workload])
                 counts[kind] += round(times * amount)
 
     attending = [op for op in outline.program if isinstance(op, isa.Attend)]
-    for work in passes:
-        count(attending, work)
+    for work, times in thinned(passes):
+        count(attending, work, times)
     # The rest is the same at any context, so most passes of a prompt are alike.
     for work, times in Counter(replace(x, context=0) for x in passes).items():
         count(

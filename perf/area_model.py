@@ -46,8 +46,8 @@ _PARTS = {
         "port byte": _Part(55, 30, 14, 18),
     },
     "verify": {
-        "once": _Part(4700, 3600, 2400, 2100, 7),
-        "vector lane": _Part(2200, 3400, 1050, 1700, 3),
+        "once": _Part(4900, 3650, 2500, 2100, 6),
+        "vector lane": _Part(2900, 3850, 1450, 2000, 3),
         "port byte": _Part(60, 30, 34, 30),
         "token": _Part(220, 250, 120, 200),
     },

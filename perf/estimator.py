@@ -9,7 +9,7 @@ from ..compiler.cycles import CycleModel
 from ..compiler.limits import exceeded_limits, exceeded_memory, too_large
 from ..compiler.memory_plan import Footprint, plan_memory
 from ..compiler.outline import Outline
-from ..compiler.workload import Workload
+from ..compiler.workload import Workload, thinned
 from ..spec.config import Config
 from ..support.errors import InputError
 from .figures import Phase
@@ -36,8 +36,8 @@ class Estimator:
         return Phase.of(self.outline.image, self.config, passes, cycles)
 
     def breakdown(self, passes: Sequence[Workload]) -> dict[str, int]:
-        parts = [self._by_unit(work) for work in passes]
-        return {unit: sum(part.get(unit, 0) for part in parts) for unit in parts[-1]}
+        parts = [(self._by_unit(work), times) for work, times in thinned(passes)]
+        return {x: sum(times * part.get(x, 0) for part, times in parts) for x in parts[-1][0]}
 
     def speculation(self, context: int, gain: float) -> Speculation:
         """With trees of the size that pays best, which may be no more than the root."""

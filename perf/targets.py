@@ -15,12 +15,12 @@ from ..support.errors import InputError
 # No open tool routes the XCK26, so it has no entry in boards/.
 _KV260 = "kv260"
 _TRELLIS = "trellisboard"  # a LiteX target with a preset
-_XCK26 = Area(luts=117_120, ffs=234_240, bram18=288, uram=64, dsps=1248)
+XCK26 = Area(luts=117_120, ffs=234_240, bram18=288, uram=64, dsps=1248)
 _KV260_PEAK_MB_PER_SECOND = 19_200  # 64 bits of DDR4-2400
 # The DRAM controller and serial link; the KV260 has them in silicon, and needs the interleaver.
 _AROUND_THE_CORE = Area(luts=4100, ffs=3000, bram18=1)
 _AROUND_THE_KV260_CORE = Area(luts=2000, ffs=5000)
-_AROUND_LITEX = Area(luts=11_100, ffs=5800, bram18=5)  # with 32 bits of DDR3, and Ethernet
+_AROUND_LITEX = Area(luts=13_300, ffs=8700, bram18=11)  # with 32 bits of DDR3, and Ethernet
 _BOARD_KEYS = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz")
 _NAMES = {"luts": "LUTs", "ffs": "flip-flops", "bram18": "block RAMs", "uram": "URAMs"}
 
@@ -80,7 +80,7 @@ def target_names() -> list[str]:
 
 def find_target(name: str) -> Target:
     if (known := name.lower()) == _KV260:
-        room = _room(_XCK26, _AROUND_THE_KV260_CORE)
+        room = _room(XCK26, _AROUND_THE_KV260_CORE)
         return Target(name=known, family="xcup", config=PRESETS[known], room=room)
     if known == _TRELLIS:
         ecpix5 = find_board("ecpix5")  # the same chip, and half the data pins

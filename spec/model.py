@@ -177,6 +177,8 @@ class TextFormat:
     stop_ids: tuple[int, ...] = ()
     # Special tokens in a text are spelled out like any other words.
     split_special_tokens: bool = False
+    # What its authors recommend: do_sample, temperature, top_k, top_p, min_p, repetition_penalty.
+    sampling: tuple[tuple[str, bool | int | float], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+from tercet.compiler.balance import balance
 from tercet.compiler.checkpoint import open_checkpoint
 from tercet.compiler.compile import compile_model
 from tercet.golden.machine import Machine
@@ -22,7 +23,7 @@ def demo():
 
 @cache
 def image():
-    return compile_model(demo(), WIDE)
+    return compile_model(balance(demo()), WIDE)
 
 
 @cache

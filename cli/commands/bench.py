@@ -7,6 +7,14 @@ from .. import options
 from . import bench_cycles, bench_prompts
 
 HELP = "count the cycles of whole passes on the RTL, or what speculation gains on a set of prompts"
+_FOR_PASSES = (
+    *("shape", "context", "prompt_tokens", "sequences", "passes", "timeline", "axi_ports"),
+    "port_shares",
+)
+_FOR_PROMPTS = (
+    *("chat", "chat_template", "costs", "cold", "link", "backend", "port", "key", "max_new"),
+    *("seed", "draft", "draft_nodes", "draft_planes"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +33,7 @@ def run(args: argparse.Namespace) -> dict:
             "--prompts FILE.jsonl."
         )
     if args.prompts is None:
+        options.refuse(args, _FOR_PROMPTS, "Without --prompts, bench simulates passes of its own")
         return bench_cycles.run(args)
-    ports = args.axi_ports or args.port_shares
-    if passes or ports or args.shape or args.passes or args.timeline or args.sequences > 1:
-        raise InputError(
-            "--prompts chooses its own passes, and needs a real model. Leave out --shape, "
-            "--context, --prompt-tokens, --sequences, --passes, --timeline, --axi-ports and "
-            "--port-shares."
-        )
+    options.refuse(args, _FOR_PASSES, "--prompts chooses its own passes, and needs a real model")
     return bench_prompts.run(args)

@@ -61,6 +61,8 @@ def run(args: argparse.Namespace) -> dict:
     from ...spec.model import Model
 
     prompts, name = read_prompts(args.prompts), options.backend_name(args)
+    if args.chat is False:
+        options.refuse(args, ["chat_template"], "--no-chat uses no template")
     if args.max_new < 2:
         raise InputError("No prompt would get beyond its first new token. Raise --max-new.")
     model, config = options.model_from(args)
@@ -73,7 +75,8 @@ def run(args: argparse.Namespace) -> dict:
             link = partial(link_seconds, config=config, link=args.link)
         image = ready_to_draft(options.image_of(args, model, config), model, draft)
         if isinstance(draft, Model | Image):
-            second, make = image_for(draft, config, args.draft_planes or args.planes), None
+            planes = args.draft_planes or (args.planes if isinstance(draft, Model) else None)
+            second, make = image_for(draft, config, planes), None
         else:
             second, make = None, method_maker(draft, image, config, link)
         with load(

@@ -7,7 +7,7 @@ from ...fpga.protocol import BAUD_RATES, DEFAULT_IP
 from ...spec.config import PRESETS
 from ...support.errors import InputError
 from ..boards import add_board_arguments, check_link, is_kv260, is_litex, key_from, litex_from
-from ..options import add_config_arguments, add_output_argument, config_from
+from ..options import add_config_arguments, add_output_argument, config_from, refuse
 from ..values import whole_number
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ def run(args: argparse.Namespace) -> dict:
     check_link(args)
     if args.program and args.no_route:
         raise InputError("--no-route makes no bitstream to load: leave it out, or else --program")
+    if args.no_route and not is_litex(args):
+        refuse(args, ["seed"], "--no-route places nothing")
     if is_litex(args):
         return _litex(args)
     if args.ip is not None:
@@ -64,16 +66,17 @@ def succeeded(result: dict) -> bool:
 def _kit(args: argparse.Namespace) -> dict:
     from ...export import kit
     from ...export.bundle import write_files
+    from ...fpga.flow.fit import check_estimate
+    from ...perf.area_model import estimate_area
     from ...perf.memories import memories, memory_area
+    from ...perf.targets import XCK26
     from ...support.files import make_folder
 
-    if args.program or args.baud != BAUD_RATES[0] or args.seed != 1:
-        raise InputError(
-            "the KV260 is built by Vivado and loaded by its own Linux; leave out --program, "
-            "--baud and --seed"
-        )
+    why = "The KV260 is built by Vivado and loaded by its own Linux"
+    refuse(args, ["program", "baud", "seed"], why)
     config = config_from(args, PRESETS["kv260"])
     kit.check_config(config)
+    check_estimate("kv260", XCK26, estimate_area(config, "xcup"))
     make_folder(args.output)
     every = (memory for unit in memories(config).values() for memory in unit)
     blocks = {(x.width, x.depth) for x in every if memory_area(x, "xcup").bram18}
@@ -89,7 +92,9 @@ def _kit(args: argparse.Namespace) -> dict:
 def _board(args: argparse.Namespace) -> dict:
     from ...fpga.board import find_board
     from ...fpga.flow.bitstream import build_bitstream, elaborate_board, source_names
+    from ...fpga.flow.fit import check_estimate
     from ...fpga.flow.tools import require_tool
+    from ...perf.area_model import area_by_unit, estimate_area
     from ...support.files import make_folder
 
     # Everything that can be refused is refused before the long work.
@@ -99,6 +104,10 @@ def _board(args: argparse.Namespace) -> dict:
     board.check_baud(args.baud, config)
     if args.program:
         require_tool("openFPGALoader")
+    if args.no_route:
+        engine = area_by_unit(config, board.family)["matmul"]
+        area = estimate_area(config, board.family) if board.core.__name__ == "Core" else engine
+        check_estimate(board.name, board.capacity, area)
     make_folder(args.output)
     if not args.no_route:
         return _deliver(args, build_bitstream(board, config, args.baud, args.seed))
@@ -112,11 +121,15 @@ def _litex(args: argparse.Namespace) -> dict:
     from dataclasses import asdict
 
     from ...fpga.litex.project import make_project, route_project
+    from ...fpga.litex.sizing import check_room
     from ...fpga.protocol import UDP_PORT
+    from ...perf.area_model import estimate_area
     from ...support.process import announce
 
     target, link, config = litex_from(args)
     _check_litex_flags(args, target, link)
+    if args.no_route:
+        check_room(target, link, config, estimate_area)
     ip = DEFAULT_IP if args.ip is None else args.ip
     project = make_project(target, config, link, ip, args.baud, args.seed, key=key_from(args, link))
     port = f"udp://{ip}:{UDP_PORT}" if link == "ethernet" else None
@@ -137,10 +150,9 @@ def _litex(args: argparse.Namespace) -> dict:
 def _check_litex_flags(args: argparse.Namespace, target: "Target", link: str) -> None:
     from ...fpga.flow.tools import require_tool
 
-    unused = {"--baud": args.baud != BAUD_RATES[0]} if link == "ethernet" else {"--ip": args.ip}
-    for flag, given in unused.items():
-        if given:
-            raise InputError(f"{flag} is not for the {link} link: leave it out, or change --link")
+    refuse(args, ["baud" if link == "ethernet" else "ip"], f"The board's link is {link}")
+    if target.family != "ecp5":
+        refuse(args, ["seed"], "Only nextpnr's placer takes a seed")
     if not target.chip and not args.no_route:
         raise InputError(
             f"Tercet has no flow for the {target.device} of {target.name}: add --no-route, and "

@@ -1,19 +1,21 @@
 """`tercet chat`: a conversation in the terminal, or from a pipe."""
 
 import argparse
+import re
+import select
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from ...support.errors import InputError
+from ...support.errors import InputError, TercetError
 from ...support.limits import MAX_PROMPT_BYTES
 from ...support.process import Interrupted, announce
 from ...support.progress import notice
 from ...support.textfile import read_standard_input
 from .. import options
-from ..streams import print_exactly
+from ..streams import print_exactly, print_json
 
 if TYPE_CHECKING:
     from ...host.conversation import Conversation
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 HELP = "hold a conversation"
 
+_PASTE_SECONDS = 0.03
 _CUT_SHORT = {"length": "--max-new", "context": "the end of the context"}
 
 
@@ -52,15 +55,16 @@ def run(args: argparse.Namespace) -> dict:
         basis = basis_of(backend)
         if typed:
             announce(f"{model.name} on {name}. Ctrl-C ends an answer, and Ctrl-D the conversation.")
-        for question in filter(str.strip, _typed_lines() if typed else _piped_lines()):
-            try:
-                with _until_ctrl_c(typed):
-                    answer = _answer(runner, conversation, question, settings, args, typed)
-                    turns.append(answer | basis)
-            except InputError as error:
-                if not typed:
-                    raise
-                announce(str(error))
+        with _keeping(turns, args.json):
+            for question in filter(str.strip, _typed_messages() if typed else _piped_lines()):
+                try:
+                    with _until_ctrl_c(typed):
+                        answer = _answer(runner, conversation, question, settings, args, typed)
+                        turns.append(answer | basis)
+                except InputError as error:
+                    if not typed:
+                        raise
+                    announce(str(error))
     return {"turns": turns}
 
 
@@ -95,6 +99,18 @@ def _answer(
 
 
 @contextmanager
+def _keeping(turns: list[dict], as_json: bool) -> Iterator[None]:
+    """Finished answers are printed with the error."""
+    try:
+        yield
+    except (TercetError, OSError, KeyboardInterrupt) as error:
+        if as_json and turns:
+            cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+            print_json({"turns": turns, "error": cause})
+        raise
+
+
+@contextmanager
 def _until_ctrl_c(typed: bool = True) -> Iterator[None]:
     """At a terminal, Ctrl-C ends only the block. Other signals still end the command."""
     try:
@@ -104,22 +120,28 @@ def _until_ctrl_c(typed: bool = True) -> Iterator[None]:
             raise
 
 
-def _typed_lines() -> Iterator[str]:
+def _typed_messages() -> Iterator[str]:
+    """Lines that arrive faster than anyone types were pasted, and are one message."""
     with suppress(ImportError):
-        import readline  # noqa: F401  (gives `input` its editing and history)
+        import readline  # it gives `input` its editing and history
 
+        readline.parse_and_bind("set enable-bracketed-paste on")
     while True:
+        lines: list[str] = []
         try:
-            line = None
             with _until_ctrl_c():
-                line = input("> " if sys.stdout.isatty() else "")
+                lines.append(input("> " if sys.stdout.isatty() else ""))
+                while select.select([sys.stdin], [], [], _PASTE_SECONDS)[0]:
+                    lines.append(input())
+                lines.append("")
         except EOFError:
             announce("")
+            yield "\n".join(lines)
             return
-        if line is None:
-            announce("\nCtrl-D leaves.")
+        if lines and not lines[-1]:
+            yield re.sub("\r\n?", "\n", re.sub("\x1b\\[20[01]~", "", "\n".join(lines))).strip("\n")
         else:
-            yield line
+            announce("\nCtrl-D leaves.")
 
 
 def _piped_lines() -> Iterator[str]:

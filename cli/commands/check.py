@@ -105,8 +105,7 @@ def _replay(args: argparse.Namespace, verilog: str | None) -> dict:
     from ...checks.lockstep.dump import describe
     from ...checks.lockstep.replay import Replay
 
-    prompts = args.prompt, args.prompt_file, args.tokens, args.system, args.stop, args.chat_template
-    if any((args.model, args.config, args.set, args.port_shares, *prompts)):
+    if args.model or args.given.keys() - {"replay", "verilog", "json"}:
         raise InputError("a replay has its own model, core and input; give only --verilog")
     replay = Replay.open(args.replay)
     try:

@@ -71,6 +71,8 @@ def run(args: argparse.Namespace) -> dict:
 
     _check_arguments(args)
     stands_for = {name: x for name, x in _FAST.items() if args.fast and vars(args)[name] is None}
+    if "planes" in args.given:
+        stands_for.pop("mean_planes", None)
     vars(args).update(stands_for)
     args.head = args.head or "full"
     if stands_for:
@@ -97,7 +99,6 @@ def _compile(args: argparse.Namespace) -> "Image":
     from ...compiler.origin import origin_of
     from ...host.calibrating import calibrate_on_text
     from ...host.draft_heads import add_draft_head
-    from ...host.text.chat_template import notice_wrong_template
     from ...host.text.corpus import check_window_count, sample_text
     from ...spec.model import Model
 
@@ -106,7 +107,6 @@ def _compile(args: argparse.Namespace) -> "Image":
     text = sample_text(Path(args.calibrate), windows) if from_file else None
     (model, config), recipe = options.model_from(args), options.recipe_from(args)
     assert isinstance(model, Model)
-    notice_wrong_template(model.text.chat_template)
     if text is not None:
         image = calibrate_on_text(model, config, recipe, text, windows, args.mean_planes)
     elif args.calibrate or args.mean_planes:
@@ -130,6 +130,10 @@ def _check_arguments(args: argparse.Namespace) -> None:
     if not is_image_file(args.output):
         raise InputError(f"{args.output} would not be known as an image. End its name in .tercet.")
     calibrating = args.fast or args.calibrate is not None or args.mean_planes is not None
+    if args.mean_planes:
+        options.refuse(args, ["planes"], "--mean-planes chooses each matrix's planes")
+    if args.shape:
+        options.refuse(args, ["chat_template"], "A --shape has no tokenizer")
     if args.shape and calibrating:
         raise InputError("Random weights cannot be calibrated. Use --planes and --head alone.")
     if args.draft_tokens and (args.shape or not args.draft_head):

@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> dict:
     from ...perf.targets import find_target
 
     target, fixed = find_target(args.board), parse_overrides(args.set)
-    name, shape, _ = open_subject(args.model, args.shape)
+    name, shape, image = open_subject(args.model, args.shape)
+    if image:
+        options.check_storage(args, image)
     base = starting_core(shape, target, args.config, args.context, fixed)
     recipe, gain = options.recipe_from(args), studies.gain_from(args)
     ranked = explore(name, shape, recipe, target, base, args.context, fixed, gain)

@@ -27,6 +27,8 @@ def run(args: argparse.Namespace) -> dict:
     from ...checks.fuzz.case import Case, draw_cases
     from ...checks.fuzz.run import Fuzzer
 
+    if args.case is not None:
+        options.refuse(args, ["cases", "seed", "random_cores"], "--case is one whole case")
     fuzzer = Fuzzer(options.config_from(args), read_text(args.verilog) if args.verilog else None)
     drawn = draw_cases(args.seed, args.cases, args.random_cores)
     tally = run_cases(fuzzer, drawn if args.case is None else [Case.parse(args.case)])

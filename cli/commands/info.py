@@ -22,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     from ...compiler.checkpoint import NoWeightsError
     from ...compiler.summary import summarise, without_weights
-    from ...host.text.chat_template import notice_wrong_template
     from ...host.text.template_file import with_chat_template
 
     try:
@@ -31,11 +30,12 @@ def run(args: argparse.Namespace) -> dict:
         model = with_chat_template(without_weights(args.model), args.chat_template)
         config = options.config_from(args)
     if args.toml:
+        others = args.given.keys() - {"toml", "json", "config", "set"}
+        options.refuse(args, sorted(others), "--toml prints only the configuration")
         if not args.json:
             print(to_toml(config), end="")
         return {"config": asdict(config)}
 
-    notice_wrong_template(model.text.chat_template)
     result = summarise(model, config, options.recipe_from(args))
     if not args.json:
         _print_architecture(result)
@@ -68,6 +68,7 @@ def _print_architecture(result: dict) -> None:
         ("draft head", "yes" if result["draft_head"] else "no"),
         ("text", ", ".join(text) or "token ids only"),
         ("stop ids", ", ".join(map(str, result["stop_ids"])) or "none"),
+        ("sampling", ", ".join(f"{x} {y:g}" for x, y in result["sampling"].items()) or "greedy"),
     ):
         print(f"{label:<13}{one_line(str(value))}")
 

@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...perf.tables import text_table, write_csv
 
     axes = _axes(args.vary)
+    options.refuse(args, axes, "--vary sets that")
     study = studies.study_from(args)
     rows = sweep(study, axes)
 

@@ -6,9 +6,8 @@ import signal
 from typing import TYPE_CHECKING
 
 from ...spec.config import PRESETS
-from ...support.errors import InputError
 from ..boards import add_board_arguments, check_link, is_kv260, is_litex, key_from, litex_from
-from ..options import add_config_arguments, config_from
+from ..options import add_config_arguments, config_from, refuse
 from ..streams import print_json
 from ..values import whole_number
 
@@ -52,15 +51,14 @@ def _board(args: argparse.Namespace) -> "Simulation | VirtualKv260":
         from ...fpga.litex.virtual import virtual_board
 
         target, link, config = litex_from(args)
-        if link == "ethernet" and args.divisor != 2:
-            raise InputError("--divisor is for a serial line; leave it out, or add --link serial")
+        if link == "ethernet":
+            refuse(args, ["divisor"], "Only --link serial has a serial line")
         return virtual_board(target, config, link, args.divisor, key=key_from(args, link))
     if is_kv260(args):
         from ...export.kit import check_config
         from ...fpga.virtual_kv260 import VirtualKv260
 
-        if args.divisor != 2:
-            raise InputError("the KV260 has no serial line to its core; leave out --divisor")
+        refuse(args, ["divisor"], "The KV260 has no serial line to its core")
         config = config_from(args, PRESETS["kv260"])
         check_config(config)
         return VirtualKv260(config)

@@ -90,7 +90,11 @@ def _text_format(files: Files, settings: Fields, vocab: int, notices: list[str])
         template = beside.chat_template or own.chat_template
         special_tokens = tuple((dict(own.special_tokens) | dict(beside.special_tokens)).items())
         return replace(
-            beside, chat_template=template, special_tokens=special_tokens, stop_ids=stop_ids
+            beside,
+            chat_template=template,
+            special_tokens=special_tokens,
+            stop_ids=stop_ids,
+            sampling=own.sampling or beside.sampling,
         )
     if kind := gguf_text.tokenizer_kind(settings):
         notices.append(

@@ -9,6 +9,7 @@ from ...support import limits
 from . import pipelines
 from .fields import Fields
 from .pipelines import SPACE, Json
+from .sampling import sampling_from_gguf
 from .splits import SPLITS, Split
 
 _KEYS = "tokenizer.ggml."
@@ -45,6 +46,7 @@ def read_text_format(settings: Fields, vocab: int) -> TextFormat:
             (key, token) for key, name in _NAMED.items() for token in vocabulary.named(name)
         ),
         stop_ids=tuple(sorted(index for index in vocabulary.stop_ids() if index < vocab)),
+        sampling=sampling_from_gguf(settings),
     )
 
 

@@ -9,20 +9,17 @@ from ...support.limits import MAX_SETTINGS_BYTES
 from ...support.textfile import read_text
 from .fields import Fields, parse_json
 from .hf_tokenizer import read_tokenizer
+from .sampling import sampling_from_json
 from .source import Files
 
 
 def read_text_format(files: Files, config: Fields, vocab: int, notices: list[str]) -> TextFormat:
     settings = files.settings("tokenizer_config.json")
     tokenizer = read_tokenizer(files, config, settings, notices)
-    if settings.get("sanitize_control_tokens", bool, False):
-        notices.append(
-            "sanitize_control_tokens is not followed: a special token that is typed in a message "
-            "counts as that token."
-        )
+    generation = files.settings("generation_config.json")
 
     # Chat models often end a turn with one id and a text with another, named in different files.
-    stop_ids = _eos_ids(config) | _eos_ids(files.settings("generation_config.json"))
+    stop_ids = _eos_ids(config) | _eos_ids(generation)
     stop_ids.add(tokenizer.ids.get(tokenizer.roles.get("eos_token", ""), -1))
 
     if "chat_template.jinja" in files.names:
@@ -35,6 +32,7 @@ def read_text_format(files: Files, config: Fields, vocab: int, notices: list[str
         special_tokens=tuple(tokenizer.roles.items()),
         stop_ids=tuple(sorted(token for token in stop_ids if 0 <= token < vocab)),
         split_special_tokens=settings.get("split_special_tokens", bool, False),
+        sampling=sampling_from_json(generation if generation.values else config, notices),
     )
 
 

@@ -34,6 +34,18 @@ class Fpga(Protocol):
     def loader_names(self) -> Sequence[str]: ...
 
 
+def check_estimate(chip: str, capacity: Area, area: Area) -> None:
+    """For sources that are handed on unsynthesised. An estimate must pass the whole chip."""
+    resources = _RESOURCES | {"uram": ("URAMs", 1, "prefetch_beats, max_hidden or max_ffn")}
+    problems = [
+        f"it needs about {needed:,} {name} where there are {present:,}, so lower {keys}"
+        for resource, (name, _, keys) in resources.items()
+        if (needed := getattr(area, resource)) > (present := getattr(capacity, resource))
+    ]
+    if problems:
+        raise InputError(f"the design does not fit {chip}: " + "; ".join(problems))
+
+
 def check_fit(board: Fpga, report: SynthesisReport) -> None:
     problems = []
     for resource, (name, share, keys) in _RESOURCES.items():

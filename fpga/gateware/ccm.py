@@ -75,7 +75,7 @@ class Ccm(wiring.Component):
         return m
 
     def _count_blocks(
-        self, m: Module, part: enum.EnumView, words: Queue, has_length: Value
+        self, m: Module, part: "enum.EnumView[Part]", words: Queue, has_length: Value
     ) -> Value:
         """Steps `part` just before each block. Returns the count for the next block's keystream."""
         blocks, done = Signal(8), Signal(8)

@@ -9,7 +9,7 @@ from typing import Any
 from ...spec.config import PRESETS, Config
 from ...spec.settings import load_config
 from ...support.errors import InputError
-from ..flow.fit import RESOURCE_NAMES, ROUTABLE
+from ..flow.fit import RESOURCE_NAMES, ROUTABLE, check_estimate
 from ..flow.netlist import Area
 from .targets import Target
 
@@ -19,7 +19,7 @@ _LADDER = ("kv260", "trellisboard", "ecpix5", "ulx3s")  # by the width of the po
 # Around the core, from synthesis for the ECP5. Xilinx's wider LUTs are taken to save a third.
 _SYSTEM = Area(luts=2000, ffs=1500, bram18=1)
 _SYSTEM_LUTS_A_BYTE = 270  # of the DRAM's peak rate
-_ETHERNET = Area(luts=4800, ffs=4300, bram18=4)
+_ETHERNET = Area(luts=7000, ffs=7100, bram18=10)
 
 
 def configure(
@@ -43,6 +43,12 @@ def configure(
     config = load_config(config, overrides)
     target.memory.check(config, target.name)
     return config
+
+
+def check_room(target: Target, link: str, config: Config, area_of: AreaModel) -> None:
+    if target.chip:
+        area = area_of(config, "ecp5" if target.family == "ecp5" else "xcup")
+        check_estimate(target.name, target.capacity, area + _around(target, link))
 
 
 def _largest(target: Target, link: str, area_of: AreaModel) -> Config:

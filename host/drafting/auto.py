@@ -1,7 +1,7 @@
 """One tree from lookup, recycling and the draft head, as large as pays for itself."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from math import log
 
@@ -11,7 +11,7 @@ from .cost import PassCost
 from .head import head_chances, proposals_by_path
 from .interface import Candidates, Drafter, Guess, Verdict
 from .lookup import LENGTHS, REACH, Indexing, Ngrams
-from .method import Seat
+from .method import KEPT_CLIENTS, Seat
 from .recycle import Recycle
 from .tree import Path, grow
 
@@ -31,12 +31,14 @@ class Auto(Indexing):
     def __init__(self, cost: PassCost) -> None:
         super().__init__()
         self.cost, self.recycle = cost, Recycle()
-        self.chances = Chances(WITHOUT_HEAD), Chances(WITH_HEAD)
+        self.chances_for = lru_cache(KEPT_CLIENTS)(
+            lambda client: (Chances(WITHOUT_HEAD), Chances(WITH_HEAD))
+        )
         self.lessons: list[tuple[Chances, Evidence, int]] = []
         self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
 
     def follow(self, seat: Seat) -> Drafter:
-        return _Follower(self, self.index_of(seat))
+        return _Follower(self, self.index_of(seat), seat.client)
 
     def levels(self, model: Resident, guesses: int) -> int:
         return min(model.levels, self._paying_levels, guesses)
@@ -54,8 +56,9 @@ class Auto(Indexing):
 
 
 class _Follower:
-    def __init__(self, shared: Auto, ngrams: Ngrams) -> None:
-        self._shared, self._ngrams = shared, ngrams
+    def __init__(self, shared: Auto, ngrams: Ngrams, client: str | None) -> None:
+        self._shared, self._ngrams, self._client = shared, ngrams, client
+        self._chances = shared.chances_for(client)
         self._proposals: dict[Path, Candidates] = {}
         self._weighed: dict[Path, tuple[Chances, Evidence]] = {}  # for the last tree
 
@@ -74,14 +77,14 @@ class _Follower:
             if weighed := self._weighed.get(new[:depth]):
                 self._shared.lessons.append((*weighed, token))
         self._weighed, self._proposals = {}, proposals_by_path(verdict)
-        self._shared.recycle.observe(verdict)
+        self._shared.recycle.observe(verdict, self._client)
 
     def _predict(self, last: Path, path: Path) -> dict[int, float]:
         """The evidence is in the order of `SOURCES`."""
         ngrams, shared, proposals = self._ngrams, self._shared, self._proposals.get(path)
         end = last + path
         matches = ngrams.followers(end)
-        evidence: list = shared.recycle.recall(end) + [x.items() for x in matches]
+        evidence: list = shared.recycle.recall(end, self._client) + [x.items() for x in matches]
         evidence += [()] * (len(LENGTHS) - len(matches))
         head = head_chances(proposals) if proposals else {}
         offered = {token for pairs in evidence for token, _ in pairs}.union(head)
@@ -92,6 +95,6 @@ class _Follower:
         if head:
             logs = [(token, log(chance + 1e-4)) for token, chance in head.items()]
             evidence += [(token, 1) for token in head], logs, head.items()
-        chances = shared.chances[bool(head)]
+        chances = self._chances[bool(head)]
         self._weighed[path] = chances, evidence
         return chances.given(evidence)

@@ -3,24 +3,32 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Integral
 from pathlib import Path
 
 from ...support.errors import InputError
 from ...support.python_file import definitions_in, running_users_code
 from .interface import Drafter, Guess, Verdict
-from .method import Method, Seat
+from .method import KEPT_CLIENTS, Method, Seat
 
 
 class Guest(Method):
-    """One drafter serves every sequence, and gets tuples that it may keep."""
+    """One drafter serves all the sequences of a client."""
+
+    def __init__(self, make: Callable[[], Drafter], vocab: int) -> None:
+        self._drafter_for = lru_cache(KEPT_CLIENTS)(lambda client: _Checked(make(), vocab))
+        self._drafter_for(None)  # so that one which cannot be made is refused now
+
+    def follow(self, seat: Seat) -> Drafter:
+        return self._drafter_for(seat.client)
+
+
+class _Checked:
+    """It gets tuples that it may keep."""
 
     def __init__(self, drafter: Drafter, vocab: int) -> None:
         self._drafter, self._vocab = drafter, vocab
-
-    def follow(self, seat: Seat) -> Drafter:
-        return self
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         return checked(self._drafter.propose(tuple(tokens), limit), limit, self._vocab)

@@ -18,6 +18,11 @@ class Seat(NamedTuple):
     cache: Cache
     prompt: Sequence[int]
     longest: int  # tokens that it may come to
+    client: str | None = None  # nothing that is learnt from one may speed up another
+
+
+# A drafter forgets what it has learnt from all but so many.
+KEPT_CLIENTS = 128
 
 
 class Method(ABC):

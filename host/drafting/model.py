@@ -21,6 +21,10 @@ class DraftModel:
         self._spills = plan.draft_spills
         self._cache = Cache(plan.draft_cache, history=1)  # the target has one lane
 
+    def keep(self, length: int) -> None:
+        """Forget all but so many tokens."""
+        del self._cache.tokens[length:]
+
     def chain(
         self, tokens: list[int], length: int, rules: Rules, seed: int
     ) -> tuple[list[Guess], list[Distribution]]:

@@ -4,6 +4,7 @@ import math
 import struct
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .interface import Candidates, Drafter, Guess, Verdict
 from .method import Method, Seat
@@ -21,9 +22,9 @@ _COUNT, _PAIR = struct.Struct("<Q"), struct.Struct("<If")
 Support = list[tuple[int, float]]
 
 
-def _keys(end: Path) -> tuple:
+def _keys(end: Path, client: str | None) -> tuple:
     """Candidates are filed under several views of a sequence's end, the vaguest first."""
-    return (end[-2:-1],), end[-1], end[-2:], (None, *end[-3:])
+    return (end[-2:-1], client), (client, end[-1]), (client, end[-2:]), (client, None, *end[-3:])
 
 
 class Recycle(Method):
@@ -31,17 +32,13 @@ class Recycle(Method):
 
     def __init__(self) -> None:
         self._table: OrderedDict[object, bytes] = OrderedDict()
-        self._unfiled: list[Verdict] = []
+        self._unfiled: list[tuple[Verdict, str | None]] = []
 
     def follow(self, seat: Seat) -> Drafter:
-        return self
+        return _Follower(self, seat.client)
 
-    def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        end = tuple(tokens[-3:])
-        return grow(limit, lambda path: self._predict(end + path))[0]
-
-    def observe(self, verdict: Verdict) -> None:
-        self._unfiled.append(verdict)
+    def observe(self, verdict: Verdict, client: str | None = None) -> None:
+        self._unfiled.append((verdict, client))
 
     @property
     def behind(self) -> bool:
@@ -50,25 +47,17 @@ class Recycle(Method):
     def catch_up(self) -> None:
         """Rejected nodes count too: the model has paid for their candidates."""
         verdicts, self._unfiled = self._unfiled, []
-        for verdict in verdicts:
+        for verdict, client in verdicts:
             end, paths = tuple(verdict.tokens[-3:]), [(), *paths_of(verdict.guesses)]
             for path, candidates in zip(paths, verdict.candidates, strict=True):
                 if probabilities := _softmax(candidates):
-                    for key in _keys(end + path):
+                    for key in _keys(end + path, client):
                         self._file(key, probabilities)
 
-    def recall(self, end: Path) -> list[Support]:
+    def recall(self, end: Path, client: str | None = None) -> list[Support]:
         """For each of the views."""
-        entries = map(self._table.get, _keys(end))
+        entries = map(self._table.get, _keys(end, client))
         return [[*_PAIR.iter_unpack(x[_COUNT.size :])] if x else [] for x in entries]
-
-    def _predict(self, end: Path) -> dict[int, float]:
-        """Each sharper view takes over from the vaguer ones as far as it has been seen."""
-        chances: dict[int, float] = {}
-        for view, support in enumerate(self.recall(end)):
-            news = {token: root**2 * (0.8 if view else 0.2) for token, root in support}
-            chances = _blend(chances, 1 - sum(news.values()), news, 1)
-        return chances
 
     def _file(self, key: object, probabilities: dict[int, float]) -> None:
         entry = self._table.pop(key, bytes(_COUNT.size))
@@ -82,6 +71,26 @@ class Recycle(Method):
         self._table[key] = _COUNT.pack(seen + 1) + b"".join(packed)
         if len(self._table) > _KEPT_KEYS:
             self._table.popitem(last=False)
+
+
+class _Follower(NamedTuple):
+    table: Recycle
+    client: str | None
+
+    def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
+        end = tuple(tokens[-3:])
+        return grow(limit, lambda path: self._predict(end + path))[0]
+
+    def observe(self, verdict: Verdict) -> None:
+        self.table.observe(verdict, self.client)
+
+    def _predict(self, end: Path) -> dict[int, float]:
+        """Each sharper view takes over from the vaguer ones as far as it has been seen."""
+        chances: dict[int, float] = {}
+        for view, support in enumerate(self.table.recall(end, self.client)):
+            news = {token: root**2 * (0.8 if view else 0.2) for token, root in support}
+            chances = _blend(chances, 1 - sum(news.values()), news, 1)
+        return chances
 
 
 def _softmax(candidates: Candidates) -> dict[int, float]:

@@ -56,7 +56,7 @@ class Skip(Method):
 
 class _Chain:
     def __init__(self, seat: Seat) -> None:
-        self._model, self._cache, _, self._longest = seat
+        self._model, self._cache, self._longest = seat.model, seat.cache, seat.longest
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         """Its passes write only slots that the model's own pass writes again."""

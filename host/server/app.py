@@ -58,6 +58,7 @@ def make_app(service: Service, access: Access) -> ASGIApp:
 
     async def health(request: Request) -> Response:
         engine = service.engine
+        await asyncio.wrap_future(engine.check())
         figures = {"context": engine.maker().context, "requests": service.requests}
         return JSONResponse(figures | engine.figures | engine.passes)
 
@@ -116,7 +117,7 @@ class _Completions:
                 reply = TextReply(request, jobs, maker.reader.tokenizer, service.names[0])
             else:
                 reply = ChatReply(request, jobs, maker.reader.tokenizer, service.names[0])
-            order = Order(maker, jobs, request.alternatives)
+            order = Order(maker, jobs, request)
             engine.submit(order)
 
         async def answer() -> None:

@@ -4,6 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from queue import Empty, SimpleQueue
 
@@ -20,7 +21,9 @@ from .order import Order
 _PROMPT_PASSES = 8
 # An idle device waits this long for requests that are still being read, to start them together.
 _GATHERING_SECONDS = 0.5
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = _CHECK_SECONDS = 1.0
+# An order and whether it is still wanted, a wish to have the device checked, or a call to wake.
+_Message = tuple[Order, bool] | Future[None] | None
 
 
 class Engine:
@@ -31,7 +34,8 @@ class Engine:
 
     def __init__(self, connect: Callable[[], AbstractContextManager[Runner]]) -> None:
         self._connect = connect
-        self._inbox: SimpleQueue[tuple[Order, bool] | None] = SimpleQueue()  # is it still wanted?
+        self._inbox: SimpleQueue[_Message] = SimpleQueue()
+        self._checks: list[Future[None]] = []
         self._orders: dict[Job, Order] = {}
         self._maker: JobMaker | None = None
         self._outage = "The model is loading."
@@ -62,6 +66,18 @@ class Engine:
         """Frees the lanes of whatever is unfinished."""
         self._inbox.put((order, False))
 
+    def check(self) -> Future[None]:
+        """Done when `maker` is known to be up to date. A device that runs passes is checked by
+        them.
+        """
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+        if self._maker is None or self.figures["running"]:
+            done.set_result(None)
+        else:
+            self._inbox.put(done)
+        return done
+
     def close(self) -> None:
         self._closed.set()
         self._inbox.put(None)
@@ -80,7 +96,7 @@ class Engine:
                         else:
                             on_ready(runner)
                         started = True
-                        self._serve(loop)
+                        self._serve(loop, runner)
                 except (TercetError, OSError) as error:
                     if not started:
                         raise
@@ -89,14 +105,20 @@ class Engine:
         finally:
             self._stop_serving("The server is shutting down.")
 
-    def _serve(self, loop: Loop) -> None:
+    def _serve(self, loop: Loop, runner: Runner) -> None:
         """A failure is told at once, because closing a lost device may take long."""
         prompt_passes = 0
         try:
             while not self._closed.is_set():
-                self._take_orders(loop)
+                if not loop.busy:
+                    self._wait_for_orders(loop, runner)
+                while not self._inbox.empty():
+                    self._take(loop, self._inbox.get())
+                if self._checks:
+                    runner.check_device()
+                    self._answer_checks()
                 running = [lane.job for lane in loop.lanes.running]
-                due = prompt_passes >= _PROMPT_PASSES and any(job.answering for job in running)
+                due = prompt_passes >= _PROMPT_PASSES and loop.can_answer
                 if loop.backlog and not due:
                     loop.prefill()
                     prompt_passes += 1
@@ -112,18 +134,22 @@ class Engine:
             traceback.print_exc()
             self._stop_serving(f"The model is being loaded again after {error!r}.")
 
-    def _take_orders(self, loop: Loop) -> None:
-        if not loop.busy:
-            self._take(loop, self._inbox.get())
-            deadline = time.monotonic() + _GATHERING_SECONDS
-            with suppress(Empty):
-                while self._arriving and (left := deadline - time.monotonic()) > 0:
-                    self._take(loop, self._inbox.get(timeout=left))
-        while not self._inbox.empty():
-            self._take(loop, self._inbox.get())
+    def _wait_for_orders(self, loop: Loop, runner: Runner) -> None:
+        """Meanwhile the device is checked, as a board may be reset or taken at any time."""
+        try:
+            self._take(loop, self._inbox.get(timeout=_CHECK_SECONDS))
+        except Empty:
+            runner.check_device()
+        deadline = time.monotonic() + _GATHERING_SECONDS
+        with suppress(Empty):
+            while self._arriving and (left := deadline - time.monotonic()) > 0:
+                self._take(loop, self._inbox.get(timeout=left))
 
-    def _take(self, loop: Loop, message: tuple[Order, bool] | None) -> None:
+    def _take(self, loop: Loop, message: _Message) -> None:
         if message is None:
+            return
+        if isinstance(message, Future):
+            self._checks.append(message)
             return
         order, wanted = message
         if not wanted:
@@ -137,7 +163,7 @@ class Engine:
 
     def _report(self, loop: Loop, ran: list[Job]) -> None:
         """A job that needs no pass may be done without ever having run."""
-        self.figures.update(running=len(loop.lanes.running), waiting=len(loop.lanes.waiting))
+        self.figures.update(running=len(loop.lanes.running), waiting=loop.lanes.waiting)
         for job in ran:
             if not job.done:
                 self._orders[job].report(job)
@@ -152,9 +178,17 @@ class Engine:
         orders = set(self._orders.values())
         self._orders.clear()
         while not self._inbox.empty():
-            orders.update(message[0] for message in [self._inbox.get()] if message)
+            if isinstance(message := self._inbox.get(), Future):
+                self._checks.append(message)
+            elif message:
+                orders.add(message[0])
+        self._answer_checks()
         for order in orders:
             order.fail(self._unavailable())
+
+    def _answer_checks(self) -> None:
+        while self._checks:
+            self._checks.pop().set_result(None)
 
     def _unavailable(self) -> ApiError:
         return ApiError(503, self._outage, code="device_unavailable")

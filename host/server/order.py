@@ -34,8 +34,11 @@ class News(NamedTuple):
 class Order:
     """The engine calls `report` and `fail`, and the request's task reads `news`."""
 
-    def __init__(self, maker: JobMaker, jobs: Sequence[Job], alternatives: int | None) -> None:
-        self.maker, self.jobs, self._alternatives = maker, jobs, alternatives or 0
+    def __init__(
+        self, maker: JobMaker, jobs: Sequence[Job], request: TextRequest | ChatRequest
+    ) -> None:
+        self.maker, self.jobs, self._alternatives = maker, jobs, request.alternatives or 0
+        self._echo = isinstance(request, TextRequest) and request.echo
         self._choices = {job: choice for choice, job in enumerate(jobs)}
         self._next_scored = {job: (job.logits_from or 0) + 1 for job in jobs}
         self._events = asyncio.get_running_loop()
@@ -63,10 +66,12 @@ class Order:
             self._events.call_soon_threadsafe(self._queue.put_nowait, item)
 
     def _take_scores(self, job: Job) -> list[Scored]:
-        """Rows of logits are large, so they are reduced as they come. A stop id has no entry."""
+        """Rows of logits are large, so they are reduced as they come."""
         rows = [row for part in job.logits for row in part]
         job.logits.clear()
-        tokens = job.tokens[self._next_scored[job] : len(job.tokens) - (job.stop == "eos")]
+        # Who scores an echo counts its entries from the end, so there a stop id has one too.
+        end = len(job.tokens) - (job.stop == "eos" and not self._echo)
+        tokens = job.tokens[self._next_scored[job] : end]
         self._next_scored[job] += len(rows)
         return [
             _score(row, token, self._alternatives) for row, token in zip(rows, tokens, strict=False)
@@ -103,6 +108,9 @@ def jobs_for(
             )
             raise ApiError(400, message, field, "context_length_exceeded")
         jobs = maker.make([prompt for prompt in prompts for _ in range(request.n)], options)
+    client, together = request.client, object()
+    for job in jobs:
+        job.client, job.request = client, together
     for job in jobs if request.alternatives is not None else ():
         if isinstance(request, TextRequest) and request.echo:
             job.logits_from = 0
@@ -113,17 +121,23 @@ def jobs_for(
 
 def _sampling(request: TextRequest | ChatRequest, maker: JobMaker) -> Options:
     """Each setting is tried alone, so that a refusal can name it."""
+    temperature, penalty, own = request.temperature, request.repetition_penalty, maker.recommended
+    if temperature is None and "temperature" not in own:
+        temperature = float(own.get("do_sample", True))
+    elif temperature is None and own.get("do_sample", True):
+        temperature = own["temperature"]
+    scoring = isinstance(request, TextRequest) and request.echo and (request.max_new or 0) <= 1
     settings: list[Options] = [
-        {"temperature": request.temperature},
+        {"temperature": temperature},
         {"top_k": request.top_k},
-        {"top_p": max(request.top_p, 1e-9)},  # 0 keeps the best token
+        {"top_p": 1e-9 if request.top_p == 0 else request.top_p},  # it keeps the best token
         {"min_p": request.min_p},
-        {"repetition_penalty": request.repetition_penalty},
+        {"repetition_penalty": 1 if penalty is None and scoring else penalty},
     ]
     options: Options = {}
     for setting in settings:
         with blaming(*setting):
             sampler_for(maker.config, setting)
-            maker.penalty_for(setting)
+            maker.penalty_for({"repetition_penalty": setting.get("repetition_penalty", 1)})
         options.update(setting)
     return options

@@ -4,6 +4,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from ..job import Job
 from ..text.tokenizer import Tokenizer
@@ -89,9 +90,8 @@ class ChatReply(Reply):
         return self._token(scored.token, scored.logprob) | {"top_logprobs": best}
 
     def _token(self, token: int, logprob: float) -> dict:
-        text = self._tokenizer.piece(token)
-        partial = "\N{REPLACEMENT CHARACTER}" in text
-        return {"token": text, "logprob": logprob, "bytes": None if partial else [*text.encode()]}
+        text, data = self._tokenizer.piece(token), self._tokenizer.bytes_of(token)
+        return {"token": text, "logprob": logprob, "bytes": [*data]}
 
 
 class TextReply(Reply):
@@ -102,11 +102,20 @@ class TextReply(Reply):
     ) -> None:
         super().__init__(request, jobs, tokenizer, model)
         self._echo = request.echo
-        texts = [x if isinstance(x, str) else tokenizer.decode(x) for x in request.prompts]
-        self._prompts = [text for text in texts for _ in range(request.n)]
+        prompts = [self._with_starts(prompt) for prompt in request.prompts]
+        self._prompts = [text for text, _ in prompts for _ in range(request.n)]
+        self._starts = [iter(x if self._echo else ()) for _, x in prompts for _ in range(request.n)]
         # Offsets count from the start of the prompt.
-        self._offsets = [0 if request.echo else len(text) for text in self._prompts]
-        self._streams = [tokenizer.stream(() if request.echo else job.prompt) for job in jobs]
+        self._offsets = [len(text) for text in self._prompts]
+        self._streams = [tokenizer.stream(job.prompt) for job in jobs]
+
+    def _with_starts(self, prompt: str | list[int]) -> tuple[str, list[int]]:
+        """Its text, and where each token starts in that."""
+        if isinstance(prompt, str):
+            return prompt, self._tokenizer.encode_prompt(prompt)[1] if self._echo else []
+        stream = self._tokenizer.stream()
+        pieces = [*map(stream.push, prompt)]
+        return "".join(pieces) + stream.flush(), [*accumulate(map(len, pieces[:-1]), initial=0)]
 
     def _content(self, news: News, first: bool, streamed: bool) -> dict:
         job, echoing = self._jobs[news.choice], first and self._echo
@@ -132,6 +141,8 @@ class TextReply(Reply):
         return best
 
     def _offset(self, choice: int, token: int) -> int:
+        if (start := next(self._starts[choice], None)) is not None:
+            return start
         offset = self._offsets[choice]
         self._offsets[choice] += len(self._streams[choice].push(token))
         return offset

@@ -1,5 +1,6 @@
 """The bodies of OpenAI's two kinds of completion request."""
 
+import hashlib
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,8 +18,8 @@ Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 # These ask nothing of the answer.
 _IGNORED = {
-    *("user", "safety_identifier", "metadata", "service_tier", "parallel_tool_calls", "prediction"),
-    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    *("metadata", "service_tier", "parallel_tool_calls", "prediction"),
+    *("prompt_cache_options", "prompt_cache_retention"),
 }
 # What Tercet cannot do, with the values that do not ask for it.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -48,12 +49,20 @@ class Request(Struct, kw_only=True):
     stop: str | list[str] | None = None
     stream: bool = False
     stream_options: StreamOptions | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
-    top_p: Fraction = 1.0
+    user: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Fraction | None = None
     # Not OpenAI's, but other servers' clients know them.
-    top_k: Count = 0
-    min_p: Fraction = 0.0
-    repetition_penalty: Annotated[float, Meta(ge=MIN_PENALTY, le=MAX_PENALTY)] = 1.0
+    top_k: Count | None = None
+    min_p: Fraction | None = None
+    repetition_penalty: Annotated[float, Meta(ge=MIN_PENALTY, le=MAX_PENALTY)] | None = None
+
+    @property
+    def client(self) -> str:
+        names = self.user, self.safety_identifier, self.prompt_cache_key
+        return hashlib.sha256(ascii(names).encode()).hexdigest()
 
     def __post_init__(self) -> None:
         if self.stream_options and not self.stream:

@@ -17,22 +17,11 @@ from pathlib import Path
 
 from ...support import limits
 from ...support.errors import InputError, TercetError
-from ...support.progress import notice
 
 _PROGRAM = Path(__file__).with_name("template_process.py")
 # A thread takes a process out of this list while it uses it.
 _idle: list[subprocess.Popen] = []
 os.register_at_fork(after_in_child=_idle.clear)
-
-
-def notice_wrong_template(template: str | None) -> None:
-    """bitnet.cpp's converter wrote a placeholder into the published 2B-4T file."""
-    if template and "BITNETAssistant" in template:
-        notice(
-            "The model's chat template (it has BITNETAssistant) is wrong: BitNet 2B-4T was trained "
-            "with another. Take tokenizer_config.json from microsoft/bitnet-b1.58-2B-4T, and add "
-            "--chat-template tokenizer_config.json."
-        )
 
 
 def render_chat(template: str, variables: Mapping[str, object]) -> str:

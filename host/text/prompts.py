@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...compiler.image import Image
 from ...spec.model import Model
 from ...support.errors import InputError
-from .tokenizer import Tokenizer
+from .tokenizer import ChatTokens, Tokenizer
 
 Messages = Sequence[Mapping[str, str]]
 Prompt = str | Sequence[int] | NDArray[np.integer] | Messages
@@ -41,7 +41,11 @@ class PromptReader:
         if not isinstance(system, str | None):
             raise InputError(f"A system prompt cannot be of type {type(system).__name__}.")
         opening = [] if system is None else [{"role": "system", "content": system}]
-        tokens = self.checked_ids(self._encode(prompt, chat or bool(opening), opening))
+        encoded = self._encode(prompt, chat or bool(opening), opening)
+        tokens = self.checked_ids(encoded)
+        if isinstance(encoded, ChatTokens):
+            tokens = ChatTokens(tokens)
+            tokens.message_ends = encoded.message_ends
         if not tokens:
             raise InputError("The prompt is empty. Give it some text, or at least one token id.")
         return tokens
@@ -75,7 +79,7 @@ class PromptReader:
                 return []
             if chat:
                 return self.tokenizer.chat([*opening, {"role": "user", "content": prompt}])
-            return self.tokenizer.encode(prompt)
+            return self.tokenizer.encode_prompt(prompt)[0]
         if isinstance(prompt, bytes | Mapping) or not isinstance(prompt, Iterable):
             raise InputError(
                 f"A prompt cannot be of type {type(prompt).__name__}. Give text, a list of token "
@@ -93,4 +97,4 @@ class PromptReader:
             raise InputError(
                 "Token ids are used as given. Leave out --chat and --system, or give text."
             )
-        return items
+        return prompt if isinstance(prompt, ChatTokens) else items

@@ -1,14 +1,29 @@
 """Text to token ids and back, as transformers does it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import codecs
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate
+from typing import Any
 
 import tokenizers
+from gguf.vocab import bytes_to_unicode
 
 from ...spec.model import TextFormat
-from ...support.errors import InputError
-from .chat_template import notice_wrong_template, render_chat
+from ...support.errors import InputError, TercetError
+from .chat_template import render_chat
+from .control_tokens import ControlTokens
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
+
+
+class ChatTokens(list[int]):
+    """A conversation's token ids. What follows them is an answer, not a continuation."""
+
+    message_ends: Sequence[int] = ()
 
 
 class Tokenizer:
@@ -18,46 +33,51 @@ class Tokenizer:
                 "This model has no tokenizer. Give token ids with --tokens, or put a "
                 "tokenizer.json beside the checkpoint's weights and, for an image, compile again."
             )
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(text.tokenizer_json).compile()
-        except ValueError as error:
-            raise InputError(
-                f"This model's tokenizer cannot be read ({error}). Download the checkpoint again, "
-                "or give token ids with --tokens."
-            ) from None
+        self._tokenizer = _load(text.tokenizer_json, text.split_special_tokens)
         self._text = text
-        self._has_chatted = False
+        self.bytes_of = cache(self._bytes_of)
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """Token ids, by default with what the model expects around a text, such as its BOS."""
-        try:
-            text.encode()
-            encoding = self._tokenizer.encode(
-                text,
-                add_special_tokens=add_special_tokens,
-                encode_special_tokens=self._text.split_special_tokens,
-                padding=None,
-                truncation=None,
-            )
-        except ValueError as error:
-            raise InputError(f"The text cannot be tokenised ({error}). Give it as UTF-8.") from None
-        return list(encoding.ids)
+        with _tokenising(text):
+            return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+    def encode_prompt(self, text: str) -> tuple[list[int], list[int]]:
+        """Token ids, and where each starts in the text. A BOS that it has is not doubled."""
+        with _tokenising(text):
+            encoding = self._tokenizer.encode(text)
+        ids, spans = encoding.ids, encoding.offsets
+        if encoding.special_tokens_mask[:2] == [1, 0] and ids[0] == ids[1]:
+            del ids[0], spans[0]
+        # A span may leave out its token's leading space, and an added token's is empty.
+        ends = accumulate((end for _, end in spans), max, initial=0)
+        return ids, [
+            min(a, end) if a < b else end for (a, b), end in zip(spans, ends, strict=False)
+        ]
 
     def chat(
-        self, messages: Sequence[Mapping[str, str]], *, add_generation_prompt: bool = True
-    ) -> list[int]:
-        """Token ids of a conversation whose messages each have a "role" and a "content"."""
+        self, messages: Sequence[Mapping[str, Any]], *, add_generation_prompt: bool = True
+    ) -> ChatTokens:
+        """Token ids of a conversation. Its control tokens are the template's, never a message's."""
         if self._text.chat_template is None:
             raise InputError(
                 "This model has no chat template. Name one with --chat-template FILE, use the "
                 "model's instruction-tuned variant, or leave out --chat."
             )
-        if not self._has_chatted:
-            notice_wrong_template(self._text.chat_template)
-            self._has_chatted = True
-        variables = {"messages": list(messages), "add_generation_prompt": add_generation_prompt}
-        text = render_chat(self._text.chat_template, dict(self._text.special_tokens) | variables)
-        return self.encode(text, add_special_tokens=False)
+        return self._chat(messages, add_generation_prompt)
+
+    def end_of_turn(self) -> int | None:
+        """The control token that the template puts after an answer, if it has one."""
+        roles = ("user", "assistant", "user")
+        try:
+            tokens = self._chat([{"role": x, "content": f"{x} 0{n}"} for n, x in enumerate(roles)])
+        except InputError:  # whoever chats is told
+            return None
+        ends = tokens.message_ends
+        after = (
+            (x for x in tokens[ends[1] :] if self.piece(x).strip()) if len(ends) == 3 else iter(())
+        )
+        return token if (token := next(after, None)) in self._controls.texts else None
 
     def decode(self, tokens: Iterable[int], *, skip_special_tokens: bool = True) -> str:
         """The text. Ids that only pad the model's vocabulary have none."""
@@ -66,42 +86,93 @@ class Tokenizer:
 
     def piece(self, token: int) -> str:
         """One token's text in the middle of others, where SentencePiece keeps its leading space."""
-        once, twice = (self.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
-        return twice[len(once) :] if twice.startswith(once) else once
+        return self.bytes_of(token).decode(errors="replace")
 
     def stream(self, prompt: Sequence[int] = ()) -> "TextStream":
         """A decoder for the tokens that follow `prompt`, one at a time."""
-        return TextStream(self, prompt)
+        return TextStream(self, opening=not any(self.decode([x]) for x in reversed(prompt)))
+
+    @cached_property
+    def _controls(self) -> ControlTokens:
+        return ControlTokens(self._tokenizer, self._text)
+
+    def _chat(self, messages: Sequence[Mapping[str, Any]], cue: bool = False) -> ChatTokens:
+        spelled: list[str] = []
+        with _tokenising():
+            hidden = self._controls.hide(messages, spelled)
+        variables = {"messages": hidden, "add_generation_prompt": cue}
+        text = render_chat(
+            self._text.chat_template or "", dict(self._text.special_tokens) | variables
+        )
+        with _tokenising(text):
+            text, encoding = self._controls.encode(text, spelled)
+        tokens, starts = ChatTokens(encoding.ids), [start for start, _ in encoding.offsets]
+        tokens.message_ends = [bisect_left(starts, end) for end in _message_ends(text, messages)]
+        return tokens
+
+    def _bytes_of(self, token: int) -> bytes:
+        once, twice = (self.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
+        if _INCOMPLETE not in once:
+            return twice.removeprefix(once).encode()
+        name = self._tokenizer.id_to_token(token) or ""
+        if name.startswith("<0x"):
+            return bytes.fromhex(name[3:-1])
+        if set(name) <= _BYTES.keys() and self._tokenizer.model.id_to_token(token):
+            return bytes(_BYTES[letter] for letter in name)
+        return name.encode()
 
 
 class TextStream:
-    """Gives out text as tokens arrive, holding back the bytes of an unfinished character."""
+    """Gives out text as tokens arrive, special ones too. It holds back an unfinished character."""
 
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]):
-        self._decode = tokenizer.decode
-        # A token's text can depend on the text before it: SentencePiece drops a leading space.
-        self._context = list(prompt)
-        self._pending: list[int] = []
+    def __init__(self, tokenizer: Tokenizer, opening: bool):
+        self._tokenizer, self._opening = tokenizer, opening
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def push(self, token: int) -> str:
         """The text that this token completes, which may be empty."""
-        self._pending.append(token)
-        text = self._pending_text()
-        return "" if text.endswith(_INCOMPLETE) else self._give(text)
+        data = self._tokenizer.bytes_of(token)
+        if self._opening and data:  # SentencePiece drops the space before a text's first word
+            alone, self._opening = self._tokenizer.decode([token], skip_special_tokens=False), False
+            data = data if _INCOMPLETE in alone else alone.encode()
+        return self._decoder.decode(data)
 
     def flush(self) -> str:
         """Whatever is held back. Call it after the last token."""
-        return self._give(self._pending_text())
+        return self._decoder.decode(b"", final=True)
 
-    def _give(self, text: str) -> str:
-        if text:
-            self._context, self._pending = self._pending, []
-        return text
 
-    def _pending_text(self) -> str:
-        before = self._decode(self._context)
-        whole = self._decode(self._context + self._pending)
-        if whole.startswith(before):
-            return whole[len(before) :]
-        # Stray bytes spoiled a character that is already out, or completed one of the prompt's.
-        return self._decode(self._pending)
+@lru_cache(maxsize=2)
+def _load(description: str, split_special_tokens: bool) -> tokenizers.Tokenizer:
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(description)
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(
+            f"This model's tokenizer cannot be read ({error}). Download the checkpoint again, "
+            "or give token ids with --tokens."
+        ) from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = split_special_tokens
+    return tokenizer
+
+
+@contextmanager
+def _tokenising(text: str = "") -> Iterator[None]:
+    try:
+        text.encode()
+        yield
+    except TercetError:
+        raise
+    except Exception as error:  # as above
+        raise InputError(f"The text cannot be tokenised ({error}). Give it as UTF-8.") from None
+
+
+def _message_ends(text: str, messages: Sequence[Mapping[str, Any]]) -> Iterator[int]:
+    """Of those whose content stands whole in the text."""
+    end = 0
+    for message in messages:
+        content = message.get("content")
+        if isinstance(content, str) and (content := content.strip()):
+            if (start := text.find(content, end)) >= 0:
+                yield (end := start + len(content))

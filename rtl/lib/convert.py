@@ -10,6 +10,17 @@ from amaranth.lib import wiring
 
 from ...support.errors import InputError
 
+# Simulators refuse a module without one beside a bench that has one.
+_TIMESCALE = "`timescale 1ns/1ps\n"
+# Yosys wakes each `always @*` at time 0 with a register's initial value. SystemVerilog makes that
+# no event, but a wire's first value is one.
+_TRIGGER = re.compile(r"reg (\\\$auto\$verilog_backend\S+ ) = 0;")
+# A URAM cannot be initialised.
+_URAM_CONTENTS = re.compile(
+    r'(\(\* ram_style = "ultra" \*\)\n(?: *\(\*.*\n)* *reg .*\n)'
+    r" *initial begin\n(?:.* = .*\n)* *end\n"
+)
+
 
 def to_verilog(component: wiring.Component, name: str, sources: bool = False) -> str:
     """The component as module `name`, with `clk`, `rst` and ports such as `m_axi_araddr`.
@@ -21,7 +32,7 @@ def to_verilog(component: wiring.Component, name: str, sources: bool = False) ->
     os.environ["AMARANTH_USE_YOSYS"] = "builtin"  # a system Yosys words its output differently
     try:
         ports = _flat_ports(component)
-        return verilog.convert(
+        text = verilog.convert(
             component, name, ports=ports, emit_src=sources, strip_internal_attrs=not sources
         )
     finally:
@@ -29,6 +40,7 @@ def to_verilog(component: wiring.Component, name: str, sources: bool = False) ->
             del os.environ["AMARANTH_USE_YOSYS"]
         else:
             os.environ["AMARANTH_USE_YOSYS"] = previous
+    return _TIMESCALE + _TRIGGER.sub(r"wire \1 = 1'b0;", _URAM_CONTENTS.sub(r"\1", text))
 
 
 def to_rtlil(component: wiring.Component, name: str) -> str:

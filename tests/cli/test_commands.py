@@ -75,7 +75,7 @@ def test_run_turns_a_devices_cycles_into_speed(tercet, monkeypatch, capsys):
         def run(self, request):
             return replace(super().run(request), counters={"cycles": 100_000})
 
-    monkeypatch.setattr(loading, "open_device", lambda backend, config, port: Counting(config))
+    monkeypatch.setattr(loading, "open_device", lambda backend, config, *_: Counting(config))
     arguments = "run --config tiny --tokens 1,2,3,4,5 --max-new 3 --draft none".split()
     result = tercet(*arguments)
     assert (result["prefill_cycles"], result["decode_cycles"]) == (300_000, 200_000)

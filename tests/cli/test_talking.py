@@ -139,3 +139,25 @@ def test_at_a_terminal_ctrl_c_ends_an_answer_and_a_long_message_is_not_fatal(tmp
         finally:
             chat.kill()
             os.close(keyboard)
+
+
+def test_answers_outlive_a_later_bad_line(tercet, pipe):
+    pipe(b"Hail\n" + b"%" * 600 + b"\nNever\n")
+    status, result = tercet("chat", "--max-new", 2)
+    assert status == 2 and "leaves no room" in result["error"]
+    assert [turn["user"] for turn in result["turns"]] == ["Hail"]
+
+
+@pytest.mark.parametrize("paste", [b"one\n\ntwo\n", b"\x1b[200~one\r\rtwo\x1b[201~\n"])
+def test_a_paste_is_one_turn(paste):
+    keyboard, terminal = os.openpty()
+    command = [sys.executable, "-m", "tercet.cli", "chat", "--max-new", "1", "--json"]
+    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": terminal}
+    with subprocess.Popen(command, **streams) as chat:
+        os.write(keyboard, paste)
+        screen = b""
+        while b"cut short" not in screen:
+            screen += os.read(keyboard, 4096)
+        os.write(keyboard, b"\x04")
+        assert [x["user"] for x in json.load(chat.stdout)["turns"]] == ["one\n\ntwo"]
+    os.close(keyboard), os.close(terminal)

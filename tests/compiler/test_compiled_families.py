@@ -60,7 +60,7 @@ def test_scales_keep_sixteen_bits(family):
 @every_family
 def test_logits_depend_on_neither_the_layout_nor_the_passes(family):
     model, tokens = family.open(), family.tokens[:7]
-    expected = golden_logits(compile_model(model, CONFIG), tokens)
+    expected = load(model, backend="golden", config=CONFIG, draft=None).logits(tokens)
     other = replace(CONFIG, port_bytes=16, table_group=3, tile_rows=50, attention_lanes=16)
     machine = Machine(other)
     machine.max_nodes = 3

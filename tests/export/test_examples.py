@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from tercet.host import load
-from tercet.sim.tools import require_verilator
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -49,14 +48,6 @@ def test_the_c_host_and_the_released_one(tmp_path):
         expected = model.generate(prompt, max_new=3).tokens
     assert len(set(expected)) == 3
     assert list(map(int, generate("tercet_model.bin", 3, *prompt).stdout.split())) == expected
-
-    released = sorted((Path(__file__).parents[1] / "promises" / "c-host-1").glob("*.c"))
-    command = [require_verilator().compiler, "port.o", "-pthread", "-oreleased", "-I."]
-    command += [f"-I{EXAMPLES.parent / 'export' / 'c'}"]
-    command += [word for file in released for word in ("-x", "c", file)]
-    subprocess.run(command, cwd=folder, check=True)
-    printed = generate("tercet_model.bin", 3, *prompt, program="released").stdout
-    assert list(map(int, printed.split())) == expected
 
     assert "vocabulary" in generate("tercet_model.bin", 1, 512).stderr
     assert "context" in generate("tercet_model.bin", 512, 1).stderr

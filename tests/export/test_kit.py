@@ -241,7 +241,7 @@ def test_an_owners_tree_is_added_to_and_kept_and_a_strange_one_refused(build, fo
     [
         ("build kv260 --config ecpix5", "port_bytes is 8"),
         ("build kv260 --set clock_mhz=400", "allow 333"),
-        ("build kv260 --program", "leave out --program"),
+        ("build kv260 --program", "Leave out --program"),
         ("build kv260 --link ethernet", "leave out --link"),
         ("virtual-board kv260 --config tiny", "port_bytes is 4"),
         ("virtual-board kv260 --divisor 4", "no serial line"),

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from bad_network import bad_network
 from conftest import KEY
 from liteeth.core.arp import LiteEthARPCache
 from migen import run_simulation
+from serving import Client, serve_command
 from stand_in import At, StandIn
 from test_system import WRITE
 
@@ -73,7 +75,7 @@ def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
         ("litex:terasic_de10lite --config ulx3s", "no flow for"),
         ("litex:radiona_ulx3s --link ethernet", "give --link serial"),
         ("litex:radiona_ulx3s --config ecpix5", "lower port_bytes"),
-        ("litex:radiona_ulx3s --ip 192.168.1.9", "--ip is not for"),
+        ("litex:radiona_ulx3s --ip 192.168.1.9", "Leave out --ip"),
         ("litex:radiona_ulx3s --baud 12000000", "choose one of"),
         (f"{ECPIX5} --ip 300.1.1.1", "not an IPv4 address"),
         (f"{ECPIX5} --program --no-route", "no bitstream to load"),
@@ -250,3 +252,22 @@ def test_the_command_serves_a_board_that_passes_its_selftest(tercet, tmp_path):
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
+
+
+@pytest.mark.long
+def test_a_server_notices_a_power_cycle_and_never_answers_wrongly():
+    request = {"prompt": "ROMEO:", "max_tokens": 3, "temperature": 0}
+    expected = load(backend="golden", config="tiny").generate("ROMEO:", max_new=3).text
+    target, config = find_target(ECPIX5), chosen(ECPIX5, "tiny")
+    with (
+        virtual_board(target, config, "ethernet", 2, key=KEY) as board,
+        serve_command("--port", board.port, "--draft", "none") as (_, ready),
+    ):
+        client = Client(ready["port"])
+        assert client.raw(request)[1]["choices"][0]["text"] == expected
+        board.reset()
+        status, health = client.raw(path="/health")
+        assert status == 503 and "was reset" in health["error"]["message"]
+        while (reply := client.raw(request))[0] == 503:
+            time.sleep(0.1)
+        assert reply[1]["choices"][0]["text"] == expected

@@ -38,14 +38,16 @@ def test_lookup_branches_where_matches_disagree():
 
 
 def test_recycle_grows_a_tree_from_rejected_nodes_too():
-    drafter = Recycle()
+    table = Recycle()
+    drafter, stranger = (table.follow(Seat(None, None, [], 9, x)) for x in ("one", "other"))
     candidates = [((2, 9.0), (3, 8.0)), ((4, 9.0), (5, float("-inf")))]
     for _ in range(9):
         drafter.observe(
             Verdict(tokens=[1], guesses=[Guess(3)], candidates=candidates, new_tokens=[2])
         )
-    assert drafter.behind and drafter.propose([7, 1], 1) == []
-    drafter.catch_up()
+    assert table.behind and drafter.propose([7, 1], 1) == []
+    table.catch_up()
+    assert stranger.propose([7, 1], 1) == []
     assert drafter.propose([7, 1], 1) == [Guess(2)]
     assert Guess(3) in drafter.propose([7, 1], 4)
     assert drafter.propose([7, 3], 1) == [Guess(4)]

@@ -36,7 +36,8 @@ def test_text_matches_the_reference(family):
     for sample in reference["samples"]:
         assert tokenizer.encode(sample["text"]) == sample["ids"]
         assert tokenizer.decode(sample["ids"]) == sample["decoded"]
-        assert "".join(streamed(tokenizer, sample["ids"])) == sample["decoded"]
+        whole = tokenizer.decode(sample["ids"], skip_special_tokens=False)
+        assert "".join(streamed(tokenizer, sample["ids"])) == whole
 
 
 @pytest.mark.parametrize("name", ["llama3", "1bitllm"])
@@ -52,7 +53,9 @@ def test_a_stream_of_arbitrary_tokens_equals_their_decoding():
     tokenizer, chance = tokenizer_of("llama3"), random.Random(0)
     for _ in range(100):
         tokens = chance.choices(range(352), k=20)  # the last four ids have no token
-        assert "".join(streamed(tokenizer, tokens)) == tokenizer.decode(tokens)
+        assert "".join(streamed(tokenizer, tokens)) == tokenizer.decode(
+            tokens, skip_special_tokens=False
+        )
 
 
 def test_missing_or_broken_tokenizer():
@@ -100,10 +103,12 @@ def test_a_file_without_a_template(tmp_path, name, text):
         load(backend="golden", chat_template=tmp_path / name)
 
 
-def test_bitnets_wrong_template_is_pointed_out_once(capsys):
-    tokenizer = tokenizer_of("gguf-i2s", chat_template="Human: {{ messages }} BITNETAssistant: ")
-    tokenizer.chat(USER), tokenizer.chat(USER), tokenizer_of("gguf-i2s").chat(USER)
-    assert capsys.readouterr().err.count("--chat-template") == 1
+def test_bitnets_placeholder_template_is_replaced():
+    model = FAMILIES["gguf-i2s"].open()
+    text = replace(model.text, chat_template="Human: {{ messages }} BITNETAssistant: ")
+    tokenizer = load(replace(model, text=text), backend="golden").tokenizer
+    expected = tokenizer.encode("User: the rate<|eot_id|>Assistant: ", add_special_tokens=False)
+    assert tokenizer.chat(USER) == expected
 
 
 def doubling(start, step):

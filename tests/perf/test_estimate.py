@@ -188,3 +188,12 @@ def test_python_refuses_bad_values(options):
 def test_bad_requests_are_refused(capsys, arguments, message):
     status, result = tercet(capsys, *arguments.split())
     assert status == 2 and message in result["error"]
+
+
+def test_a_long_prompt_is_priced_from_a_sample_of_its_passes(monkeypatch):
+    def prefill():
+        return estimate(shape="smollm2-135m", prompt_tokens=1500)["prefill_cycles"]
+
+    sampled = prefill()
+    monkeypatch.setattr("tercet.compiler.workload._PRICED_PASSES", 10**6)
+    assert sampled == pytest.approx(prefill(), rel=0.002) and sampled != prefill()

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from families import FIXTURES
 
 from tercet.compiler.image_file import FORMAT_VERSION
 from tercet.host import load, load_config
@@ -71,5 +70,7 @@ def test_a_stored_image_keeps_its_draft_head(image):
 @pytest.mark.parametrize("file", CONFIGURATIONS, ids=label)
 def test_a_stored_configuration_opens_whole_and_gives_the_same_logits(file):
     assert tomllib.loads(file.read_text()).items() <= asdict(load_config(file)).items()
-    with load(FIXTURES / "llama3", config=file, backend="golden") as runner:
-        assert_stored_logits(runner, file.with_name("llama3.tercet"))
+    logits = [
+        load(FIXTURES / "llama3", config=x, backend="golden").logits([5, 6]) for x in (file, None)
+    ]
+    np.testing.assert_array_equal(*logits)

@@ -4,11 +4,9 @@ import random
 from dataclasses import replace
 
 import pytest
-from amaranth import Const
 from amaranth.sim import Simulator
 
 from tercet.rtl.bus.master import AxiMaster
-from tercet.rtl.bus.ports import WRITE, widen, write_item
 from tercet.rtl.bus.readers import WordReader
 from tercet.spec.config import PRESETS
 
@@ -106,21 +104,6 @@ def test_short_bursts_wait_for_a_slow_memory_together():
     items = [{"address": 64 * k, "word": k, "last": 1} for k in range(12)]
     write_all(dut, items, write_slave(dut.m_axi, bytearray(SIZE), random.Random(0), 100, waiting))
     assert max(waiting) == 12
-
-
-def test_a_widened_word_is_written_alone():
-    rng, dut, memory = random.Random(0), AxiMaster(core(32, 4)), bytearray(SIZE)
-    narrow = [WRITE.const({"address": 4 * k, "word": k, "last": k == 20}) for k in range(5, 21)]
-
-    async def bench(ctx):
-        ctx.set(dut.limit, SIZE)
-        views = [widen(WRITE(Const(x.as_bits(), WRITE.size)), 4) for x in narrow]
-        assert views[0].shape() == write_item(4)
-        await send(ctx, dut.write, [ctx.get(view) for view in views])
-        await ctx.tick().until(~dut.writing)
-
-    simulate(dut, bench, write_slave(dut.m_axi, memory, rng))
-    assert list(memory[:96:4]) == [*[0] * 5, *range(5, 21), 0, 0, 0]
 
 
 @pytest.mark.parametrize(("port_bytes", "words"), [(2, 1), (8, 1), (16, 4), (32, 2), (64, 4)])

@@ -1,11 +1,14 @@
 """The RAMs that a unit lists for the area model are those that it builds."""
 
+import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from amaranth.hdl import Fragment, MemoryInstance, Shape
 
 from tercet.rtl import AttentionUnit, MatmulEngine, VectorUnit, Verifier
+from tercet.rtl.lib.convert import to_verilog
 from tercet.rtl.shortlist.unit import ShortlistUnit
 from tercet.spec.config import PRESETS
 
@@ -31,3 +34,9 @@ def test_a_unit_lists_the_rams_that_it_builds(unit):
     assert not listed - found
     unlisted = [(width, depth) for width, depth, _ in found - listed]
     assert all(depth <= SMALL_DEPTH or width * depth <= SMALL_BITS for width, depth in unlisted)
+
+
+def test_a_uram_has_no_initial_contents():
+    verilog = to_verilog(VectorUnit(replace(PRESETS["tiny"], uram=True)), "unit")
+    following = re.findall(r'ram_style = "ultra" \*\)\n *reg .*\n *(\w+)', verilog)
+    assert following and "initial" not in following

@@ -76,7 +76,7 @@ def test_a_chat_whole_and_streamed(client):
     again = [*MESSAGES, whole.message.model_dump(), {"role": "user", "content": "Speak."}]
     usage = client.chat(again, max_completion_tokens=1).usage
     shared = ALONE.tokenizer.chat(MESSAGES)[: -len(ALONE.tokenizer.encode("KING:"))]
-    assert usage.prompt_tokens_details.cached_tokens == len(shared)
+    assert usage.prompt_tokens_details.cached_tokens == len(shared) - len("\n\n")
 
 
 def test_a_stream_ends_with_done(client):
