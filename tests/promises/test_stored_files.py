@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from families import FIXTURES
 
 from tercet.compiler.image_file import FORMAT_VERSION
 from tercet.host import load, load_config
