@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiler.image import Image
-from ..host.text.corpus import first_tokens
-from ..host.text.tokenizer import Tokenizer
+from ..model.text.corpus import first_tokens
+from ..model.text.tokenizer import Tokenizer
+from ..model.weights import Model
 from ..spec.config import Config
-from ..spec.model import Floats, Model
+from ..spec.numbers import Floats
 from ..support.errors import InputError
 from ..support.progress import notice, progress_bar
 

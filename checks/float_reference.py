@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..compiler.checkpoint import open_checkpoint
 from ..compiler.image import Image
-from ..compiler.origin import Origin, fingerprint, full_name
-from ..spec.model import Model
+from ..model.checkpoint import open_checkpoint
+from ..model.provenance import Provenance, fingerprint, full_name
+from ..model.weights import Model
 from ..support.errors import InputError
 from ..support.progress import notice
 
@@ -35,11 +35,15 @@ def find_reference(
     return _moved(model, model.origin, source) or _recorded(model, model.origin)
 
 
-def _moved(image: Image, origin: Origin, file: str | None) -> Reference | None:
+def _moved(image: Image, origin: Provenance, file: str | None) -> Reference | None:
     """A project's folder may have moved whole. The fingerprint makes it safe to look around."""
-    if origin.source is None or not (path := Path(origin.source)).is_absolute() or path.exists():
+    if (
+        origin.source is None
+        or not (path := Path(origin.source).expanduser()).is_absolute()
+        or path.exists()
+    ):
         return None
-    for place in (Path(image.name), Path(file or "").parent / path.name):
+    for place in (Path(image.name).expanduser(), Path(file or "").parent / path.name):
         with suppress(InputError, OSError):
             checkpoint = _open_alike(image, str(place)) if place.exists() else None
             if checkpoint and fingerprint(checkpoint) == origin.fingerprint:
@@ -47,7 +51,7 @@ def _moved(image: Image, origin: Origin, file: str | None) -> Reference | None:
     return None
 
 
-def _recorded(image: Image, origin: Origin) -> Reference | None:
+def _recorded(image: Image, origin: Provenance) -> Reference | None:
     try:
         checkpoint = _open_alike(image, origin.source)
     except _OtherModelError:
@@ -64,7 +68,7 @@ def _recorded(image: Image, origin: Origin) -> Reference | None:
             "fingerprint differs. Compile it again, or name the checkpoint to compare with by "
             "--reference."
         )
-    return Reference(checkpoint, origin.source, verified=True)
+    return Reference(checkpoint, full_name(origin.source), verified=True)
 
 
 class _OtherModelError(InputError):

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.memory_plan import Footprint, plan_memory
-from ..compiler.random_model import random_image
+from ..compiler.lowering.executable import lower
+from ..compiler.lowering.memory_plan import plan_memory
+from ..compiler.pipeline import outline
 from ..golden.machine import Machine
-from ..host.device import Device
+from ..model.architecture import Architecture, rope_frequencies
+from ..model.random import random_model
 from ..spec.config import MAX_PLANES, Config, ceil_div, round_up
+from ..spec.device import Device
 from ..spec.isa import INSTRUCTION_BYTES, Frequencies, Instruction, Matmul, Quantise
-from ..spec.model import Architecture, rope_frequencies
 from ..spec.passes import DeviceFaultError, Node, Pass, Result, Status
 from ..spec.sampling import make_sampler
 from ..support.errors import InputError, TercetError
@@ -69,7 +71,7 @@ def selftest(connect: Callable[[], Device]) -> Iterator[Check]:
     try:
         with closing(connect()) as device:
             # Only a device on a serial line or a network counts errors.
-            errors = getattr(device, "line_errors", dict)
+            errors = device.line_errors
             before = errors()
             for name, check in _CHECKS.items():
                 yield Check(name, True, *check(device))
@@ -114,8 +116,8 @@ def _known_answer(device: Device) -> Finding:
     """A small random model, at the top of the memory, so that the core uses every address line."""
     config = device.config
     shape = replace(_SHAPE, vocab=min(config.max_vocab, 64), context=min(config.max_context, 16))
-    image = random_image("selftest", shape, config)
-    plan = plan_memory(config, Footprint.of(image))
+    model = lower(outline(random_model("selftest", shape)), config)
+    plan = plan_memory(model)
     first, end = plan.segments.start, plan.segments.start + plan.segments.step
     base = (config.memory_bytes - end) // _PAGE * _PAGE
     nodes = [Node(token=1, root=True, cache=base + first, seed=1)]
@@ -124,14 +126,14 @@ def _known_answer(device: Device) -> Finding:
     request = Pass(
         base=base,
         program=base,
-        instructions=image.instructions,
+        instructions=model.length(),
         nodes=tuple(nodes),
         writable=range(base + first, base + end),
         sampler=make_sampler(config, temperature=1),
     )
 
     def answer(target: Device) -> tuple:
-        target.upload(base, image.memory)
+        target.upload(base, model.link())
         target.upload(base + first, np.zeros(end - first, np.uint8))
         result = target.run(request)
         return result.accepted, result.reports, target.read(base + first, end - first).tobytes()
@@ -147,7 +149,7 @@ def _known_answer(device: Device) -> Finding:
             "the logits are right, but the host reads other keys and values than the core wrote. "
             "Likely, the processor's cache was not invalidated"
         )
-    return f"{image.instructions} instructions on {count} tokens equal golden", {}
+    return f"{model.length()} instructions on {count} tokens equal golden", {}
 
 
 def _latency(device: Device) -> Finding:

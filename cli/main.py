@@ -60,7 +60,7 @@ def _run_and_report(arguments: list[str]) -> int:
         with interruptible():
             return _run(arguments)
     except TooLargeError as error:
-        from ..perf.growth import with_verdict
+        from ..perf.estimates.growth import with_verdict
 
         status, message = 2, with_verdict(error)
     except InputError as error:

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,11 +17,12 @@ from .values import number, token_ids, whole_number
 
 if TYPE_CHECKING:
     from ..compiler.image import Image
-    from ..compiler.recipe import Recipe
-    from ..host.device import Device
+    from ..compiler.lowering.executable import Executable
+    from ..compiler.options import CompileOptions
     from ..host.options import Options
     from ..host.runner import Runner
-    from ..spec.model import Model
+    from ..model.weights import Model
+    from ..spec.device import Device
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +63,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--planes",
         type=whole_number(1, MAX_PLANES),
-        default=4,
         metavar="N",
         help="trit planes of every matrix that is not already ternary (default: 4)",
     )
@@ -71,20 +70,20 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_storage_arguments(parser: argparse.ArgumentParser) -> None:
-    """The model's arguments, and a flag for each field of `Recipe`, for `recipe_from`."""
+    """The model's arguments, and those that decide its size and speed. Read them with
+    `storage_from`.
+    """
     add_model_arguments(parser)
     for part in ("key", "value"):
         parser.add_argument(
             f"--{part}-bits",
             type=whole_number(4, 8),
             choices=(8, 4),
-            default=8,
             help=f"bits of each element of a cached {part} (default: 8)",
         )
     parser.add_argument(
         "--head",
         choices=("full", "shortlist"),
-        default="full",
         help="shortlist scores every token coarsely, and only the best in full (default: full)",
     )
     parser.add_argument(
@@ -266,58 +265,38 @@ def refuse(args: argparse.Namespace, names: Iterable[str], why: str) -> None:
         raise InputError(f"{why}. Leave out {', '.join(flags)}.")
 
 
-def check_storage(args: argparse.Namespace, image: "Image") -> None:
-    """An image stays as it was compiled, so a flag may only say what is so."""
-    from ..compiler.recipe import Recipe
-
-    names = args.given.keys() & {x.name for x in fields(Recipe)}
-    if drafts_with_a_model(args) and "draft_planes" not in args.given:
-        names -= {"planes"}
-    Recipe.check_describes(image, {name: getattr(args, name) for name in names})
-
-
-def drafts_with_a_model(args: argparse.Namespace) -> bool:
-    from ..host.drafting import DRAFTERS
-    from ..host.drafting.guest import class_in_file
-
-    return "draft" in args and args.draft not in DRAFTERS and not class_in_file(args.draft)
-
-
 def config_from(args: argparse.Namespace, default: Config | None = None) -> Config:
     """What --config and --set ask for. `default` stands in when there is no --config."""
     return load_config(default if args.config is None else args.config, parse_overrides(args.set))
 
 
 def model_from(args: argparse.Namespace) -> tuple["Model | Image", Config]:
-    """MODEL, opened but not compiled, and the configuration to run it on."""
+    """MODEL or --shape, opened but not compiled, and the configuration to run it on."""
     from ..compiler.image import Image
-    from ..host.models import is_image_file, open_model
-    from ..host.text.template_file import with_chat_template
+    from ..compiler.image_file import is_image_file
+    from ..compiler.pipeline import open_model
 
+    if vars(args).get("draft") == "none":
+        refuse(args, ["draft_nodes", "accept_within"], "--draft none guesses nothing")
     # First, so that a mistyped key does not wait for a download.
     config = None if is_image_file(args.model) else config_from(args)
-    model = with_chat_template(open_model(args.model), getattr(args, "chat_template", None))
-    if isinstance(model, Image):
-        check_storage(args, model)
-    if "draft" in args and args.draft == "none":
-        refuse(args, ["draft_nodes", "accept_within"], "--draft none guesses nothing")
-    if "draft" in args and not drafts_with_a_model(args):
-        refuse(args, ["draft_planes"], f"--draft {args.draft} is not a model")
+    shape, template = vars(args).get("shape"), vars(args).get("chat_template")
+    model = open_model(args.model, shape=shape, chat_template=template)
     return model, config or config_from(args, model.config if isinstance(model, Image) else None)
 
 
-def recipe_from(args: argparse.Namespace) -> "Recipe":
-    """A field whose flag the command lacks keeps its default."""
-    from ..compiler.recipe import Recipe
+def storage_from(args: argparse.Namespace) -> "CompileOptions":
+    from ..compiler.options import STORAGE_KEYS, CompileOptions
 
-    return Recipe(**{x.name: getattr(args, x.name) for x in fields(Recipe) if x.name in args})
+    return CompileOptions(**{name: vars(args)[name] for name in STORAGE_KEYS if name in args})
 
 
-def image_of(args: argparse.Namespace, model: "Model | Image", config: Config) -> "Image":
-    """Compiled as the storage flags say."""
-    from ..host.draft_heads import image_by_recipe
+def executable_from(args: argparse.Namespace) -> "Executable":
+    from ..compiler.lowering.executable import lower
+    from ..compiler.pipeline import make_image
 
-    return image_by_recipe(model, config, recipe_from(args))
+    model, config = model_from(args)
+    return lower(make_image(model, storage_from(args), config), config)
 
 
 def generation_from(args: argparse.Namespace) -> "Options":
@@ -380,7 +359,7 @@ def runner_from(
         model,
         backend=backend,
         config=config,
-        planes=args.planes if "planes" in args.given else None,
+        planes=args.planes,
         draft=Auto(GOLDEN_COST) if for_golden else args.draft,
         draft_nodes=args.draft_nodes,
         draft_planes=args.draft_planes,

@@ -19,7 +19,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True)
-class Source:
+class NamedInput:
     """The type of an argument that stays a name, but may stand for files that are read."""
 
     files: Callable[[str | None], Iterable[Path]]
@@ -45,13 +45,13 @@ class Output:
 
 
 def _model_files(source: str | None) -> Iterable[Path]:
-    from ..host.model_files import model_files
+    from ..model.checkpoint.files_of import model_files
 
     return model_files(source)
 
 
 def _draft_files(source: str | None) -> Iterable[Path]:
-    from ..host.drafting.guest import class_in_file
+    from ..host.drafting.user import class_in_file
 
     named = class_in_file(source or "")
     return [named[0]] if named else _model_files(source)
@@ -67,10 +67,10 @@ def _board_files(source: str | None) -> Iterable[Path]:
     return _config_files(source) if source and source.lower().endswith(".py") else []
 
 
-BOARD = Source(_board_files)
-MODEL = Source(_model_files)
-DRAFT = Source(_draft_files)
-CONFIG = Source(_config_files)
+BOARD = NamedInput(_board_files)
+MODEL = NamedInput(_model_files)
+DRAFT = NamedInput(_draft_files)
+CONFIG = NamedInput(_config_files)
 PLOT = Output(suffixes=PLOT_SUFFIXES)
 
 
@@ -120,7 +120,7 @@ def _inputs(
     for action in actions:
         value = getattr(args, action.dest, None)
         for given in value if isinstance(value, list) else [value]:
-            if isinstance(action.type, Source):
+            if isinstance(action.type, NamedInput):
                 yield from ((_flag(action), path) for path in action.type.files(given))
             elif isinstance(given, Path) and not isinstance(action.type, Output):
                 yield from ((_flag(action), path) for path in (given, *given.glob("*")))

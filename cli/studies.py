@@ -3,16 +3,17 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from ..spec.config import MAX_TOKENS
 from ..spec.settings import parse_overrides
 from . import options, values, workloads
 from .paths import BOARD
 
 if TYPE_CHECKING:
-    from ..perf.study import Study
+    from ..perf.estimates.request import EstimateRequest
 
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:
-    """Those that `estimate` and `sweep` share. Read them with `study_from`."""
+    """Those that `estimate` and `sweep` share. Read them with `request_from`."""
     options.add_storage_arguments(parser)
     workloads.add_shape_arguments(parser, context=128)
     workloads.add_pass_arguments(parser, prompt_tokens=64)
@@ -25,6 +26,12 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
         "--family",
         choices=("ecp5", "gowin", "xcup"),
         help="count area in this family's cells (default: the board's)",
+    )
+    parser.add_argument(
+        "--draft-nodes",
+        type=values.whole_number(1, MAX_TOKENS),
+        metavar="N",
+        help="nodes of the tree that is priced (default: the configuration's tokens per pass)",
     )
     add_gain_argument(parser)
     parser.add_argument(
@@ -47,17 +54,18 @@ def add_gain_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def gain_from(args: argparse.Namespace) -> float:
-    from ..perf.estimator import DRAFT_GAIN
+    from ..perf.estimates.estimator import DRAFT_GAIN
 
     return DRAFT_GAIN if args.draft_gain is None else args.draft_gain
 
 
-def study_from(args: argparse.Namespace) -> "Study":
-    from ..perf.energy import EnergyCosts
-    from ..perf.study import Study, open_subject
+def request_from(args: argparse.Namespace) -> "EstimateRequest":
+    from ..compiler.pipeline import open_model
+    from ..perf.estimates.energy import EnergyCosts
+    from ..perf.estimates.request import EstimateRequest
 
-    study = Study(
-        recipe=options.recipe_from(args),
+    return EstimateRequest(
+        options=options.storage_from(args),
         source=args.config,
         overrides=parse_overrides(args.set),
         board=args.board,
@@ -65,10 +73,8 @@ def study_from(args: argparse.Namespace) -> "Study":
         context=args.context,
         prompt_tokens=args.prompt_tokens,
         sequences=args.sequences,
+        draft_nodes=args.draft_nodes,
         draft_gain=gain_from(args),
         energy=EnergyCosts.of(dict(x.partition("=")[::2] for x in args.energy)),
-        subject=open_subject(args.model, args.shape),  # last, since it may need the network
+        model=open_model(args.model, shape=args.shape, weights=False),  # last: it may download
     )
-    if study.subject.image:
-        options.check_storage(args, study.subject.image)
-    return study

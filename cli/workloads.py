@@ -1,20 +1,13 @@
 """The arguments of benchmarks and estimates: a shape, and the passes to price."""
 
 import argparse
-from typing import TYPE_CHECKING
 
+from ..model.shapes import SHAPES
 from ..spec.config import MAX_TOKENS, Config
 from ..spec.settings import preset_name
-from ..spec.shapes import SHAPES
-from ..support.errors import InputError
 from ..support.limits import MAX_POSITIONS
 from ..support.printable import one_line
-from . import options
 from .values import whole_number
-
-if TYPE_CHECKING:
-    from ..compiler.image import Image
-    from ..spec.model import Architecture
 
 
 def add_shape_argument(group: argparse._ActionsContainer) -> None:
@@ -52,19 +45,6 @@ def add_pass_arguments(group: argparse._ActionsContainer, prompt_tokens: int = 0
         metavar="N",
         help="also decode N independent sequences in one pass",
     )
-
-
-def shape_from(args: argparse.Namespace) -> "Architecture | None":
-    if args.shape and args.model:
-        raise InputError(f"Both {args.model} and --shape {args.shape} name a model. Give one.")
-    return SHAPES.get(args.shape)
-
-
-def image_from(args: argparse.Namespace) -> "Image":
-    """Of --shape, with random weights."""
-    shape = shape_from(args)
-    assert shape is not None
-    return options.recipe_from(args).random_image(args.shape, shape, options.config_from(args))
 
 
 def title(name: str, config: Config, context: int | None) -> str:

@@ -1,46 +1,117 @@
 """`.tercet` files. docs/images.md gives the format."""
 
 import hashlib
+import json
+import math
 import struct
+from collections.abc import Iterator
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from ..model.architecture import Architecture
+from ..model.provenance import Provenance
+from ..model.weights import TextFormat
+from ..spec.activations import ACTIVATIONS
+from ..spec.config import MAX_PLANES, SCALE_GROUP, Config, ceil_div
+from ..spec.sampling import CANDIDATES
 from ..support.errors import InputError
 from ..support.files import replace_atomically
-from ..support.limits import MAX_DESCRIPTION_BYTES, MIB
-from .description import describe, image_from_description
-from .image import Image
+from ..support.limits import MAX_DESCRIPTION_BYTES, MAX_LAYERS, MIB
+from .image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, StoredMatrix, Trits
+from .migration import tensors_of_a_program
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MAGIC = b"\x89TERCET\n"
-# Magic, format version, bytes of description, bytes of memory, SHA-256 of those two parts.
+# Magic, format version, bytes of description, bytes of tensors, SHA-256 of those two parts.
 _HEADER = struct.Struct("<8sIIQ32s")
+_ALIGNMENT = 4
+# What formats 1 and 2 say of the program that they hold.
+_PROGRAM_KEYS = ("matrices", "labels", "body_instructions", "draft_head")
+
+
+class _Description(msgspec.Struct):
+    """What every format says of a model. A key that an earlier one lacks takes its default."""
+
+    name: str
+    architecture: Architecture
+    text: TextFormat
+    config: Config | None
+    origin: Provenance | None = None
+    cache: CacheFormat = CacheFormat()
+
+
+# Layer and role, then a matrix's rows, columns, planes, scales, rotated and grouped.
+_Matrices = list[tuple[int | None, str, int, int, int, int, bool, bool]]
+# Layer and role, whether it holds whole numbers, and its length.
+_Vectors = list[tuple[int | None, str, bool, int]]
+_MATRIX_FIELDS = [x.name for x in fields(StoredMatrix) if x.name != "read"]
+
+
+def is_image_file(source: object) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(".tercet")
 
 
 def save_image(image: Image, path: str | Path) -> None:
-    encoded = describe(image)
+    described: dict = {name: getattr(image, name) for name in _Description.__struct_fields__}
+    described["matrices"] = [
+        [*key, *(getattr(x, name) for name in _MATRIX_FIELDS)] for key, x in image.matrices.items()
+    ]
+    described["vectors"] = [[*key, x.dtype.kind == "i", len(x)] for key, x in image.vectors.items()]
+    encoded = json.dumps(described, default=asdict).encode()
     _check_description_size(path, len(encoded))
-    checksum = _checksum(encoded, image.memory.data)
+    digest, size = hashlib.sha256(encoded), 0
     with replace_atomically(Path(path)) as file:
-        file.write(_HEADER.pack(_MAGIC, FORMAT_VERSION, len(encoded), len(image.memory), checksum))
-        file.write(encoded)
-        file.write(image.memory.data)
+        file.write(bytes(_HEADER.size) + encoded)
+        for tensor in _tensors(image):
+            for data in (
+                np.ascontiguousarray(tensor).ravel().data,
+                bytes(-tensor.nbytes % _ALIGNMENT),
+            ):
+                digest.update(data)
+                size += file.write(data)
+        file.seek(0)
+        file.write(_HEADER.pack(_MAGIC, FORMAT_VERSION, len(encoded), size, digest.digest()))
+
+
+def _tensors(image: Image) -> Iterator[NDArray]:
+    yield image.embedding()
+    for matrix in image.matrices.values():
+        yield from matrix.read()
+    yield from (x.astype("<i4" if x.dtype.kind == "i" else "<f4") for x in image.vectors.values())
 
 
 def load_image(path: str | Path) -> Image:
     path = Path(path)
     try:
-        encoded, memory = _read_parts(path)
+        version, encoded, body = _read_parts(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     try:
-        return image_from_description(encoded, memory)
-    except (ValueError, RecursionError) as error:
-        raise _damaged(path, f"its description is invalid ({error})") from None
+        # msgspec's own parser would refuse the name of a folder that is not UTF-8.
+        values = json.loads(encoded, parse_int=_whole, parse_float=_real, parse_constant=_real)
+        values = msgspec.convert(values, dict)
+        own = ("matrices", "vectors") if version == 3 else _PROGRAM_KEYS
+        listed = {key: values.pop(key) for key in own if key in values}
+        described = msgspec.convert(values, _Description)
+        _check_description(values, described)
+        if version == 3:
+            tensors = _tensors_in(body, described.architecture, listed)
+        else:
+            tensors = tensors_of_a_program(body, values, listed)
+        image = Image(**msgspec.structs.asdict(described), **tensors)
+        _check_tensors(image)
+    except (ValueError, LookupError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise _damaged(path, f"its description is invalid ({cause})") from None
+    return image
 
 
-def _read_parts(path: Path) -> tuple[bytes, np.ndarray]:
+def _read_parts(path: Path) -> tuple[int, bytes, NDArray[np.uint8]]:
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
         if header.startswith(b"version https://git-lfs"):
@@ -60,25 +131,107 @@ def _read_parts(path: Path) -> tuple[bytes, np.ndarray]:
             state = "cut short" if actual < expected else "too long"
             raise _damaged(path, f"it is {state}, at {actual:,} bytes of {expected:,}")
         _check_description_size(path, described)
-        encoded = file.read(described)
-        memory = np.fromfile(file, np.uint8, stored)
-    if _checksum(encoded, memory.data) != checksum:
+        encoded, body = file.read(described), np.fromfile(file, np.uint8, stored)
+    (digest := hashlib.sha256(encoded)).update(body.data)
+    if digest.digest() != checksum:
         raise _damaged(path, "its checksum does not match")
-    return encoded, memory
+    return version, encoded, body
+
+
+def _tensors_in(body: NDArray[np.uint8], shape: Architecture, listed: dict) -> dict[str, Any]:
+    end = 0
+
+    def take(kind: str, *sizes: int) -> NDArray:
+        nonlocal end
+        start = end + -end % _ALIGNMENT
+        end = start + math.prod(sizes) * np.dtype(kind).itemsize
+        if min(sizes) < 0 or end > len(body):
+            raise ValueError("a tensor runs past the end")
+        return body[start:end].view(kind).reshape(sizes)
+
+    embedding, matrices = take("<u2", shape.vocab, shape.hidden), {}
+    for layer, role, *values in msgspec.convert(listed["matrices"], _Matrices):
+        rows, columns, planes, scales, _, grouped = values
+        trits = Trits(
+            take("u1", planes, rows, ceil_div(columns, STORED_GROUP)),
+            take("<f4", rows, 1 if grouped else scales),
+            take("<u2", rows, grouped * columns // SCALE_GROUP),
+        )
+        sizes: dict = dict(zip(_MATRIX_FIELDS, values, strict=True))
+        matrices[layer, role] = StoredMatrix(**sizes, read=lambda trits=trits: trits)
+    vectors = {
+        (layer, role): take("<i4" if whole else "<f4", length)
+        for layer, role, whole, length in msgspec.convert(listed["vectors"], _Vectors)
+    }
+    if len(body) - end >= _ALIGNMENT:
+        raise ValueError("its tensors do not fill the file")
+    return {"embedding": lambda: embedding, "matrices": matrices, "vectors": vectors}
+
+
+def _real(text: str) -> float:
+    if not abs(float(text)) < 2**63:
+        raise ValueError(f"no value can be {text:.40}")
+    return float(text)
+
+
+def _whole(text: str) -> int:
+    _real(text)
+    return int(text)
+
+
+def _check_description(values: dict[str, Any], described: _Description) -> None:
+    # msgspec skips a key that it does not know, but the key may change what the image means.
+    for unknown in values.keys() - {*described.__struct_fields__}:
+        raise ValueError(f"there is no key {unknown!r:.40}")
+    for key, value in values.items():
+        if is_dataclass(part := getattr(described, key)):
+            for unknown in value.keys() - {x.name for x in fields(part)}:
+                raise ValueError(f"there is no key {unknown!r:.40}")
+    x = described.architecture
+    if min(x.layers, x.hidden, x.ffn, x.heads, x.kv_heads, x.head_size, x.vocab, x.context) < 1:
+        raise ValueError("a size of the architecture is below 1")
+    if min(x.norm_eps, *x.rope_frequencies, *described.text.stop_ids, 0) < 0:
+        raise ValueError("norm_eps, a RoPE frequency or a stop id is negative")
+    if x.layers > MAX_LAYERS or len(x.windows) not in (0, x.layers):
+        raise ValueError("the layers do not fit together")
+    if x.heads % x.kv_heads or 2 * len(x.rope_frequencies) != x.head_size:
+        raise ValueError("the heads do not fit together")
+    if x.other_rope_layers and 2 * len(x.other_rope_frequencies) != x.head_size:
+        raise ValueError("the other RoPE frequencies do not fit the heads")
+    if x.activation not in ACTIVATIONS:
+        raise ValueError(f"there is no activation {x.activation!r:.40}")
+
+
+def _check_tensors(image: Image) -> None:
+    shape, layers = image.architecture, range(image.architecture.layers)
+    sizes: dict = {(n, role): x for n in layers for role, x in shape.projection_shapes.items()}
+    sizes[HEAD] = shape.vocab, shape.hidden
+    if image.has_shortlist:
+        columns = image.matrices[COARSE].columns
+        sizes |= {BASIS: (columns, shape.hidden), COARSE: (shape.vocab, columns)}
+    if {key: (x.rows, x.columns) for key, x in image.own_matrices.items()} != sizes or not all(
+        1 <= x.planes <= MAX_PLANES and x.scales > 0 for x in image.matrices.values()
+    ):
+        raise ValueError("the matrices do not fit the architecture")
+    lengths: dict = {(n, role): x for n in layers for role, x in shape.norm_sizes.items()}
+    if shape.qkv_bias:
+        lengths |= {(n, "qkv_bias"): sum(sizes[n, role][0] for role in "qkv") for n in layers}
+    if any(
+        len(image.vectors[key]) != x
+        for key, x in (lengths | {(None, "final_norm"): shape.hidden}).items()
+    ):
+        raise ValueError("the norms do not fit the architecture")
+    if (tokens := image.draft_tokens) is not None:
+        if len(tokens) < CANDIDATES or not 0 <= tokens.min() <= tokens.max() < shape.vocab:
+            raise ValueError("the draft head's rows do not fit the vocabulary")
 
 
 def _check_description_size(path: str | Path, size: int) -> None:
     if size > MAX_DESCRIPTION_BYTES:
         raise InputError(
             f"the description of {path} takes {size:,} bytes, past the limit of "
-            f"{MAX_DESCRIPTION_BYTES // MIB} MiB; compile the model with a smaller tokenizer"
+            f"{MAX_DESCRIPTION_BYTES // MIB} MiB; use a model with a smaller tokenizer"
         )
-
-
-def _checksum(encoded: bytes, memory: memoryview) -> bytes:
-    digest = hashlib.sha256(encoded)
-    digest.update(memory)
-    return digest.digest()
 
 
 def _damaged(path: Path, cause: str) -> InputError:

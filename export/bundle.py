@@ -1,13 +1,8 @@
 """The files of an export, and writing them into a user's folder."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from pathlib import Path
-
 from ..sim.designs import is_core, top_name, unit_verilog
 from ..spec.config import Config
 from ..spec.settings import to_toml
-from ..support.files import replace_atomically
 from .c_headers import core_header
 from .fusesoc import core_file
 from .lint import waiver_file
@@ -35,14 +30,3 @@ def design_files(design: str, config: Config) -> dict[str, tuple[str, str]]:
         "fusesoc": (f"{top}.core", core_file(top)),
     }
     return files | ({"header": (f"{top}.h", core_header(config))} if is_core(design) else {})
-
-
-def write_files(
-    folder: Path, contents: Mapping[str, str | memoryview], private: bool = False
-) -> None:
-    """The files belong together, so none replaces an old one until all are written."""
-    with ExitStack() as stack:
-        for name, content in contents.items():
-            file = stack.enter_context(replace_atomically(folder / name, private))
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()

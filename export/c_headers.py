@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from ..spec import isa
 from ..spec import registers as at
 from ..spec.config import SEGMENT, Config
 from ..spec.layout import ALIGNMENT
@@ -14,7 +13,7 @@ from ..spec.sampling import CANDIDATES, FIRST_CANDIDATE_WORD
 from .reference import CAUSES, REGISTER_RECORDS
 
 if TYPE_CHECKING:
-    from ..compiler.image import Image
+    from ..compiler.lowering.executable import Executable
 
 # A name without its TERCET_, a value, and a comment.
 Macro = tuple[str, int | str, str]
@@ -37,7 +36,6 @@ def core_header(config: Config) -> str:
     ]
     offsets = {
         "identity": (at.IDENTITY, "read: TERCET_IDENTITY_VALUES"),
-        "revision": (at.REVISION, "read: TERCET_REVISION, or 0 on the first cores"),
         "window": (at.WINDOW, "read, write: the bus address of address 0, >> TERCET_WINDOW_SHIFT"),
         "control": (at.CONTROL, "write"),
         "launch": (at.REQUEST, "write"),
@@ -53,7 +51,6 @@ def core_header(config: Config) -> str:
     constants: list[Macro] = [
         ("MAGIC", f"{at.MAGIC:#x}u", ""),
         ("INTERFACE_VERSION", at.INTERFACE_VERSION, ""),
-        ("REVISION", at.CORE_REVISION, "rises when a core can be asked more"),
         ("IDENTITY_WORDS", len(identity), ""),
         ("IDENTITY_VALUES", "{" + ", ".join(f"{x}u" for x in identity) + "}", ""),
         ("WINDOW_SHIFT", at.WINDOW_SHIFT, ""),
@@ -86,19 +83,19 @@ def core_header(config: Config) -> str:
     )
 
 
-def model_header(image: "Image", config: Config) -> str:
-    from ..compiler.memory_plan import Footprint, plan_memory
+def model_header(model: "Executable") -> str:
+    from ..compiler.lowering.memory_plan import plan_memory
 
-    plan, vocab = plan_memory(config, Footprint.of(image)), image.architecture.vocab
+    image, config, plan = model.image, model.config, plan_memory(model)
+    vocab = image.architecture.vocab
     caches = plan.caches(plan.context)
     scores = image.has_shortlist * (plan.writable.stop - plan.spill)
     stops = [token for token in image.text.stop_ids if 0 <= token < vocab]
     macros: list[Macro] = [
-        ("BYTES", len(image.memory), "of tercet_model.bin; its program starts at byte 0"),
+        ("BYTES", model.size, "of tercet_model.bin; its program starts at byte 0"),
         ("ALIGNMENT", ALIGNMENT, "load it at a multiple of this"),
-        ("INSTRUCTIONS", image.instructions, "of a pass that samples"),
-        ("BODY_INSTRUCTIONS", image.body_instructions, "of a pass that only fills the cache"),
-        ("REVISION", _revision_needed(image, config), "an older core would run it wrongly"),
+        ("INSTRUCTIONS", model.length(), "of a pass that samples"),
+        ("BODY_INSTRUCTIONS", model.body, "of a pass that only fills the cache"),
         ("VOCAB", vocab, ""),
         ("CONTEXT", plan.context, "the most positions of a sequence"),
         ("WRITABLE", caches.start, "offset of free memory; give it as `spill_address` too"),
@@ -107,13 +104,12 @@ def model_header(image: "Image", config: Config) -> str:
         ("STOP_COUNT", len(stops), ""),
         ("STOP_IDS", "{" + "".join(f"{x}u, " for x in stops) + "0u}", "the last 0 is padding"),
     ]
-    if head := image.draft_head:
+    if (tokens := image.draft_tokens) is not None:
         macros += [
-            ("DRAFT_PROGRAM", head.program, "a copy of the program, followed by the draft head"),
-            ("DRAFT_REVISION", _revision_needed(image, config, head.levels), "of its levels"),
-            ("DRAFT_LEVELS", head.levels, ""),
-            ("DRAFT_INSTRUCTIONS", len(head.labels) // head.levels, "that each level adds"),
-            ("DRAFT_TOKENS", "{" + ", ".join(map(str, head.tokens)) + "}", "of a PROPOSAL's row"),
+            ("DRAFT_PROGRAM", 0, "its levels follow the instructions of a pass that samples"),
+            ("DRAFT_LEVELS", image.levels, ""),
+            ("DRAFT_INSTRUCTIONS", model.length(levels=1) - model.length(), "that each level adds"),
+            ("DRAFT_TOKENS", "{" + ", ".join(map(str, tokens)) + "}", "of a PROPOSAL's row"),
         ]
     return _header(
         "TERCET_MODEL_H",
@@ -123,10 +119,6 @@ def model_header(image: "Image", config: Config) -> str:
         "#endif",
         _group("Offsets count from the image", [(f"MODEL_{x}", *rest) for x, *rest in macros]),
     )
-
-
-def _revision_needed(image: "Image", config: Config, levels: int = 0) -> int:
-    return max(map(isa.revision_needed, image.decoded(levels, config)))
 
 
 def _checksum(config: Config) -> str:

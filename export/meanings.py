@@ -29,8 +29,8 @@ _PORTS = {
     "writing": "high from the cycle after a word is written until a read would see it",
     "sampler": "how to sample; it holds still",
     "stops": "the tokens that end a sequence; they hold still",
-    "drafts": "the distribution that node i + 1 was drawn from; it holds still. When the sampler "
-    "penalises, the last entry is the Penalty, and the top 4 bits of entry i are node i's history",
+    "drafts": "the distribution that node i + 1 was drawn from; it holds still",
+    "penalty": "the repetition penalty, and the history of each root; it holds still",
     "report_node": "the node whose report to read",
     "report_word": "the word of that report",
     "report_data": "that word, two cycles later",

@@ -71,11 +71,6 @@ def register_sections() -> list[str]:
     blocks = [
         (at.IDENTITY, "read", "`TRCT`, the interface version, then each configuration key"),
         (
-            at.REVISION,
-            "read",
-            "Revision: 1 has windows, narrow caches, Penalty, `margin` and the opcodes from 10",
-        ),
-        (
             at.WINDOW,
             "read, write",
             f"The window: added to every address on the bus, in pages of {1 << at.WINDOW_SHIFT:,} "

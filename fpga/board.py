@@ -1,19 +1,13 @@
 """What Tercet needs to know about a board. Each file in boards/ gives one, and so can a user's."""
 
-import importlib
-import os
-import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..rtl.core import Core
 from ..spec.config import Config
 from ..support.errors import InputError
-from ..support.python_file import definitions_in
-from . import boards
 from .flow.netlist import Area
 from .gateware.dram_chip import DramChip
 from .protocol import check_baud
@@ -87,29 +81,3 @@ class Board:
 
     def check_baud(self, baud: int, config: Config) -> None:
         check_baud(baud, config.clock_mhz, self.name, self.fastest_baud)
-
-
-def board_names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(boards.__path__))
-
-
-def is_board_file(name: str) -> bool:
-    return name.lower().endswith(".py")
-
-
-def find_board(name: str) -> Board:
-    """One of Tercet's own, or the `BOARD` of a Python file."""
-    if is_board_file(name):
-        return _from_file(Path(os.path.expanduser(name)))  # noqa: PTH111
-    if name.lower() not in board_names():
-        raise InputError(
-            f"unknown board {name!r}: choose one of {', '.join(board_names())}, kv260, "
-            "litex:TARGET, or a FILE.py of your own"
-        )
-    return importlib.import_module(f"{boards.__name__}.{name.lower()}").BOARD
-
-
-def _from_file(path: Path) -> Board:
-    if not isinstance(board := definitions_in(path).get("BOARD"), Board):
-        raise InputError(f"{path} does not define BOARD as a Board: see docs/boards.md")
-    return board

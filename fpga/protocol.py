@@ -47,7 +47,7 @@ class Operation(enum.IntEnum):
     CLOSE = 8  # frees the board. It has no answer
 
 
-class Status(enum.IntEnum):
+class LinkStatus(enum.IntEnum):
     DONE = 0
     EARLY = 1  # an earlier request has not arrived, so this one was not carried out
     CLOSED = 2  # the board has no connection
@@ -107,7 +107,7 @@ COPROCESSOR_MAGIC = int.from_bytes(b"TRMM", "little")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Record):
+class ProductJob(Record):
     """The coprocessor's request. A beat of activations holds an int8, then the flags `first` and
     `block_end`, then the token. A row's products are an int32 a token, padded to whole beats."""
 

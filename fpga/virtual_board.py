@@ -42,7 +42,7 @@ def _verilog(board: Board, config: Config, cycles_per_bit: int, core: Callable) 
     # The cache knows only Tercet's own sources.
     if getattr(core, "__module__", "").startswith(Core.__module__.partition(".")[0] + "."):
         key = repr((board.name, core, chip, config, cycles_per_bit))
-        verilog = cached_verilog(system, TOP, key, folders=["fpga"])
+        verilog = cached_verilog(system, TOP, key, ["fpga/simulation.py", "fpga/boards/*.py"])
     else:
         verilog = to_verilog(system(), TOP)
     return verilog + dram_verilog(chip, config.clock_mhz, attached=None)

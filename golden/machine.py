@@ -1,5 +1,6 @@
 """The golden model: an interpreter of the instruction set that gives the core's exact bits."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..spec import isa
 from ..spec.config import Config
+from ..spec.device import Device, Meanwhile
 from ..spec.groups import spread_groups
 from ..spec.numbers import Integers, Reals, from_words, round_float, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
@@ -38,7 +40,7 @@ class Step(NamedTuple):
     read: list[range]
 
 
-class Machine:
+class Machine(Device):
     """A device that runs passes in NumPy. `observer` sees every instruction's results."""
 
     # A token's results do not depend on its pass, so long prompts may go in long passes.
@@ -50,16 +52,23 @@ class Machine:
         self._memory = np.zeros(config.memory_bytes, np.uint8)  # untouched pages cost nothing
         self._weights = matmul.WeightCache(config)
 
-    def upload(self, address: int, image: NDArray[np.uint8]) -> None:
-        self.config.check_memory(address, len(image))
-        self._memory[address : address + len(image)] = image
-        self._weights.forget(range(address, address + len(image)))
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None:
+        self.config.check_memory(address, len(data))
+        self._memory[address : address + len(data)] = data
+        self._weights.forget(range(address, address + len(data)))
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
         self.config.check_memory(address, size)
         return self._memory[address : address + size].copy()
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
+        """The host's work shares the processor here, but counts as done during the pass."""
+        started = time.perf_counter()
+        if meanwhile:
+            meanwhile()
+        return replace(self._run(request), seconds=time.perf_counter() - started)
+
+    def _run(self, request: Pass) -> Result:
         self._weights.forget(request.writable)
         execution = _Execution(self.config, self._memory, self._weights, request)
         memory = execution.memory

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.isa import Finish, Load, Matmul, Quantise
+from ..spec.isa import Epilogue, Load, Matmul, Quantise
 from ..spec.numbers import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -47,14 +47,14 @@ def dequantise(
     v = multiply(multiply(round_float(products), row_scales), token_scales[:, None])
     if op.accumulate:
         v = add(v, held)
-    match op.finish:
-        case Finish.NONE:
+    match op.epilogue:
+        case Epilogue.NONE:
             return v
-        case Finish.SIGMOID:
+        case Epilogue.SIGMOID:
             return multiply(v, sigmoid(v, op.sigmoid))
-        case Finish.RELU2:
+        case Epilogue.RELU2:
             return multiply(v, np.maximum(v, 0))
-        case Finish.GATE:
+        case Epilogue.GATE:
             return multiply(v, held)
 
 

@@ -24,10 +24,10 @@ from .verify_distribution import (
     Choices,
     Odds,
     describe,
+    inverse_temperature_of,
     passes,
     rank,
     residual,
-    sharpness_of,
     survivors,
 )
 from .verify_penalty import penalise
@@ -80,7 +80,7 @@ def _report(logits: Reals, request: Pass, index: int, position: int, accepted: b
     candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
     if sampler.cuts_vocabulary and not accepted:  # its draw may take long, and nobody needs it
         return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
-    if sharpness_of(sampler):
+    if inverse_temperature_of(sampler):
         choices = survivors(logits, sampler)
         sample = int(choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE))
         if sampler.spill and not sampler.cuts_vocabulary:
@@ -95,7 +95,7 @@ def _favoured(logits: Reals, request: Pass, index: int, position: int) -> int | 
     """The guess that lossy acceptance takes for the node's sample, if any."""
     sampler, nodes = request.sampler, request.nodes
     guesses = [x.token for x in nodes if x.parent == index and not x.root and not x.forced]
-    if not sharpness_of(sampler):
+    if not inverse_temperature_of(sampler):
         every_token = Choices(np.arange(len(logits)), score(logits, 1.0))
         return every_token.favoured(0, guesses, sampler.margin)
     choices = survivors(logits, sampler)
@@ -120,7 +120,7 @@ def propose(logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool]) -> l
 
 def _has_sampled_draft(request: Pass, index: int) -> bool:
     sampler, children = request.sampler, request.nodes[index + 1 : index + 2]
-    resampling = sampler.resample and sampler.spill and sharpness_of(sampler) > 0
+    resampling = sampler.resample and sampler.spill and inverse_temperature_of(sampler) > 0
     resampling &= not sampler.cuts_vocabulary
     return resampling and any(
         child.parent == index and not child.root and not child.forced for child in children

@@ -49,8 +49,8 @@ def gumbel(bits: Integers) -> Integers:
     return GUMBEL.values[(upper * UNIFORM_BITS + octave) << OCTAVE_BITS | place]
 
 
-def score(logits: Reals, sharpness: float) -> Integers:
-    return to_fixed(multiply(logits, sharpness), SCORE_BITS, SCORE_FRACTION)
+def score(logits: Reals, inverse_temperature: float) -> Integers:
+    return to_fixed(multiply(logits, inverse_temperature), SCORE_BITS, SCORE_FRACTION)
 
 
 def weight(difference: Integers) -> Integers:

@@ -50,8 +50,8 @@ class Choices:
         return int(self.tokens[best]) if sums.max() - sums[best] < margin << MARGIN_SHIFT else None
 
 
-def sharpness_of(sampler: Sampler) -> float:
-    return abs(float_value(sampler.sharpness))
+def inverse_temperature_of(sampler: Sampler) -> float:
+    return abs(float_value(sampler.inverse_temperature))
 
 
 def rank(logits: Reals, count: int) -> Integers:
@@ -63,7 +63,7 @@ def rank(logits: Reals, count: int) -> Integers:
 
 def survivors(logits: Reals, sampler: Sampler) -> Choices:
     """What top-k, top-p and min-p leave, in that order."""
-    scores = score(logits, sharpness_of(sampler))
+    scores = score(logits, inverse_temperature_of(sampler))
     if not (sampler.top_k or sampler.cuts_vocabulary):
         return Choices(np.arange(len(logits)), scores)
     tokens = rank(logits, sampler.top_k or len(logits))
@@ -121,7 +121,7 @@ class Odds:
         tied = (logits == last) & (np.arange(len(logits)) <= distribution.last_token)
         half = 1 << NORMALISER_BITS - 1
         self.possible = (logits > last) | tied
-        self.scores = score(logits, sharpness_of(sampler))
+        self.scores = score(logits, inverse_temperature_of(sampler))
         self.log_probabilities = self.scores - ((distribution.normaliser ^ half) - half)
 
 

@@ -3,10 +3,10 @@
 from ..spec.settings import load_config
 from ..support.errors import InputError, TercetError
 from .drafting.interface import Drafter, Guess, Verdict
-from .job import Generation
 from .loading import load
-from .resident import PassRecord
 from .runner import Runner
+from .scheduling.job import Generation
+from .scheduling.loaded_model import PassRecord
 
 __all__ = [
     "Drafter",

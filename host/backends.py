@@ -4,9 +4,9 @@ import importlib
 from pathlib import Path
 
 from ..spec.config import Config
+from ..spec.device import Device
 from ..spec.settings import suggestion
 from ..support.errors import InputError
-from .device import Device
 
 # The simulator and the boards build on the host, so it knows them only by name.
 BACKENDS = {

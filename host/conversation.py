@@ -6,10 +6,10 @@ from functools import cache
 from typing import NamedTuple
 
 from ..compiler.image import Image
-from ..spec.model import Model
+from ..model.text.tokenizer import Tokenizer
+from ..model.weights import Model
 from ..support.errors import InputError
 from ..support.progress import notice
-from .text.tokenizer import Tokenizer
 
 _SCRIPT = (
     "{% for m in messages %}{{ m.role | upper }}:\n{{ m.content }}\n\n{% endfor %}ASSISTANT:\n\n"

@@ -1,24 +1,19 @@
 """Drives a core through its registers, wherever the core is."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from ..spec import isa
 from ..spec import registers as at
 from ..spec.config import Config
+from ..spec.device import Bytes, Device, Meanwhile
 from ..spec.passes import MAX_STOP_IDS, DeviceFaultError, Pass, Result, Status
 from ..spec.sampling import CANDIDATES, PROPOSED_SEQUENCES, REPORT_WORDS, NodeReport, proposals_from
 from ..support.errors import InputError, TercetError
-from .device import Bytes
-
-PENALTY_REVISION = PROPOSE_REVISION = 1
-NO_PENALTY = "the core is too old for a repetition penalty; leave it out, or build the core again"
 
 Span = tuple[int, int]  # of registers: an offset, and a count of words
-Meanwhile = Callable[[], object] | None  # the host's work while the core runs
 
 
 def result_spans(request: Pass) -> list[Span]:
@@ -54,10 +49,10 @@ class Bus(Protocol):
     def close(self) -> None: ...
 
 
-class CoreDriver:
-    """A `Device` for any core on a `Bus`. The core says what configuration it was built from."""
+class CoreDriver(Device):
+    """Any core on a `Bus`. The core says what configuration it was built from."""
 
-    _meanwhile: Meanwhile = None
+    basis = "simulated"
 
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
@@ -71,13 +66,10 @@ class CoreDriver:
             )
         self.config: Config = at.config_from_identity(identity)
         self.max_nodes = self.config.tokens
-        (self.revision,) = bus.read_registers(at.REVISION, 1)
-        self._checked_programs: set[tuple[int, int]] = set()
 
-    def upload(self, address: int, image: Bytes) -> None:
-        self.config.check_memory(address, len(image))
-        self._checked_programs.clear()
-        self.bus.write_memory(address, image.data)
+    def upload(self, address: int, data: Bytes) -> None:
+        self.config.check_memory(address, len(data))
+        self.bus.write_memory(address, data.data)
 
     def read(self, address: int, size: int) -> Bytes:
         self.config.check_memory(address, size)
@@ -86,34 +78,14 @@ class CoreDriver:
     def start(self, request: Pass) -> None:
         if len(request.stop_ids) > MAX_STOP_IDS:
             raise InputError(f"the core takes {MAX_STOP_IDS} stop ids; check the rest on the host")
-        if request.sampler.penalise and self.revision < PENALTY_REVISION:
-            raise InputError(NO_PENALTY)
-        if self.revision < at.CORE_REVISION:
-            if request.sampler.margin:
-                raise InputError("the core is too old for --accept-within; build it again")
-            self._check_program(request.program, request.instructions)
         self.bus.write_registers(at.REQUEST, at.request_words(request, self.config))
         self.bus.write_registers(at.CONTROL, [at.Control.START])
 
-    def _check_program(self, address: int, length: int) -> None:
-        """An older core would run what it does not know without a fault, and wrongly."""
-        if (address, length) in self._checked_programs:
-            return
-        encoded = self.read(address, length * isa.INSTRUCTION_BYTES)
-        for row in encoded.reshape(length, isa.INSTRUCTION_BYTES):
-            op = isa.decode(row.tobytes(), self.config)
-            if op and isa.revision_needed(op) > self.revision:
-                raise InputError(
-                    f"the image has a kind of {op.OPCODE.name} that came later, and the core "
-                    f"is too old for it (revision {self.revision}); build the core again"
-                )
-        self._checked_programs.add((address, length))
-
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         self.start(request)
         started = time.perf_counter()
-        if self._meanwhile:
-            self._meanwhile()
+        if meanwhile:
+            meanwhile()
         self.bus.wait()
         blocks = self._read_spans(result_spans(request))  # over a link, part of the pass's time
         seconds = time.perf_counter() - started
@@ -130,13 +102,8 @@ class CoreDriver:
             seconds=seconds,
         )
 
-    def run_beside(self, request: Pass, meanwhile: Meanwhile) -> Result:
-        """It goes through `run`, which a subclass may have replaced."""
-        self._meanwhile = meanwhile
-        try:
-            return self.run(request)
-        finally:
-            self._meanwhile = None
+    def check(self) -> None:
+        self.bus.read_registers(at.IDENTITY, 1)
 
     def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
         """The words of each span in turn. Here a span is read only when it is asked for."""

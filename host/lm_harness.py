@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..compiler.pipeline import ModelSource, open_model
+from ..model.text.chat_template import render_chat
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
 from .loading import load
-from .models import ModelSource, open_model
 from .scoring import score_continuations
-from .text.chat_template import render_chat
-from .text.template_file import with_chat_template
 
 try:
     from lm_eval.api.instance import Instance
@@ -42,7 +41,7 @@ class TercetLM(TemplateLM):
         **options: Any,
     ) -> None:
         super().__init__()
-        model = with_chat_template(open_model(pretrained), chat_template)
+        model = open_model(pretrained, chat_template=chat_template)
         self._name, self._text, self._seed = model.name, model.text, seed
         self._special = dict(model.text.special_tokens)
         self.runner = load(model, backend=backend, **options)

@@ -6,28 +6,27 @@ from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 
-from ..compiler.draft_head.program import with_draft_head
 from ..compiler.image import Image
+from ..compiler.lowering.executable import Executable, lower
+from ..compiler.options import CompileOptions
+from ..compiler.pipeline import ModelSource, has_bundled_head, make_image, open_model
+from ..model.weights import Model
 from ..spec.config import Config
-from ..spec.model import Model
+from ..spec.device import Device
 from ..spec.settings import load_config, suggestion, to_toml
 from ..support.errors import InputError
 from .backends import check_backend, open_device
-from .device import Device
-from .draft_heads import bundled_head
 from .drafting import DRAFTERS
 from .drafting.auto import Auto
-from .drafting.cost import LinkSeconds, core_cost
-from .drafting.guest import Guest, class_in_file, load_class
+from .drafting.cost import core_cost
+from .drafting.factory import DrafterFactory
 from .drafting.interface import Drafter
-from .drafting.method import Method
-from .drafting.model import check_same_vocabulary
-from .models import ModelSource, image_for, open_model
+from .drafting.model import DraftModel, check_same_vocabulary
+from .drafting.user import UserDrafter, class_in_file, load_class
 from .runner import Runner, plan_for
-from .text.template_file import with_chat_template
 
 # A way of drafting by its name, a drafter or what makes one, or a second model.
-Draft = str | Model | Image | Method | Drafter | Callable[[], Drafter]
+Draft = str | Model | Image | DrafterFactory | Drafter | Callable[[], Drafter]
 
 
 def load(
@@ -47,14 +46,13 @@ def load(
     wanted = None if config is None else load_config(config)
     if isinstance(backend, str):
         check_backend(backend, port, key)
-    opened = with_chat_template(open_model(model), chat_template)
+    opened = open_model(model, chat_template=chat_template)
     draft = open_draft("none" if draft is None else draft, opened)
-    shared_planes = planes if draft_planes is None else draft_planes
     if draft_planes is not None and not isinstance(draft, Model | Image):
-        raise InputError("draft_planes is for a draft model. Name one, or leave it out.")
-    if isinstance(opened, Image) and isinstance(draft, Model) and draft_planes is None:
-        planes = None  # it can only mean the draft's
-    config = wanted or (opened.config if isinstance(opened, Image) else load_config())
+        raise InputError("The draft is not a model, and has no planes. Leave out --draft-planes.")
+    if isinstance(draft, Model) and draft_planes is None:
+        draft_planes, planes = planes, None if isinstance(opened, Image) else planes
+    config = wanted or (isinstance(opened, Image) and opened.config) or load_config()
 
     with ExitStack() as on_failure:
 
@@ -67,46 +65,48 @@ def load(
         device = open_named("board", config) if backend == "board" else backend
         if not isinstance(device, str):
             config = _device_config(device, wanted)
-        nodes = checked_nodes(draft_nodes, config)
-        image = ready_to_draft(image_for(opened, config, planes), opened, draft)
+        nodes = _checked_nodes(draft_nodes, config)
+        options = CompileOptions(planes=planes, draft_head=wants_bundled_head(opened, draft))
+        executable = lower(make_image(opened, options, config), config)
         if isinstance(draft, Model | Image):
-            own = draft_planes if isinstance(draft, Image) else shared_planes
-            drafter = image_for(draft, config, own)
+            second = make_image(draft, CompileOptions(planes=draft_planes), config)
+            make = partial(DraftModel, lower(second, config))
         else:
-            drafter = method_maker(draft, image, config, getattr(device, "link_seconds", None))()
+            make = _factory_maker(draft, executable, device)
         if isinstance(device, str):
-            plan_for(config, image, drafter)
+            plan_for(executable, make())
             device = open_named(device, config)
-        runner = Runner(device, image, drafter, nodes, owns_device=isinstance(backend, str))
+        runner = Runner(device, executable, make, nodes, owns_device=isinstance(backend, str))
         on_failure.pop_all()
     return runner
 
 
-def ready_to_draft(image: Image, model: Model | Image, draft: Draft) -> Image:
+def wants_bundled_head(model: Model | Image, draft: object) -> bool:
     """The demo model gets its draft head whenever the drafter has a use for one."""
-    wanted = isinstance(draft, Auto) or draft in ("auto", "head")
-    head = bundled_head(model) if wanted and not image.draft_head else None
-    return with_draft_head(image, head) if head else image
+    return (isinstance(draft, Auto) or draft in ("auto", "head")) and has_bundled_head(model)
 
 
-def method_maker(
-    draft: Draft, image: Image, config: Config, link: LinkSeconds | None = None
-) -> Callable[[], Method | None]:
-    """Each call gives a drafter that has learnt nothing, unless `draft` is a drafter itself."""
+def _factory_maker(
+    draft: Draft, model: Executable, device: str | Device
+) -> Callable[[], DrafterFactory | None]:
+    """Each call gives one that has learnt nothing, unless `draft` is an instance."""
     if isinstance(draft, str):
-        return partial(DRAFTERS[draft], image, cache(partial(core_cost, image, config, link)))
+        link = (lambda request: 0.0) if isinstance(device, str) else device.link_seconds
+        return partial(DRAFTERS[draft], model, cache(partial(core_cost, model, link)))
     assert not isinstance(draft, Model | Image)
-    if isinstance(draft, Method):
+    if isinstance(draft, DrafterFactory):
         return lambda: draft
     make = (lambda: draft) if isinstance(draft, Drafter) else draft
-    return lambda: Guest(make, image.architecture.vocab)
+    return partial(UserDrafter, make, model.image.architecture.vocab)
 
 
 def open_draft(draft: Draft | Path, model: Model | Image) -> Draft:
     """A second model is opened, and must be able to draft for `model`."""
     if isinstance(draft, type):
         raise InputError(f"{draft.__name__} is a class. Give an instance of it as the drafter.")
-    if isinstance(draft, Drafter | Method) or (isinstance(draft, str) and draft in DRAFTERS):
+    if isinstance(draft, Drafter | DrafterFactory) or (
+        isinstance(draft, str) and draft in DRAFTERS
+    ):
         return draft
     if isinstance(draft, str | Path) and (named := class_in_file(str(draft))):
         return load_class(*named)
@@ -134,7 +134,7 @@ def _device_config(device: Device, wanted: Config | None) -> Config:
     return device.config
 
 
-def checked_nodes(nodes: int | None, config: Config) -> int:
+def _checked_nodes(nodes: int | None, config: Config) -> int:
     if nodes is None:
         return config.tokens
     if not isinstance(nodes, Integral) or not 1 <= nodes <= config.tokens:

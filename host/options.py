@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any, TypedDict
 
 from ..compiler.image import Image
+from ..model.text.tokenizer import ChatTokens
 from ..spec.config import Config
 from ..spec.sampling import Penalty, Sampler, make_penalty, make_sampler
 from ..spec.settings import suggestion
 from ..support.errors import InputError
 from ..support.limits import MAX_STOP_LENGTH, MAX_STOP_STRINGS
-from .job import Job, Rules
-from .text.prompts import Prompt, PromptReader
-from .text.tokenizer import ChatTokens
-from .transcript import Transcript
+from ..support.quantities import in_range
+from .prompts import Prompt, PromptReader
+from .scheduling.job import Job, SamplingParameters
+from .scheduling.transcript import Transcript
 
 DEFAULT_MAX_NEW = 64
 SEEDS = 1 << 32
@@ -65,9 +65,9 @@ class JobMaker:
     def make(self, prompts: Sequence[Prompt], options: Options) -> list[Job]:
         """Prompt i is sampled with `seed + i`."""
         _check_names(options)
-        max_new = _whole_number("max_new", options.get("max_new", DEFAULT_MAX_NEW))
-        seed = _whole_number("seed", options.get("seed", 0), SEEDS)
-        rules, stops = self._rules(options), stop_strings(options.get("stop"))
+        max_new = in_range("max_new", options.get("max_new", DEFAULT_MAX_NEW), 0)
+        seed = in_range("seed", options.get("seed", 0), 0, SEEDS - 1)
+        sampling, stops = self._sampling(options), stop_strings(options.get("stop"))
         tokenizer = self.reader.tokenizer if stops or self.reader.has_tokenizer else None
         chat, system = options.get("chat", False), options.get("system")
         return [
@@ -75,7 +75,7 @@ class JobMaker:
                 prompt=prompt,
                 max_length=len(prompt) + max_new,
                 seed=(seed + index) % SEEDS,
-                rules=rules,
+                sampling=sampling,
                 transcript=Transcript(
                     tokenizer, () if isinstance(prompt, ChatTokens) else prompt, stops
                 ),
@@ -95,11 +95,13 @@ class JobMaker:
             raise InputError(self._no_penalty)
         return penalty
 
-    def _rules(self, options: Options) -> Rules:
+    def _sampling(self, options: Options) -> SamplingParameters:
         given = options.get("stop_ids")
         stop_ids = self._stop_ids if given is None else self.reader.checked_ids(given)
         sampler = sampler_for(self.config, self._with_recommended(options))
-        return Rules(sampler=sampler, stop_ids=tuple(stop_ids), penalty=self.penalty_for(options))
+        return SamplingParameters(
+            sampler=sampler, stop_ids=tuple(stop_ids), penalty=self.penalty_for(options)
+        )
 
     def _with_recommended(self, options: Options) -> Options:
         """As in transformers, the model's temperature and filters count only when sampling."""
@@ -161,10 +163,3 @@ def _check_names(options: Options) -> None:
         meant = _OTHER_NAMES.get(name, name)
         remedy = suggestion(meant, known) or f" The options are {', '.join(known)}."
         raise TypeError(f"There is no option '{name}'.{remedy}")
-
-
-def _whole_number(name: str, value: object, limit: int | None = None) -> int:
-    if isinstance(value, Integral) and int(value) >= 0 and (limit is None or int(value) < limit):
-        return int(value)
-    wanted = "0 or more" if limit is None else f"from 0 to {limit - 1}"
-    raise InputError(f"{name} is {value!r}. Use a whole number, {wanted}.")

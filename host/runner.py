@@ -3,25 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, Unpack
 
-from ..compiler.image import Image
-from ..compiler.memory_plan import Footprint, MemoryPlan, plan_memory
-from ..spec.config import Config, round_up
-from ..spec.layout import ALIGNMENT
-from ..spec.model import Floats
-from ..spec.registers import CORE_REVISION, IDENTITY
+from ..compiler.lowering.executable import Executable
+from ..compiler.lowering.memory_plan import MemoryPlan, plan_memory
+from ..model.text.tokenizer import Tokenizer
+from ..spec.config import Config
+from ..spec.device import Device
+from ..spec.numbers import Floats
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
-from .device import Device
-from .drafting.method import Method
-from .drafting.model import DraftModel
-from .driver import NO_PENALTY, PENALTY_REVISION, PROPOSE_REVISION, CoreDriver
-from .generation import Loop
-from .histories import Histories
-from .job import Generation, Job
+from .drafting.factory import DrafterFactory
 from .options import JobMaker, Options
-from .resident import Cache, PassRecord, Resident
-from .text.prompts import Prompt
-from .text.tokenizer import Tokenizer
+from .prompts import Prompt
+from .scheduling.histories import Histories
+from .scheduling.job import Generation, Job
+from .scheduling.loaded_model import KvCache, LoadedModel
+from .scheduling.scheduler import Scheduler
+
+_NO_PENALTY = (
+    "The model and its KV cache leave no memory for the repetition penalty's table. Set the "
+    "penalty to 1, or use fewer --planes or --value-bits 4."
+)
 
 
 class Stream:
@@ -48,33 +49,31 @@ class Runner:
     def __init__(
         self,
         device: Device,
-        image: Image,
-        draft: Method | Image | None,
+        model: Executable,
+        make_factory: Callable[[], DrafterFactory | None],
         draft_nodes: int,
         owns_device: bool,
     ) -> None:
-        self._owns_device, self._closed = owns_device, False
-        self._draft_nodes = draft_nodes
-        self._plan = plan = plan_for(device.config, image, draft, device.max_nodes)
-        self.jobs = JobMaker(image, device.config, plan.context, _penalty_obstacle(device, plan))
-        vocab = image.architecture.vocab
+        self._owns_device, self._closed, self._draft_nodes = owns_device, False, draft_nodes
+        self._make_factory, self.factory, self.executable = make_factory, make_factory(), model
+        self._plan = plan = plan_for(model, self.factory, device.max_nodes)
+        no_penalty = _NO_PENALTY if plan.histories is None else None
+        self.jobs = JobMaker(model.image, device.config, plan.context, no_penalty)
+        vocab, log = model.image.architecture.vocab, []
         histories = None if plan.histories is None else Histories(device, plan.histories, vocab)
-        self._caches: list[Cache] = []
-        self._loop: Loop | None = None
+        self._caches: list[KvCache] = []
+        self._scheduler: Scheduler | None = None
 
-        def place(image: Image, base: int, log: list[PassRecord], is_draft: bool) -> Resident:
-            device.upload(base, image.memory)
-            levels = 0 if _revision(device) < PROPOSE_REVISION else image.levels
-            return Resident(device, image, base, plan, log, is_draft, histories, levels)
+        def place(executable: Executable, base: int) -> LoadedModel:
+            device.upload(base, executable.link())
+            return LoadedModel(
+                device, executable, base, plan, log, executable is not model, histories
+            )
 
-        self._model = place(image, plan.base, [], is_draft=False)
-        if isinstance(draft, Method) and len(draft.appendix):
-            device.upload(plan.base + self._model.appendix, draft.appendix)
-        self._drafter = (
-            DraftModel(place(draft, plan.draft_base, self._model.log, is_draft=True), plan)
-            if isinstance(draft, Image)
-            else draft
-        )
+        self._model, second = place(model, plan.base), _second_of(self.factory)
+        self._second = place(second, plan.draft_base) if second else None
+        if self.factory and len(self.factory.appendix):
+            device.upload(plan.base + model.size, self.factory.appendix)
 
     @property
     def config(self) -> Config:
@@ -111,7 +110,7 @@ class Runner:
         if isinstance(prompts, str):
             raise InputError("generate_batch takes a list of prompts. For one, call generate.")
         jobs = self.jobs.make(prompts, options)
-        for index, text in self._pieces(self._loop_for(jobs), jobs):
+        for index, text in self._pieces(self._scheduler_for(jobs), jobs):
             if on_text:
                 on_text(index, text)
         return [job.generation() for job in jobs]
@@ -119,7 +118,7 @@ class Runner:
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Stream:
         """As `generate`, but an iterator over the text."""
         jobs = self.jobs.make([prompt], options)
-        return Stream(jobs[0], self._pieces(self._loop_for(jobs), jobs))
+        return Stream(jobs[0], self._pieces(self._scheduler_for(jobs), jobs))
 
     def logits(self, prompt: Prompt, *, chat: bool = False) -> Floats:
         """[token, vocabulary]: row i scores the token that follows token i of the prompt."""
@@ -127,14 +126,12 @@ class Runner:
         assert logits is not None
         return logits
 
-    def replace_drafter(self, drafter: Method) -> None:
-        """With a new one of the same kind, so that the next prompt starts cold."""
-        self._drafter = drafter
+    def reset_drafter(self) -> None:
+        """So that the next prompt starts cold."""
+        self.factory = self._make_factory()
 
     def check_device(self) -> None:
-        """Raises if the device has been lost, reset or taken since the model was put there."""
-        if isinstance(device := self._model.device, CoreDriver):
-            device.bus.read_registers(IDENTITY, 1)
+        self._model.device.check()
 
     def close(self) -> None:
         """Release the device, unless it was the caller who opened it."""
@@ -148,43 +145,47 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def open_loop(self, lanes: int, positions: int) -> Loop:
-        """A loop with up to `lanes` caches of `positions`. It takes the device from the last one.
+    def open_scheduler(self, slots: int, positions: int) -> Scheduler:
+        """With up to `slots` caches of `positions`. It takes the device from the last one.
 
         Caches that lie where they lay then keep their tokens.
         """
         self._check_open()
-        lanes = 1 if isinstance(self._drafter, DraftModel) else min(lanes, self.config.tokens)
+        slots = 1 if self._second else min(slots, self.config.tokens)
         addresses = self._plan.caches(self.context)
-        if len(addresses) < lanes:
+        if len(addresses) < slots:
             addresses = self._plan.caches(min(positions, self.context))
         held = {cache.address: cache.tokens for cache in self._caches}
-        self._caches = [Cache(x, held.get(x, []), n) for n, x in enumerate(addresses[:lanes])]
-        self._loop = Loop(self._model, self._plan, self._caches, self._drafter, self._draft_nodes)
-        return self._loop
+        self._caches = [KvCache(x, held.get(x, []), n) for n, x in enumerate(addresses[:slots])]
+        self._scheduler = Scheduler(
+            self._model, self._second, self._caches, self.factory, self._draft_nodes
+        )
+        return self._scheduler
 
-    def _loop_for(self, jobs: Sequence[Job]) -> Loop:
-        loop = self.open_loop(max(len(jobs), 1), max((x.max_length for x in jobs), default=1))
-        loop.add(jobs)
-        return loop
+    def _scheduler_for(self, jobs: Sequence[Job]) -> Scheduler:
+        scheduler = self.open_scheduler(
+            max(len(jobs), 1), max((x.max_length for x in jobs), default=1)
+        )
+        scheduler.add(jobs)
+        return scheduler
 
-    def _pieces(self, loop: Loop, jobs: Sequence[Job]) -> Iterator[tuple[int, str]]:
-        """Runs the loop to its end, and gives each piece of text after its job's index."""
+    def _pieces(self, scheduler: Scheduler, jobs: Sequence[Job]) -> Iterator[tuple[int, str]]:
+        """Runs the scheduler to its end, and gives each piece of text after its job's index."""
         indices = {job: index for index, job in enumerate(jobs)}
-        while loop.busy:
+        while scheduler.busy:
             self._check_open()
-            if loop is not self._loop:
+            if scheduler is not self._scheduler:
                 raise TercetError(
                     "A later call has taken the model's caches, so this text cannot go on. Finish "
                     "one stream before the next call, or use generate_batch."
                 )
-            if backlog := loop.backlog:
+            if backlog := scheduler.backlog:
                 with progress_bar("Prompt", backlog, "tokens") as bar:
-                    while loop.backlog:
-                        bar.update(loop.prefill())
+                    while scheduler.backlog:
+                        bar.update(scheduler.prefill())
                 continue
-            running = [lane.job for lane in loop.lanes.running]
-            loop.decode()
+            running = [slot.job for slot in scheduler.slots.running]
+            scheduler.decode()
             for job in running:
                 yield from ((indices[job], text) for text in job.transcript.take())
 
@@ -193,23 +194,11 @@ class Runner:
             raise TercetError("This model has been closed. Load it again.")
 
 
-def _revision(device: Device) -> int:
-    return getattr(device, "revision", CORE_REVISION)
+def _second_of(factory: DrafterFactory | None) -> Executable | None:
+    return factory.executable if factory and factory.is_second else None
 
 
-def _penalty_obstacle(device: Device, plan: MemoryPlan) -> str | None:
-    if _revision(device) < PENALTY_REVISION:
-        return NO_PENALTY
-    if plan.histories is None:
-        return (
-            "The model and its KV cache leave no memory for the repetition penalty's table. "
-            "Set the penalty to 1, or use fewer --planes or --value-bits 4."
-        )
-    return None
-
-
-def plan_for(config: Config, image: Image, draft: object, max_nodes: int = 0) -> MemoryPlan:
-    second = Footprint.of(draft) if isinstance(draft, Image) else None
-    appendix = len(draft.appendix) if isinstance(draft, Method) else 0
-    size = round_up(len(image.memory), ALIGNMENT) + appendix
-    return plan_memory(config, Footprint.of(image)._replace(size=size), second, max_nodes)
+def plan_for(model: Executable, factory: DrafterFactory | None, max_nodes: int = 0) -> MemoryPlan:
+    return plan_memory(
+        model, _second_of(factory), len(factory.appendix) if factory else 0, max_nodes
+    )

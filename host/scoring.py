@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..spec.model import Floats
+from ..spec.numbers import Floats
 from ..support.errors import InputError
 from .runner import Runner
 
 
-class Score(NamedTuple):
+class Likelihood(NamedTuple):
     log_probability: float  # in nats
     greedy: bool  # greedy decoding would write it
 
 
 def score_continuations(
     runner: Runner, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]
-) -> Iterator[tuple[int, Score]]:
+) -> Iterator[tuple[int, Likelihood]]:
     """Each (context, continuation)'s index and score. A context that is too long loses its start.
 
     Inputs run in sorted order, so what they begin with alike runs once and stays in the cache.
@@ -39,9 +39,9 @@ def score_continuations(
 
 def _scores(
     runner: Runner, tokens: Sequence[int], continuations: Sequence[Sequence[int]]
-) -> list[Score]:
+) -> list[Likelihood]:
     """The last row of logits scores the last token of every continuation."""
-    scores = [Score(0.0, True)] * len(continuations)
+    scores = [Likelihood(0.0, True)] * len(continuations)
     rows = max(map(len, continuations))
     for from_end, logits in enumerate(_last_logits(runner, tokens, rows) if rows else (), -rows):
         total, best = np.logaddexp.reduce(logits.astype(np.float64)), int(logits.argmax())
@@ -49,7 +49,7 @@ def _scores(
             if -from_end <= len(continuation):
                 token, (so_far, greedy) = continuation[from_end], scores[index]
                 more = float(logits[token] - total)
-                scores[index] = Score(so_far + more, greedy and bool(token == best))
+                scores[index] = Likelihood(so_far + more, greedy and bool(token == best))
     return scores
 
 
@@ -57,9 +57,9 @@ def _last_logits(runner: Runner, tokens: Sequence[int], rows: int) -> Iterator[F
     """A row at a time, since those of a long text would take gigabytes."""
     (job,) = runner.jobs.make([tokens], {"max_new": 0})
     job.logits_from = len(tokens) - rows
-    loop = runner.open_loop(1, len(tokens))
-    loop.add([job])
-    while loop.busy:
-        loop.prefill()
+    scheduler = runner.open_scheduler(1, len(tokens))
+    scheduler.add([job])
+    while scheduler.busy:
+        scheduler.prefill()
         while job.logits:
             yield from job.logits.pop(0)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..compiler.image import Image
-from ..compiler.workload import PHASES, Workload
-from ..host.device import Device
-from ..host.job import Generation
+from ..compiler.lowering.workload import PHASES, Workload
+from ..host.scheduling.job import Generation
 from ..spec.config import Config
+from ..spec.device import Device
+from ..support.tables import table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,16 +56,14 @@ def headline(phases: Mapping[str, Phase]) -> dict[str, Any]:
 
 
 def phase_table(phases: Mapping[str, Phase]) -> str:
-    lines = [
-        f"{'':<9}{'tokens':>7}{'cycles':>15}{'ms':>11}{'tok/s':>11}"
-        f"{'useful MB':>11}{'utilisation':>13}{'MAC/byte':>10}"
-    ]
-    lines += [
-        f"{name:<9}{x.tokens:>7,}{x.cycles:>15,}{x.milliseconds:>11,.2f}"
-        f"{x.tokens_per_second:>11,.2f}{x.useful_bytes / 1e6:>11,.2f}"
-        f"{x.utilisation:>13.1%}{x.macs_per_byte:>10.1f}"
+    headings = "", "tokens", "cycles", "ms", "tok/s", "useful MB", "utilisation", "MAC/byte"
+    rows = (
+        [name, x.tokens, x.cycles]
+        + [f"{y:,.2f}" for y in (x.milliseconds, x.tokens_per_second, x.useful_bytes / 1e6)]
+        + [f"{x.utilisation:.1%}", f"{x.macs_per_byte:.1f}"]
         for name, x in phases.items()
-    ]
+    )
+    lines = [table(rows, headings)]
     decode, verify, batch = (phases.get(name) for name in ("decode", "verify", "batch"))
     if decode and verify:
         lines.append(f"A full tree costs {verify.cycles / decode.cycles:.3f} single tokens.")
@@ -76,8 +75,10 @@ def phase_table(phases: Mapping[str, Phase]) -> str:
 
 def basis_of(backend: str | Device) -> dict[str, str]:
     """What kind of figure its cycles are, as a key of a result. The golden model counts none."""
-    real = not getattr(backend, "virtual", True)
-    return {} if backend == "golden" else {"basis": "measured" if real else "simulated"}
+    basis = (
+        {"golden": None, "rtl": "simulated"}[backend] if isinstance(backend, str) else backend.basis
+    )
+    return {"basis": basis} if basis else {}
 
 
 def generation_figures(generation: Generation, config: Config) -> dict[str, Any]:
@@ -104,6 +105,10 @@ def generation_figures(generation: Generation, config: Config) -> dict[str, Any]
 
 def _macs(image: Image, work: Workload) -> int:
     shape = image.architecture
-    weights = sum(x.rows * x.columns for x in image.matrices if work.head or x.layer is not None)
+    weights = sum(
+        x.rows * x.columns
+        for key, x in image.own_matrices.items()
+        if work.head or key[0] is not None
+    )
     per_position = 2 * shape.layers * shape.heads * shape.head_size
     return work.tokens * (weights + per_position * work.positions)

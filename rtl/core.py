@@ -56,18 +56,14 @@ class Core(wiring.Component):
         wiring.connect(m, datapath.read, master.read)
         wiring.connect(m, datapath.write, master.write)
 
-        launch, outcome, verifier = registers.request.launch, registers.outcome, datapath.verifier
+        wiring.connect(m, registers.reports, datapath.reports)
+        launch, outcome = registers.request.launch, registers.outcome
         m.d.comb += [
             datapath.request.eq(registers.request),
             datapath.writing.eq(master.writing),
             master.writable.eq(launch.writable),
             master.limit.eq(launch.limit),
             master.window.eq(registers.window),
-            verifier.report_node.eq(registers.report_node),
-            verifier.report_word.eq(registers.report_word),
-            verifier.proposals.reading.eq(registers.report_proposal),
-            verifier.proposals.sequence.eq(registers.report_sequence),
-            registers.report_data.eq(verifier.report_data),
             registers.events.eq(datapath.events),
             registers.events.cycles.eq(outcome.busy),
             registers.events.written_beats.eq(self.m_axi.wvalid & self.m_axi.wready),

@@ -1,5 +1,7 @@
 """The units, joined by their streams and stepped through the program."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -14,13 +16,12 @@ from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
 from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, LOOKAHEAD, WEIGHT_LENGTH_BITS, Decoder
 from .control.issuer import Issuer
-from .control.registers import request_layout
+from .control.registers import report_port, request_layout
 from .lib import records
 from .lib.buffers import Queue, RamSize, fired
 from .matmul.unit import MatmulEngine
 from .shortlist.unit import ShortlistUnit
 from .vector.unit import VectorUnit
-from .verify.penalty import penalty_within
 from .verify.unit import Verifier
 
 
@@ -43,6 +44,7 @@ class Datapath(wiring.Component):
     read: ReadPort
     write: stream.Interface
     writing: Signal
+    reports: Any
     malformed: Signal
     placed: Signal
     illegal: Signal
@@ -60,8 +62,11 @@ class Datapath(wiring.Component):
         weights, constants = _weight_queue(config), _constant_queue(config)
         self.weights = BeatReader(config, weights.depth, WEIGHT_LENGTH_BITS, weights.uram)
         self.constants = WordReader(config, constants.depth, CONSTANT_LENGTH_BITS)
-        self.matmul, self.vector = MatmulEngine(config), VectorUnit(config)
-        self.attention, self.verifier = AttentionUnit(config), Verifier(config)
+        self.matmul, self.vector = MatmulEngine(config, chained=True), VectorUnit(config)
+        self.attention, self.verifier = (
+            AttentionUnit(config, chained=True),
+            Verifier(config, proposing=True),
+        )
         self.shortlist = ShortlistUnit(config)
         super().__init__(
             {
@@ -69,6 +74,7 @@ class Datapath(wiring.Component):
                 "read": Out(read_port(config)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
+                "reports": In(report_port(config)),
                 "malformed": Out(1),
                 "placed": Out(1),
                 "illegal": Out(1),
@@ -113,7 +119,6 @@ class Datapath(wiring.Component):
         """The program starts once the request's nodes have been made a batch."""
         request, builder, verifier = self.request, self.batch_builder, self.verifier
         users = (self.decoder, self.issuer, self.vector, self.attention, self.shortlist, verifier)
-        penalty = penalty_within(verifier.drafts, self._config)
         m.d.comb += [
             self.shortlist.base.eq(request.launch.base),
             self.shortlist.address.eq(request.sampler.spill_address),
@@ -124,11 +129,16 @@ class Datapath(wiring.Component):
             self.decoder.enable.eq(builder.placed),
             self.decoder.launch.eq(request.launch),
             *(unit.batch.eq(builder.batch) for unit in users),
+            verifier.report_node.eq(self.reports.node),
+            verifier.report_word.eq(self.reports.word),
+            verifier.proposals.reading.eq(self.reports.proposal),
+            verifier.proposals.sequence.eq(self.reports.sequence),
+            self.reports.data.eq(verifier.report_data),
             verifier.sampler.eq(request.sampler),
             *(verifier.stops[n].eq(word) for n, word in enumerate(request.stops)),
             verifier.drafts.eq(request.drafts),
-            penalty.settings.eq(request.penalty),
-            penalty.histories.eq(Cat(x.history for x in records.elements(request.nodes))),
+            verifier.penalty.settings.eq(request.penalty),
+            verifier.penalty.histories.eq(Cat(x.history for x in records.elements(request.nodes))),
         ]
 
     def _share_reads(self, m: Module) -> None:

@@ -15,8 +15,8 @@ from tercet.host import load
 from tercet.host.drafting import Auto
 from tercet.host.drafting.chances import WITH_HEAD, WITHOUT_HEAD
 from tercet.host.drafting.cost import growing_by
-from tercet.perf.prompt_bench import answer_prompts
-from tercet.perf.prompt_file import read_prompts
+from tercet.model.text.prompt_file import read_prompts
+from tercet.perf.bench.prompts import answer_prompts
 
 PROMPTS = Path(__file__).with_name("auto_prompts.jsonl")
 SHRINKAGE = 0.3

@@ -391,7 +391,7 @@ def gguf_qwen2(folder: Path) -> None:
 
 def demo(folder: Path) -> None:
     """Only the references: the checkpoint is the one in the package."""
-    checkpoint = ROOT / "compiler" / "demo"
+    checkpoint = ROOT / "model" / "demo"
     model = load(checkpoint)
     save_reference(folder, model, signs(model))
 

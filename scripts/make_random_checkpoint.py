@@ -14,7 +14,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
-from tercet.spec.shapes import SHAPES
+from tercet.model.shapes import SHAPES
 
 SHAPE = SHAPES["bitnet-2b"]
 VALID_BYTES = np.array(

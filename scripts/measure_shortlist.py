@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tercet.checks.evaluate import log_softmax, read_windows
-from tercet.compiler.recipe import Recipe
+from tercet.compiler.options import CompileOptions
+from tercet.compiler.pipeline import make_image, open_model
 from tercet.host import load
-from tercet.host.models import open_model
-from tercet.host.text.corpus import open_text
+from tercet.model.text.corpus import open_text
 from tercet.spec.config import PRESETS
 
 CONFIG = PRESETS["kv260"]
@@ -29,8 +29,11 @@ def distances(full: np.ndarray, short: np.ndarray) -> list[float]:
 def main(name: str, text: str) -> None:
     model = open_model(name)
     windows = read_windows(open_text(Path(text)), model, CONFIG, 8)
-    images = [Recipe(head=head).image(model, CONFIG) for head in ("full", "shortlist")]
-    with load(images[0], backend="golden") as full, load(images[1], backend="golden") as short:
+    images = [make_image(model, CompileOptions(head=head)) for head in ("full", "shortlist")]
+    with (
+        load(images[0], backend="golden", config=CONFIG) as full,
+        load(images[1], backend="golden", config=CONFIG) as short,
+    ):
         rows = [
             distances(*pair)
             for window in windows

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tercet.perf.canvas import canvas
+from tercet.perf.plots.canvas import canvas
 
 DOCS = Path(__file__).parent.parent / "docs"
 SERIES = {"`--planes": "Tercet", "`--calibrate": "Tercet, calibrated", "llama.cpp": "llama.cpp"}

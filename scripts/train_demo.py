@@ -1,7 +1,7 @@
 """Train the bundled demo model: a ternary BitNet of about a million parameters.
 
     pip install ".[train]"
-    python scripts/train_demo.py shakespeare.txt -o compiler/demo
+    python scripts/train_demo.py shakespeare.txt -o model/demo
 
 The result is a Hugging Face checkpoint in the packed layout of BitNet 2B-4T.
 """

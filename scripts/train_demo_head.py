@@ -1,16 +1,14 @@
 """Trains the demo model's draft head, and puts it beside the model."""
 
-from tercet.compiler.draft_head.course import train_draft_head
-from tercet.compiler.draft_head.lessons import Script
-from tercet.host.draft_heads import bundled_head_file
-from tercet.host.models import open_model
+from tercet.compiler.draft_head.pipeline import train_draft_head
+from tercet.compiler.pipeline import bundled_head_file, open_model
 
 TOKENS = 122_880
 
 
 def main() -> None:
     model = open_model(None)
-    head, path = train_draft_head(model, Script(), TOKENS), bundled_head_file(model)
+    head, path = train_draft_head(model, TOKENS), bundled_head_file(model)
     for old in path.parent.glob("*.head"):
         old.unlink()
     head.save(path)

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from textwrap import fill
 
 from tercet.cli.main import main as tercet
-from tercet.fpga.litex.sizing import configure
-from tercet.fpga.litex.targets import find_target, target_names
+from tercet.fpga.litex.boards import litex_names
+from tercet.fpga.litex_description import describe
+from tercet.fpga.targets import find_target
 from tercet.host import InputError
-from tercet.perf.area_model import estimate_area
 
 PAGE = Path(__file__).parents[1] / "docs" / "boards" / "litex-targets.md"
 FLAGS = "--config tiny --set port_bytes=2 --no-route"
@@ -40,9 +40,9 @@ def attempt(name: str) -> dict:
     result = json.loads(printed.getvalue())
     if "error" in result:
         return {"error": result["error"].removeprefix(f"cannot use litex:{name}: ")}
-    target = find_target(f"litex:{name}")
+    target = describe(f"litex:{name}")
     try:
-        core = configure(target, result["link"], None, {}, estimate_area)
+        core = find_target(f"litex:{name}").config
         chosen = f"{core.tokens}, {core.port_bytes}"
     except InputError:
         chosen = "None fits" if target.chip else "Give `--config`"
@@ -52,7 +52,7 @@ def attempt(name: str) -> dict:
 
 def page(results: dict[str, dict]) -> str:
     rows = [result["row"] for result in results.values() if "row" in result]
-    heads = ["Target", "Chip", "MiB", "Link", "Core"]
+    heads = ["LitexBoard", "Chip", "MiB", "Link", "Core"]
     text = OPENING.format(tried=len(results), generated=len(rows), flags=FLAGS)
     text += "".join(f"| {' | '.join(row)} |\n" for row in (heads, ["---"] * len(heads), *rows))
     refused = defaultdict(list)
@@ -67,7 +67,7 @@ def page(results: dict[str, dict]) -> str:
 
 
 def main() -> None:
-    names = target_names()
+    names = litex_names()
     with Pool(1, maxtasksperchild=1) as pool:  # LiteX keeps state from one SoC to the next
         results = dict(zip(names, pool.imap(attempt, names), strict=True))
     PAGE.write_text(page(results), "utf-8")

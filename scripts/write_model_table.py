@@ -4,15 +4,18 @@ import json
 import re
 from pathlib import Path
 
-from tercet.compiler.checkpoint.fields import Fields
-from tercet.compiler.checkpoint.hf_config import read_config
-from tercet.compiler.limits import exceeded_limits
-from tercet.compiler.outline import Outline
-from tercet.compiler.workload import Workload
+from tercet.compiler.lowering.executable import lower
+from tercet.compiler.lowering.limits import exceeded_limits
+from tercet.compiler.lowering.workload import Workload
+from tercet.compiler.options import CompileOptions
+from tercet.compiler.pipeline import outline
 from tercet.host import InputError
-from tercet.perf.estimator import Estimator
+from tercet.model.architecture import Architecture
+from tercet.model.checkpoint.fields import Fields
+from tercet.model.checkpoint.hf.config import read_config
+from tercet.model.random import random_model
+from tercet.perf.estimates.estimator import Estimator
 from tercet.spec.config import PRESETS, Config
-from tercet.spec.model import Architecture
 
 ROOT = Path(__file__).parent.parent
 COLUMNS = ("ecpix5", "trellisboard", "kv260")
@@ -29,8 +32,10 @@ def speed(name: str, shape: Architecture, config: Config) -> str:
     if excesses := exceeded_limits(shape, config):
         return f"`{excesses[0].key}`"
     for planes in (4, 3, 2):
-        estimator = Estimator(Outline.of_shape(name, shape, config, planes), config)
-        if estimator.obstacle({"decode": DECODE}) is None:
+        estimator = Estimator(
+            lower(outline(random_model(name, shape), CompileOptions(planes=planes)), config)
+        )
+        if estimator.why_not({"decode": DECODE}) is None:
             rate = estimator.phase(DECODE).tokens_per_second
             return f"**{rate:.1f}**" + f" at {planes} planes" * (planes < 4)
     return "memory"

@@ -61,7 +61,8 @@ def build_exported(unit: str, config: Config) -> "Component":
 
 
 def unit_verilog(unit: str, config: Config) -> str:
-    return cached_verilog(lambda: build_exported(unit, config), top_name(unit), repr(config))
+    key = repr((_DESIGNS[unit], config))
+    return cached_verilog(lambda: build_exported(unit, config), top_name(unit), key)
 
 
 def core_verilog(config: Config, ports: int | None = None) -> str:

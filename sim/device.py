@@ -4,9 +4,10 @@ from dataclasses import fields
 
 from ..host.driver import CoreDriver
 from ..spec.config import Config
+from ..spec.device import Meanwhile
 from ..spec.passes import DeviceFaultError, Pass, Result
 from ..support.errors import InputError
-from .harness import FAST, Build, Harness
+from .harness import FAST, Harness, SimulatorBuild
 
 _OUTSIDE_THE_CORE = ("memory_bytes", "memory_rate", "memory_latency", "clock_mhz")
 
@@ -19,7 +20,7 @@ class SimulatedCore(CoreDriver):
         config: Config,
         verilog: str | None = None,
         record: bool = False,
-        build: Build = FAST,
+        build: SimulatorBuild = FAST,
     ) -> None:
         self.harness, self._record = Harness(config, verilog, build), record
         super().__init__(self.harness)
@@ -32,10 +33,10 @@ class SimulatedCore(CoreDriver):
                 )
         self.config = config
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         self.harness.begin(request.instructions, self._record)
         try:
-            return super().run(request)
+            return super().run(request, meanwhile)
         except DeviceFaultError:
             raise
         except BaseException:

@@ -47,7 +47,7 @@ class HungError(TercetError):
     pass
 
 
-class Build(NamedTuple):
+class SimulatorBuild(NamedTuple):
     """How to compile the simulator. For a short run, to `optimise` costs more than it saves."""
 
     optimise: bool = True
@@ -55,7 +55,7 @@ class Build(NamedTuple):
     coverage: bool = False
 
 
-FAST = Build()
+FAST = SimulatorBuild()
 
 
 def core_in(verilog: str) -> str:
@@ -67,7 +67,9 @@ def core_in(verilog: str) -> str:
 class Harness:
     """`verilog` replaces the generated core, for trying a modified one. It may have four ports."""
 
-    def __init__(self, config: Config, verilog: str | None = None, build: Build = FAST) -> None:
+    def __init__(
+        self, config: Config, verilog: str | None = None, build: SimulatorBuild = FAST
+    ) -> None:
         here = Path(__file__).parent
         verilog = verilog or core_verilog(config)
         design = core_in(verilog)

@@ -67,7 +67,6 @@ class Config:
     clock_mhz: float
     uram: bool = False
 
-    # New keys go last, since the identity registers list the keys in this order.
     attention_queries: int = 1
 
     def __post_init__(self) -> None:

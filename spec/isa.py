@@ -6,6 +6,7 @@ Scratchpad addresses count floats within one token's share.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any, ClassVar
 
 from .activations import SIGMOIDS
@@ -14,7 +15,7 @@ from .record import Record, bits
 from .sampling import CANDIDATES, MAX_LEVELS, MAX_PROPOSED_ROWS
 
 INSTRUCTION_BYTES = 32
-OPCODE_BITS = 4
+OPCODE_BITS = 6
 MAX_ROTATION = 6
 
 
@@ -36,20 +37,26 @@ class Opcode(IntEnum):
     PROPOSE = 13
 
 
-class Finish(IntEnum):
+class Epilogue(IntEnum):
     """The last step of a MATMUL's result v."""
 
     NONE = 0
     SIGMOID = 1  # v times a sigmoid of v
     RELU2 = 2
     GATE = 3  # v times what the destination holds
-    SILU = SIGMOID  # with the first sigmoid
 
 
 @dataclass(frozen=True, kw_only=True)
 class Instruction(Record):
     FIRST_BIT: ClassVar[int] = OPCODE_BITS
     OPCODE: ClassVar[Opcode]
+
+    @classmethod
+    @cache
+    def reserved(cls) -> int:
+        """The bits that no field has. They must be zero, so that they can get a meaning later."""
+        used = sum((1 << field.width) - 1 << field.offset for field in cls.layout())
+        return (1 << 8 * INSTRUCTION_BYTES) - (1 << OPCODE_BITS) - used
 
     def pack(self) -> int:
         return super().pack() | self.OPCODE
@@ -128,8 +135,8 @@ class Matmul(Instruction):
 
     destination: int = bits(17, "first scratchpad address")
     accumulate: bool = bits(1, "add what the destination holds", False)
-    finish: Finish = bits(
-        2, "times: 0 nothing, 1 its sigmoid, 2 its ReLU, 3 the destination", Finish.NONE
+    epilogue: Epilogue = bits(
+        2, "times: 0 nothing, 1 its sigmoid, 2 its ReLU, 3 the destination", Epilogue.NONE
     )
     planes: int = bits(3, "trit planes, 1 to 5")
     grouped: bool = bits(1, "each 128 columns of a row have a factor; `blocks` counts bands", False)
@@ -204,27 +211,24 @@ class Commit(CacheAccess):
     OPCODE = Opcode.COMMIT
 
 
-_KINDS = Embed, Load, Frequencies, Quantise, Matmul, Head, Store, Attend, Commit
-_LATER_KINDS = Transform, Score, Refine, Propose
-INSTRUCTIONS: dict[int, type[Instruction]] = {x.OPCODE: x for x in (*_KINDS, *_LATER_KINDS)}
+INSTRUCTIONS: dict[int, type[Instruction]] = {
+    kind.OPCODE: kind
+    for kind in (
+        *(Embed, Load, Frequencies, Quantise, Transform),
+        *(Matmul, Head, Score, Refine, Propose, Store, Attend, Commit),
+    )
+}
 
 
 def decode(encoded: bytes, config: Config) -> Instruction | None:
     """The instruction in these bytes, or None when this configuration cannot run it."""
     value = int.from_bytes(encoded, "little")
     kind = INSTRUCTIONS.get(value % (1 << OPCODE_BITS))
-    if kind is None:
+    if kind is None or value & kind.reserved():
         return None
     instruction = kind.unpack(value)
     legal = all(condition for condition in requirements(kind, instruction, config))
     return instruction if legal else None
-
-
-def revision_needed(op: Instruction) -> int:
-    """The first revision of the core that runs it. Older ones ignore fields that they lack."""
-    later = ("narrow_keys", "narrow_values", "window", "grouped", "sigmoid", "multiply", "chosen")
-    adds = isinstance(op, Load) and op.accumulate
-    return int(adds or isinstance(op, _LATER_KINDS) or any(vars(op).get(name) for name in later))
 
 
 def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
@@ -264,7 +268,7 @@ def _source_fits(x: Any, config: Config) -> list[Any]:
 
 def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any]:
     fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
-    logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.finish == Finish.NONE]
+    logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.epilogue == Epilogue.NONE]
     divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
     reportable = [x.destination < MAX_LEVELS, x.rows >= CANDIDATES, x.rows < MAX_PROPOSED_ROWS]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)

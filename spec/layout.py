@@ -16,48 +16,71 @@ SCALE_PAIR_BYTES = 8
 SCORE_ALIGNMENT = 16
 # Positions whose scales the attention unit holds, which is how far ahead it can fetch.
 SCALE_RING_ROWS = 2 * SEGMENT
+_CHUNK_CODES = 1 << 15  # that stay in the processor's cache
 
 
-def pack_tile(weights: NDArray[np.int8], planes: int, config: Config) -> NDArray[np.uint8]:
-    """Pack integers within ±(3^planes - 1)/2 as beats in [block, row, plane] order.
+def encode_planes(weights: NDArray[np.int8], planes: int, group: int) -> NDArray[np.uint8]:
+    """Integers within ±(3^planes - 1)/2 as codes [plane, row, group of columns].
 
     The most significant plane comes first. A group's code is the sum of (trit + 1) * 3^k over
     its columns k, and columns beyond the matrix hold zero trits.
     """
-    rows, columns = weights.shape
-    blocks = ceil_div(columns, config.block_columns)
-    bias = 3**planes // 2
-    digits = np.full((rows, blocks * config.block_columns), bias, np.uint8)
-    digits[:, :columns] += weights.view(np.uint8)
-    digits = digits.reshape(rows, blocks, config.tables, config.table_group)
-    codes = np.zeros((blocks, rows, planes, config.tables), np.uint8)
-    for plane in range(planes):
-        trits = digits // 3 ** (planes - 1 - plane) % 3
-        code = sum(trits[..., k] * np.uint8(3**k) for k in range(config.table_group))
-        codes[:, :, plane] = np.swapaxes(code, 0, 1)
+    rows, count = len(weights), ceil_div(weights.shape[1], group)
+    # A word for each weight, with a byte for each plane, makes the codes of all planes at once.
+    digits = np.zeros((256, next_power_of_two(planes)), np.uint8)
+    values = np.arange(3**planes)
+    digits[values - 3**planes // 2, :planes] = values[:, None] // 3 ** np.arange(planes)[::-1] % 3
+    words, codes = (
+        digits.view(f"u{digits.shape[1]}")[:, 0],
+        np.empty((planes, rows, count), np.uint8),
+    )
+    for start in range(0, rows, step := max(_CHUNK_CODES // count, 1)):
+        chunk = np.pad(weights[start : start + step], ((0, 0), (0, -weights.shape[1] % group)))
+        chunk = chunk.view(np.uint8)
+        summed = sum((words * 3**k).take(chunk[:, k::group]) for k in range(group))
+        by_plane = np.asarray(summed).view(np.uint8).reshape(len(chunk), count, -1)
+        codes[:, start : start + step] = np.moveaxis(by_plane[..., :planes], 2, 0)
+    return codes
+
+
+def decode_planes(codes: NDArray[np.uint8], group: int) -> NDArray[np.int8]:
+    """The inverse of `encode_planes`, padding included. A spare code stands for zero trits."""
+    trits = np.zeros((256, group), np.int8)
+    trits[: 3**group] = np.arange(3**group)[:, None] // 3 ** np.arange(group) % 3 - 1
+    weights = trits.take(codes[0], axis=0)
+    for plane in codes[1:]:
+        weights *= 3
+        weights += trits.take(plane, axis=0)
+    return weights.reshape(len(weights), -1)
+
+
+def pack_codes(codes: NDArray[np.uint8], config: Config) -> NDArray[np.uint8]:
+    """A tile's codes as beats, in [block, row, plane] order."""
+    planes, rows, count = codes.shape
+    zeros = 3**config.table_group // 2
+    padded = np.pad(codes, ((0, 0), (0, 0), (0, -count % config.tables)), constant_values=zeros)
+    beats = padded.reshape(planes, rows, -1, config.tables).transpose(2, 1, 0, 3)
     width = CODE_BITS[config.table_group]
     if width == 8:
-        return codes.ravel()
-    bits = np.unpackbits(codes[..., None], axis=-1, count=width, bitorder="little")
+        return beats.ravel()
+    bits = np.unpackbits(beats[..., None], axis=-1, count=width, bitorder="little")
     return np.packbits(bits.reshape(-1, config.tables * width), axis=-1, bitorder="little").ravel()
+
+
+def pack_tile(weights: NDArray[np.int8], planes: int, config: Config) -> NDArray[np.uint8]:
+    return pack_codes(encode_planes(weights, planes, config.table_group), config)
 
 
 def unpack_tile(
     beats: NDArray[np.uint8], rows: int, planes: int, config: Config
 ) -> NDArray[np.int8]:
-    """The inverse of `pack_tile`, padding included. A spare code stands for zero trits."""
-    width, group = CODE_BITS[config.table_group], config.table_group
-    codes = beats.reshape(-1, config.port_bytes)
+    """The inverse of `pack_tile`, padding included."""
+    width, codes = CODE_BITS[config.table_group], beats.reshape(-1, config.port_bytes)
     if width != 8:
         bits = np.unpackbits(codes, axis=-1, count=config.tables * width, bitorder="little")
         codes = np.packbits(bits.reshape(-1, width), axis=-1, bitorder="little")
-    codes = codes.reshape(-1, rows, planes, config.tables).swapaxes(0, 1)
-    trits = np.zeros((1 << width, group), np.int8)
-    trits[: 3**group] = np.arange(3**group)[:, None] // 3 ** np.arange(group) % 3 - 1
-    weights = trits.take(codes[:, :, 0], axis=0)
-    for plane in range(1, planes):
-        weights = 3 * weights + trits.take(codes[:, :, plane], axis=0)
-    return weights.reshape(rows, -1)
+    by_plane = codes.reshape(-1, rows, planes, config.tables).transpose(2, 1, 0, 3)
+    return decode_planes(by_plane, config.table_group)
 
 
 def matmul_beats(op: Matmul, config: Config) -> int:

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Floats = NDArray[np.float32]
 Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
 

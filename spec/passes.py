@@ -75,8 +75,7 @@ class Result:
     # [sequence][level]: the best rows of each PROPOSE, for the sequence's last accepted node.
     proposals: tuple[tuple[Candidates, ...], ...] = ()
     counters: dict[str, int] = field(default_factory=dict)  # empty on the golden model
-    # How long the host waited for the interrupt, on a device that has one.
-    seconds: float | None = field(default=None, compare=False)
+    seconds: float = field(default=0.0, compare=False)  # of wall time
 
 
 class Place(NamedTuple):

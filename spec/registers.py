@@ -3,7 +3,7 @@
 Registers are whole 32-bit words. The request is write-only, and ignores writes during a pass.
 """
 
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from enum import IntFlag
 from typing import Any
 
@@ -14,7 +14,6 @@ from .sampling import Distribution, Penalty, Sampler
 
 ADDRESS_BITS = 12
 IDENTITY = 0x000
-REVISION = 0x07C
 WINDOW = 0x080
 CONTROL = 0x0F0
 REQUEST = 0x100
@@ -25,10 +24,7 @@ REPORTS = 0x800
 REPORT_STRIDE = 0x80
 
 MAGIC = int.from_bytes(b"TRCT", "little")
-# Changes if ever a host of the last version could not drive a core.
-INTERFACE_VERSION = 1
-# Rises with each release that adds to what a core can be asked. The first cores read 0.
-CORE_REVISION = 1
+INTERFACE_VERSION = 2  # host and core must agree on it
 STOP_VALID = 1 << 18
 # WINDOW holds the bus address of the core's address 0, shifted right by this.
 WINDOW_SHIFT = 12
@@ -130,11 +126,9 @@ def identity_words(config: Config) -> list[int]:
 
 
 def config_from_identity(words: list[int]) -> Config:
-    """A core reads 0 for a key that came after it, and was built as that key's default is."""
     readers: dict[Any, Any] = {float: lambda word: word / 1000, int: int, bool: bool}
     pairs = zip(fields(Config), words[2:], strict=True)
-    known = ((key, word) for key, word in pairs if word or key.default is MISSING)
-    return Config(**{key.name: readers[key.type](word) for key, word in known})
+    return Config(**{key.name: readers[key.type](word) for key, word in pairs})
 
 
 IDENTITY_LENGTH = 2 + len(fields(Config))

@@ -39,7 +39,7 @@ HISTORIES = 8 * HISTORY.itemsize
 class Sampler(Record):
     """The sampling settings of a pass. All zeros is greedy."""
 
-    sharpness: int = bits(24, "float: log2(e) / temperature, or 0 for greedy")
+    inverse_temperature: int = bits(24, "float: log2(e) / temperature, or 0 for greedy")
     spill: bool = bits(1, "write the logits to memory, as float32 [vocabulary, nodes]", False)
     resample: bool = bits(1, "judge one sampled chain by min(1, p/q); needs `spill`", False)
     penalise: bool = bits(1, "apply the `Penalty` before all else, the spill included", False)
@@ -55,7 +55,7 @@ class Sampler(Record):
     def cuts_vocabulary(self) -> bool:
         """Top-p or min-p without top-k. It spills unasked, and judges no sampled draft."""
         filters = (self.top_p or self.min_p_gap) and not self.top_k
-        return bool(filters and float_value(self.sharpness))
+        return bool(filters and float_value(self.inverse_temperature))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +169,7 @@ def make_sampler(
     one = 1 << PROBABILITY_FRACTION
     gap = math.floor(-math.log2(min_p) * 2**SCORE_FRACTION) + 1 if min_p else 0
     return Sampler(
-        sharpness=float_bits(math.log2(math.e) / temperature),
+        inverse_temperature=float_bits(math.log2(math.e) / temperature),
         top_k=int(top_k),
         top_p=max(round(top_p * one), 1) % one,
         min_p_gap=0 if gap >> _GAP_BITS else gap,

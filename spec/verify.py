@@ -1,6 +1,6 @@
 """The verifier's generator, number formats and tables, shared by the golden model and the RTL.
 
-A score is a logit times the sampler's sharpness: the base-2 logarithm of a token's weight, in
+A score is a logit times the inverse temperature: the base-2 logarithm of a token's weight, in
 the fixed-point format of attention scores. A weight is 2^x for a difference x <= 0 of scores.
 """
 

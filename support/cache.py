@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -15,11 +14,10 @@ from platformdirs import user_cache_path
 from .cache_entry import TOOLS, Entry, release_holds
 from .errors import InputError
 from .limits import CACHE_BYTES
-from .manifest import MANIFEST, find_damage, has_manifest, write_manifest
+from .manifest import MANIFEST, find_damage, write_manifest
 from .progress import notice
 from .quantities import parse_size
 
-PACKAGE = Path(__file__).parents[1]
 # Trimming reads every entry's size, so a run of quick builds does not do it after each.
 _TRIM_SECONDS = 10
 _last_trim: dict[Path, float] = {}
@@ -71,16 +69,6 @@ def build_folder(kind: str, inputs: Iterable[str | bytes]) -> Path:
     return cache_root() / kind / digest.hexdigest()[:16]
 
 
-@cache
-def source_digest(list_files: Callable[[], Iterable[Path]]) -> bytes:
-    """Of some of the package's own files, which may be named from its root.
-
-    They are read once, as Python imports once: an edit during a run must not change the keys.
-    """
-    contents = ((PACKAGE / path).read_bytes() for path in sorted(list_files()))
-    return hashlib.sha256(b"\0".join(contents)).digest()
-
-
 def is_built(folder: Path) -> bool:
     """Finished and undamaged. If so, it stays in the cache while this process uses it."""
     if not (folder / MANIFEST).exists():
@@ -105,7 +93,7 @@ def cached_build(kind: str, inputs: Iterable[str | bytes], build: Callable[[Path
     _kind_folder(kind)
     with entry.lock():
         if damaged := find_damage(folder):
-            if has_manifest(folder):
+            if (folder / MANIFEST).exists():
                 notice(f"{folder / damaged} is damaged or missing, so it is made again")
             entry.empty()
         entry.hold()

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import shutil
 import threading
 from collections.abc import Iterator
@@ -17,11 +16,6 @@ from .manifest import MANIFEST
 # Installed programs. They need a network to come back, so they are outside the size limit.
 TOOLS = "tools"
 _OWN = ".tercet-"
-# The first release left no mark in its folders, only a lock beside each.
-_UNMARKED = re.compile(
-    "(bitstreams|gates|litedram|passes|proofs|routing|runtime|simulators|synthesis|tools|verilog)"
-    "/[0-9a-f]{16}"
-)
 # A hold takes a file descriptor, so a process keeps only its latest.
 _MOST_HELD = 64
 _held: dict[Path, BaseFileLock] = {}
@@ -38,14 +32,11 @@ class Entry:
 
     @property
     def is_ours(self) -> bool:
-        if self.folder.is_symlink() or not self.folder.is_dir():
-            return False
-        unmarked = _UNMARKED.fullmatch(f"{self.kind}/{self.folder.name}")
-        return self._mark.exists() or bool(unmarked and self._lock_file.exists())
+        return not self.folder.is_symlink() and self._mark.exists()
 
     def last_use(self) -> float:
         with suppress(OSError):
-            return (self._mark if self._mark.exists() else self.folder).stat().st_mtime
+            return self._mark.stat().st_mtime
         return 0
 
     def size(self) -> int:

@@ -1,20 +1,16 @@
 """Installing a program from conda-forge into the cache."""
 
 import asyncio
-import hashlib
 import os
 import re
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from .cache import build_folder, cached_build, is_built
-from .cache_entry import TOOLS, Entry
-from .errors import InputError, TercetError
-from .manifest import MANIFEST, has_manifest, write_manifest
+from .cache_entry import TOOLS
+from .errors import TercetError
+from .manifest import MANIFEST
 from .process import announce
 
 _SPECS = "lib/gcc/*/*/specs"
@@ -33,8 +29,6 @@ class CondaPackage:
     def installed(self) -> Path | None:
         """Its prefix, if it is in the cache already."""
         prefix = build_folder(TOOLS, [self.requirement])
-        if (prefix / MANIFEST).exists() and not has_manifest(prefix):
-            _adopt(prefix)
         return prefix if is_built(prefix) else None
 
     def require(self) -> Path:
@@ -82,45 +76,6 @@ class CondaPackage:
             ) from error
         shutil.rmtree(downloads)
         _escape_compiler_specs(prefix)
-
-
-class _InstalledFile(msgspec.Struct):
-    name: str = msgspec.field(name="_path")
-    path_type: str = "hardlink"
-    sha256: str | None = None
-    sha256_in_prefix: str | None = None
-
-
-class _Paths(msgspec.Struct):
-    paths: list[_InstalledFile]
-
-
-class _PackageRecord(msgspec.Struct):
-    paths_data: _Paths
-
-
-def _adopt(prefix: Path) -> None:
-    """Keep an install that has no manifest, as the first release's, if conda's records match it."""
-    entry = Entry(prefix)
-    with suppress(OSError, InputError, msgspec.DecodeError), entry.lock():
-        if has_manifest(prefix):
-            return
-        records = [
-            msgspec.json.decode(path.read_bytes(), type=_PackageRecord)
-            for path in prefix.glob("conda-meta/*.json")
-        ]
-        if records and all(_is_whole(prefix, x) for y in records for x in y.paths_data.paths):
-            write_manifest(prefix, entry.contents())
-
-
-def _is_whole(prefix: Path, record: _InstalledFile) -> bool:
-    path, wanted = prefix / record.name, record.sha256_in_prefix or record.sha256
-    if path.suffix == ".pyc":
-        return True
-    if record.path_type != "hardlink" or wanted is None or path.match(_SPECS):
-        return os.path.lexists(path)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == wanted
 
 
 def _escape_compiler_specs(prefix: Path) -> None:

@@ -5,8 +5,8 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -78,6 +78,17 @@ def replace_atomically(path: Path, private: bool = False) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
             Path(file.name).replace(target)
+
+
+def write_files(
+    folder: Path, contents: Mapping[str, str | memoryview], private: bool = False
+) -> None:
+    """The files belong together, so none replaces an old one until all are written."""
+    with ExitStack() as stack:
+        for name, content in contents.items():
+            file = stack.enter_context(replace_atomically(folder / name, private))
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
 
 
 @contextmanager

@@ -29,12 +29,6 @@ def write_manifest(folder: Path, names: Iterable[str]) -> None:
     _save(folder, [_look_at(str(folder), name) for name in names])
 
 
-def has_manifest(folder: Path) -> bool:
-    """The first release marked a finished build with an empty file."""
-    path = folder / MANIFEST
-    return path.is_file() and path.stat().st_size > 0
-
-
 def find_damage(folder: Path) -> str | None:
     """The name of a file that is missing or is not as it was built, if there is one."""
     try:

@@ -1,6 +1,9 @@
 """Numbers and sizes as people type them."""
 
+import math
 import re
+from numbers import Integral, Real
+from typing import Any
 
 from .errors import InputError
 
@@ -41,6 +44,17 @@ def parse_size(name: str, text: str) -> int | float | None:
             f"{number}{_UNITS[power]}, or the number of bytes"
         )
     return number * 1024**power
+
+
+def in_range(
+    name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = True
+) -> Any:
+    """An argument from a user's program, as a plain number."""
+    kind: Any = Integral if whole else Real
+    if isinstance(value, bool) or not (isinstance(value, kind) and low <= value <= high):
+        wanted = f"from {low:,} to {high:,}" if high < math.inf else f"{low:,} or more"
+        raise InputError(f"{name} is {value!r:.80}. Use a {'whole ' * whole}number, {wanted}.")
+    return int(value) if whole else float(value)
 
 
 def format_size(size: int) -> str:

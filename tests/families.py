@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.compiler.checkpoint import open_checkpoint
-from tercet.spec.model import Model
+from tercet.model.checkpoint import open_checkpoint
+from tercet.model.weights import Model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from functools import cache
 
-from tercet.compiler.balance import balance
-from tercet.compiler.checkpoint import open_checkpoint
-from tercet.compiler.compile import compile_model
+from compiled import compile_model, compiled
+
 from tercet.golden.machine import Machine
 from tercet.host import Guess, load, load_config
-from tercet.host.draft_heads import add_draft_head
+from tercet.model.checkpoint import open_checkpoint
 
 PROMPT = "ROMEO:\nMy lord, my lord, I pray you"
 # What a tree or a batch needs: more nodes than `tiny` has.
@@ -23,12 +22,12 @@ def demo():
 
 @cache
 def image():
-    return compile_model(balance(demo()), WIDE)
+    return compiled(demo(), WIDE)
 
 
 @cache
 def headed_image():
-    return add_draft_head(image(), demo())
+    return compiled(demo(), WIDE, draft_head=True)
 
 
 @cache
@@ -61,10 +60,10 @@ class Spy(Machine):
         self.requests = []
         self.closed = False
 
-    def run(self, request):
+    def run(self, request, meanwhile=None):
         assert len(request.nodes) <= self.max_nodes
         self.requests.append(request)
-        return super().run(request)
+        return super().run(request, meanwhile)
 
     def close(self):
         self.closed = True

@@ -34,10 +34,10 @@ class Board(Spy):
         self.check()
         super().upload(address, image)
 
-    def run(self, request):
+    def run(self, request, meanwhile=None):
         self.running.wait()
         self.check()
-        return super().run(request)
+        return super().run(request, meanwhile)
 
     def check(self):
         if not self.plugged_in:

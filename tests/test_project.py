@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from conftest import LONG
 
+from tercet.support.sources import _imported_by, source_files
+
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")])
 SOURCE_TABLE = re.findall(
@@ -59,6 +61,13 @@ def test_no_imports_run_in_a_circle():
     TopologicalSorter({name: set(imported_by(path)) for name, path in MODULES.items()}).prepare()
 
 
+def test_cached_results_depend_on_what_their_code_imports_and_no_more():
+    for name, path in MODULES.items():
+        assert {MODULES[x] for x in imported_by(path)} <= {*_imported_by(path)}, name
+    rtl = {str(x.relative_to(ROOT)) for x in source_files("rtl/**/*.py")}
+    assert "spec/isa.py" in rtl and not {"spec/device.py", "golden/machine.py"} & rtl
+
+
 def test_the_wheel_takes_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {module_name(path.with_name("__init__.py")) for path in MODULES.values()}
@@ -75,7 +84,7 @@ def test_the_tests_mirror_the_source():
 def test_what_is_listed_as_long_still_exists(pattern):
     file, _, name = pattern.partition("::")
     text = (ROOT / "tests" / file).read_text()
-    assert all(piece in text for piece in re.split(r"[*?]", name))
+    assert all(word in text for word in re.findall(r"\w+", name))
 
 
 def test_the_instruction_reference_is_current():
@@ -117,7 +126,3 @@ def test_the_source_files_that_a_page_names_exist(page):
     folders = "|".join([*MAY_IMPORT, "docs", "examples", "scripts", "tests"])
     for name in re.findall(rf"`((?:{folders})/[a-z0-9_./]*)`", prose(page)):
         assert (ROOT / name).exists(), f"there is no {name}"
-
-
-def test_the_readme_shows_every_folder():
-    assert set(MAY_IMPORT) <= set(re.findall(r"`(\w+)/`", (ROOT / "README.md").read_text()))

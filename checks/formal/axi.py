@@ -5,14 +5,14 @@ from typing import Any
 from amaranth import Cat, Value
 
 from ...rtl.bus.axi import INCREMENTING, Axi
-from .harness import Harness, Rule, implies
+from .harness import ProofHarness, Rule, implies
 from .rules import stream_stays, within_page
 
 _HANDSHAKE = ("valid", "ready")
 
 
-class Channel:
-    """One channel of a bus, as a stream. `Channel(bus, "aw").len` is `bus.awlen`."""
+class BusChannel:
+    """One channel of a bus, as a stream. `BusChannel(bus, "aw").len` is `bus.awlen`."""
 
     def __init__(self, bus: Axi, name: str) -> None:
         self._fields = {
@@ -33,7 +33,9 @@ class Channel:
         return (self.len + 1) << self.size
 
 
-def legal_bursts(h: Harness, rule: Rule, name: str, channel: Channel, beat_bytes: int) -> None:
+def legal_bursts(
+    h: ProofHarness, rule: Rule, name: str, channel: BusChannel, beat_bytes: int
+) -> None:
     """An address channel holds its offers, which are aligned runs of whole beats in one page."""
     plain = (channel.burst == INCREMENTING) & (1 << channel.size == beat_bytes)
     aligned = channel.addr % beat_bytes == 0

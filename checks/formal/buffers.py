@@ -8,14 +8,14 @@ from amaranth.lib.wiring import In, Out
 
 from ...rtl.lib import buffers
 from ...rtl.lib.buffers import Queue, fired
-from .harness import Harness, implies
+from .harness import ProofHarness, implies
 from .queues import Contents
 from .rules import Follower, no_overflow, stream_stays
 
 _WIDTH = 2
 
 
-def queue(h: Harness, depth: int) -> None:
+def queue(h: ProofHarness, depth: int) -> None:
     dut = h.around(Queue(_WIDTH, depth))
     most = depth + 2  # with the RAM's output register and the queue's
     item = Follower(h, "item", most, fired(dut.i), dut.i.payload, fired(dut.o))
@@ -59,7 +59,7 @@ class _Outlet(wiring.Component):
         return self._m
 
 
-def outlet(h: Harness, in_flight: int) -> None:
+def outlet(h: ProofHarness, in_flight: int) -> None:
     dut = h.around(_Outlet(in_flight))
     start, arrives = h.free("start"), dut.i.valid
     flying = h.tally("flying", in_flight, start, arrives)

@@ -8,12 +8,13 @@ from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import ShapeLike
 from amaranth.lib import wiring
 
-# `Harness.check` or `Harness.assume`: what one module is proved to keep, the next may rely on.
+# `ProofHarness.check` or `ProofHarness.assume`: what one module is proved to keep, the next may
+# rely on.
 Rule = Callable[[str, Any], None]
 _Component = TypeVar("_Component", bound=wiring.Component)
 
 
-class Harness:
+class ProofHarness:
     """Every input that the harness does not drive is the solver's to choose, in every cycle.
 
     So is the reset, which leaves old contents in RAMs and in registers that have none.

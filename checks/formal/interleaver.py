@@ -5,26 +5,26 @@ from amaranth import Cat, Signal, Value
 from ...rtl.bus.interleaver import CREDIT, PORTS, Interleaver
 from ...rtl.lib.buffers import fired
 from ...spec.config import MAX_OUTSTANDING
-from .axi import Channel, legal_bursts
-from .harness import Harness, implies
+from .axi import BusChannel, legal_bursts
+from .harness import ProofHarness, implies
 from .rules import appears, stream_stays, within_page
 
 
-def interleaver(h: Harness, wide_bytes: int, burst_beats: int) -> None:
+def interleaver(h: ProofHarness, wide_bytes: int, burst_beats: int) -> None:
     """The narrow ports keep AXI's rules, even as the wide master is reset under them."""
     dut = h.around(Interleaver(wide_bytes))
     narrow_bytes = wide_bytes // PORTS
     for name in ("ar", "aw"):
-        channel = Channel(dut.wide, name)
+        channel = BusChannel(dut.wide, name)
         whole = (channel.addr % wide_bytes == 0) & (channel.len < burst_beats)
         in_page = within_page(channel.addr, (channel.len + 1) * wide_bytes)
         h.assume(f"wide_{name}_is_legal", implies(channel.valid, whole & in_page))
 
-    reads = [Channel(port, "ar") for port in dut.narrow]
+    reads = [BusChannel(port, "ar") for port in dut.narrow]
     for n, ar in enumerate(reads):
         legal_bursts(h, h.check, f"ar_{n}", ar, narrow_bytes)
-    aw, w = Channel(dut.narrow[0], "aw"), Channel(dut.narrow[0], "w")
-    wide_aw = Channel(dut.wide, "aw")
+    aw, w = BusChannel(dut.narrow[0], "aw"), BusChannel(dut.narrow[0], "w")
+    wide_aw = BusChannel(dut.wide, "aw")
     legal_bursts(h, h.check, "aw", aw, narrow_bytes)
     stream_stays(h, h.check, "w", w)
     asked = h.past(wide_aw.addr), h.past((wide_aw.len + 1) * wide_bytes)
@@ -40,15 +40,15 @@ def interleaver(h: Harness, wide_bytes: int, burst_beats: int) -> None:
     h.cover("write_ends", fired(w) & w.last)
 
 
-def drain(h: Harness, wide_bytes: int) -> None:
+def drain(h: ProofHarness, wide_bytes: int) -> None:
     """Nothing from before a reset of the wide master reaches what it does after."""
     dut = h.around(Interleaver(wide_bytes))
-    wide, w = dut.wide, Channel(dut.narrow[0], "w")
+    wide, w = dut.wide, BusChannel(dut.narrow[0], "w")
     reading = Cat(_reading(h, dut, index) for index in range(PORTS)).any()
     writing = _writing(h, dut)
 
     # From a reset until the master's next burst, whatever is under way is left over.
-    begins, after_reset = fired(Channel(wide, "ar")) | fired(Channel(wide, "aw")), Signal()
+    begins, after_reset = fired(BusChannel(wide, "ar")) | fired(BusChannel(wide, "aw")), Signal()
     h.m.d.sync += after_reset.eq(dut.abandon | after_reset & ~begins)
     queues = (dut.order, *dut.answers)
     stored = Cat(x.o.valid | x.stored.any() | x.i.valid for x in queues).any()
@@ -67,9 +67,9 @@ def drain(h: Harness, wide_bytes: int) -> None:
     h.cover("pads_a_write_to_its_end", padding & w.last)
 
 
-def _reading(h: Harness, dut: Interleaver, index: int) -> Value:
+def _reading(h: ProofHarness, dut: Interleaver, index: int) -> Value:
     """Whether a port has a read under way."""
-    ar, r = Channel(dut.narrow[index], "ar"), Channel(dut.narrow[index], "r")
+    ar, r = BusChannel(dut.narrow[index], "ar"), BusChannel(dut.narrow[index], "r")
     asked = h.tally(f"asked_{index}", MAX_OUTSTANDING, fired(ar), fired(r) & r.last)
     h.assume(f"only_asked_bursts_arrive_{index}", implies(r.valid, asked.any()))
     h.lemma(f"owed_adds_up_{index}", dut.owed[index] == asked + ar.valid)
@@ -77,8 +77,8 @@ def _reading(h: Harness, dut: Interleaver, index: int) -> Value:
     return ar.valid | asked.any()
 
 
-def _writing(h: Harness, dut: Interleaver) -> Value:
-    aw, w, b = (Channel(dut.narrow[0], name) for name in ("aw", "w", "b"))
+def _writing(h: ProofHarness, dut: Interleaver) -> Value:
+    aw, w, b = (BusChannel(dut.narrow[0], name) for name in ("aw", "w", "b"))
     addressed = h.tally("addressed", MAX_OUTSTANDING, fired(aw), fired(b))
     sent = h.tally("sent", MAX_OUTSTANDING, fired(w) & w.last, fired(b))
     h.assume("only_whole_bursts_are_answered", implies(b.valid, addressed.any() & sent.any()))

@@ -7,10 +7,10 @@ from typing import Any
 from amaranth import Array, Cat, Const, Signal, Value
 
 from ...rtl.lib.records import INDEX_BITS
+from ...rtl.verify.arg_max import Guesses
 from ...rtl.verify.path import STOPS, Path
-from ...rtl.verify.race import Guesses
 from ...spec.config import Config
-from .harness import Harness, implies
+from .harness import ProofHarness, implies
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Specification:
         return self.batch.count > n
 
 
-def path(h: Harness, config: Config) -> None:
+def path(h: ProofHarness, config: Config) -> None:
     """The solver picks a pass to watch. Before it, the inputs may do anything at all."""
     m, dut, indices = h.m, h.around(Path(config)), range(config.tokens)
     batch, stops = h.constant("batch", dut.batch.shape()), h.constant("stops", STOPS)

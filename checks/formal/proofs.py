@@ -6,8 +6,9 @@ from functools import partial
 
 from ...spec.config import PRESETS, Config
 from ...support.errors import InputError
-from . import buffers, interleaver, master, path, race, reading, registers, writing
-from .harness import Harness
+from . import arg_max as race
+from . import buffers, interleaver, master, path, reading, registers, writing
+from .harness import ProofHarness
 
 
 class ShortBursts(Config):
@@ -23,7 +24,7 @@ _FOUR_WORDS = replace(
     _ECPIX5, port_bytes=32, attention_lanes=32, vector_lanes=4, attention_queries=4
 )
 
-PROOFS: dict[str, Callable[[Harness], None]] = {
+PROOFS: dict[str, Callable[[ProofHarness], None]] = {
     "queue": partial(buffers.queue, depth=16),
     "deep-queue": partial(buffers.queue, depth=33),
     "outlet": partial(buffers.outlet, in_flight=3),
@@ -43,9 +44,9 @@ PROOFS: dict[str, Callable[[Harness], None]] = {
 }
 
 
-def harness_for(name: str) -> Harness:
+def harness_for(name: str) -> ProofHarness:
     if name not in PROOFS:
         raise InputError(f"there is no proof called {name!r}; choose from {', '.join(PROOFS)}")
-    harness = Harness()
+    harness = ProofHarness()
     PROOFS[name](harness)
     return harness

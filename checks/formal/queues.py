@@ -5,14 +5,14 @@ from typing import Any
 from amaranth import Const, Mux, Signal, Value
 
 from ...rtl.lib.buffers import Queue
-from .harness import Harness, implies
+from .harness import ProofHarness, implies
 from .rules import Follower
 
 
 class Contents:
     """Items pass through the RAM, then in a deep queue its read register, then the output."""
 
-    def __init__(self, h: Harness, name: str, queue: Queue) -> None:
+    def __init__(self, h: ProofHarness, name: str, queue: Queue) -> None:
         self._h, self._name, self._queue = h, name, queue
         self._fetched = queue.fetched if queue.deep else Const(0)
         self.count = queue.stored + self._fetched + queue.o.valid

@@ -6,14 +6,14 @@ from ...rtl.bus.arbiter import ReadArbiter
 from ...rtl.bus.readers import BeatReader
 from ...rtl.lib.buffers import fired
 from ...spec.config import Config
-from .harness import Harness, implies
+from .harness import ProofHarness, implies
 from .queues import Contents
 from .rules import PAGE_BYTES, Follower, appears, legal_requests, no_overflow
 
 _LENGTH_BITS = 8
 
 
-def reader(h: Harness, config: Config, depth: int) -> None:
+def reader(h: ProofHarness, config: Config, depth: int) -> None:
     dut = h.around(BeatReader(config, depth, _LENGTH_BITS))
     request, response = dut.read.request, dut.read.response
     queue, fetcher = dut.queue, dut.fetcher
@@ -41,7 +41,7 @@ def reader(h: Harness, config: Config, depth: int) -> None:
     h.cover("asks_while_delivering", fired(request) & fired(dut.o))
 
 
-def arbiter(h: Harness, config: Config, clients: int) -> None:
+def arbiter(h: ProofHarness, config: Config, clients: int) -> None:
     dut = h.around(ReadArbiter(config, clients))
     request, response, limit = dut.read.request, dut.read.response, config.outstanding_bursts
     for n, client in enumerate(dut.clients):

@@ -4,14 +4,14 @@ from ...rtl.control.registers import Registers
 from ...rtl.lib.buffers import fired
 from ...rtl.verify.unit import Verifier
 from ...spec.config import Config
-from .axi import Channel
-from .harness import Harness, implies
+from .axi import BusChannel
+from .harness import ProofHarness, implies
 from .rules import stream_stays, unchanged
 
 
-def registers(h: Harness, config: Config) -> None:
+def registers(h: ProofHarness, config: Config) -> None:
     dut = h.around(Registers(config, Verifier.REPORT_LATENCY))
-    aw, w, b, ar, r = (Channel(dut.bus, name) for name in ("aw", "w", "b", "ar", "r"))
+    aw, w, b, ar, r = (BusChannel(dut.bus, name) for name in ("aw", "w", "b", "ar", "r"))
     for name, channel in (("aw", aw), ("w", w), ("ar", ar)):
         stream_stays(h, h.assume, name, channel)
 

@@ -5,27 +5,27 @@ from typing import Any
 from amaranth import Cat, Const, Signal, Value
 
 from ...spec.config import Config
-from .harness import Harness, Rule, implies
+from .harness import ProofHarness, Rule, implies
 
 PAGE_BYTES = 4096
 
 
-def stream_stays(h: Harness, rule: Rule, name: str, port: Any) -> None:
+def stream_stays(h: ProofHarness, rule: Rule, name: str, port: Any) -> None:
     """What is offered stays, unchanged, until it is taken."""
     stalled = h.past(port.valid & ~port.ready)
     rule(f"{name}_stays", implies(stalled, port.valid & unchanged(h, port.payload)))
 
 
-def appears(h: Harness, port: Any) -> Value:
+def appears(h: ProofHarness, port: Any) -> Value:
     """High in the first cycle of each offer."""
     return port.valid & ~h.past(port.valid & ~port.ready)
 
 
-def unchanged(h: Harness, value: Any) -> Value:
+def unchanged(h: ProofHarness, value: Any) -> Value:
     return Value.cast(value) == h.past(value)
 
 
-def assume_static(h: Harness, name: str, *values: Any) -> None:
+def assume_static(h: ProofHarness, name: str, *values: Any) -> None:
     """They change only across a reset."""
     h.assume(f"{name}_static", implies(h.past(Const(1)), unchanged(h, Cat(values))))
 
@@ -34,7 +34,7 @@ def within_page(address: Any, size: Any) -> Value:
     return address[:12] + size <= PAGE_BYTES
 
 
-def legal_requests(h: Harness, rule: Rule, config: Config, name: str, port: Any) -> None:
+def legal_requests(h: ProofHarness, rule: Rule, config: Config, name: str, port: Any) -> None:
     """What a reader may ask for."""
     address, beats = port.payload.address, port.payload.beats
     whole = (address % config.port_bytes == 0) & (beats >= 1) & (beats <= config.burst_beats)
@@ -44,7 +44,7 @@ def legal_requests(h: Harness, rule: Rule, config: Config, name: str, port: Any)
     rule(f"{name}_within_4_kib", implies(port.valid, in_page))
 
 
-def no_overflow(h: Harness, name: str, queue: Any) -> None:
+def no_overflow(h: ProofHarness, name: str, queue: Any) -> None:
     """For a queue whose source does not look at `ready`."""
     h.check(f"{name}_never_overflows", implies(queue.valid, queue.ready))
 
@@ -56,7 +56,7 @@ class Follower:
     item inside, and `first` is high while none is ahead of the one followed, which was `value`.
     """
 
-    def __init__(self, h: Harness, name: str, most: int, enters: Any, value: Any, leaves: Any):
+    def __init__(self, h: ProofHarness, name: str, most: int, enters: Any, value: Any, leaves: Any):
         m = h.m
         self.held = h.tally(f"{name}_held", most, enters, leaves)
         self.value = Signal(len(Value.cast(value)), name=f"{name}_value")

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...support.cache import cached_build
 from ...support.errors import TercetError
 from ...support.process import run_tool
-from .harness import Harness
+from .harness import ProofHarness
 from .tools import Prover, require_prover
 
 _JOB = """\
@@ -46,7 +46,7 @@ _LOG = "logfile.txt"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ProofResult:
     broken: list[str]  # the assertions that `trace` breaks
     unreached: list[str]  # the covers that no trace can reach
     trace: Path | None
@@ -57,15 +57,15 @@ class Verdict:
         return not (self.broken or self.unreached)
 
 
-def judge(harness: Harness) -> Verdict:
+def judge(harness: ProofHarness) -> ProofResult:
     """Prove the assertions for all time, then reach every cover."""
     design, prover = harness.rtlil(), require_prover()
     proved = _prove(prover, design, harness)
     if broken := _refuted(proved):
-        return Verdict(broken, [], proved / "engine_0" / "trace.vcd", proved / _LOG)
+        return ProofResult(broken, [], proved / "engine_0" / "trace.vcd", proved / _LOG)
     covered, reached = _cover(prover, design, harness.cover_cycles)
     unreached = [name for name in harness.covers if name not in reached]
-    return Verdict([], unreached, None, (covered if unreached else proved) / _LOG)
+    return ProofResult([], unreached, None, (covered if unreached else proved) / _LOG)
 
 
 def _cover(prover: Prover, design: str, cycles: int) -> tuple[Path, list[str]]:
@@ -77,7 +77,7 @@ def _cover(prover: Prover, design: str, cycles: int) -> tuple[Path, list[str]]:
     return folder, re.findall(r"reached cover statement top\.(\w+)", (folder / _LOG).read_text())
 
 
-def _prove(prover: Prover, design: str, harness: Harness) -> Path:
+def _prove(prover: Prover, design: str, harness: ProofHarness) -> Path:
     """Induction is quick but may not decide. What it leaves goes to `pdr`, which always does."""
     cycles, engine = harness.induction_cycles, "pdr"
     if cycles and harness.compares_words:

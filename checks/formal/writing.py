@@ -5,17 +5,17 @@ from typing import Any
 from amaranth import Cat, Const, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
-from ...rtl.bus.master import AxiMaster, Step
+from ...rtl.bus.master import AxiMaster, BurstStep
 from ...rtl.bus.writer import BurstGatherer
 from ...rtl.lib.buffers import fired
 from ...spec.config import MAX_OUTSTANDING, Config
-from .axi import Channel, legal_bursts
-from .harness import Harness, implies
+from .axi import BusChannel, legal_bursts
+from .harness import ProofHarness, implies
 from .queues import Contents
 from .rules import appears, no_overflow, stream_stays, within_page
 
 
-def gatherer(h: Harness, config: Config) -> None:
+def gatherer(h: ProofHarness, config: Config) -> None:
     dut = h.around(BurstGatherer(config))
     queued = _check_gatherer(h, config, dut)
     h.induction_cycles = 1
@@ -25,9 +25,9 @@ def gatherer(h: Harness, config: Config) -> None:
     h.cover("cut_at_a_boundary", announced & h.past(fired(dut.i) & ~dut.i.payload.last))
 
 
-def axi_writes(h: Harness, config: Config) -> None:
+def axi_writes(h: ProofHarness, config: Config) -> None:
     m, dut = h.m, h.around(AxiMaster(config))
-    aw, w, b = (Channel(dut.m_axi, name) for name in ("aw", "w", "b"))
+    aw, w, b = (BusChannel(dut.m_axi, name) for name in ("aw", "w", "b"))
     queued = _check_gatherer(h, config, dut.gatherer)
 
     # The beats that the addresses offered so far still call for: how many, and their `last` flags.
@@ -53,7 +53,7 @@ def axi_writes(h: Harness, config: Config) -> None:
 
     h.induction_cycles = 1
     checking, refused, offering = (
-        dut.write_step == x for x in (Step.CHECK, Step.REFUSED, Step.OFFER)
+        dut.write_step == x for x in (BurstStep.CHECK, BurstStep.REFUSED, BurstStep.OFFER)
     )
     stalled = h.past(aw.valid & ~aw.ready)
     h.lemma("offers_in_one_state", (aw.valid == offering) & implies(stalled, offering))
@@ -73,7 +73,7 @@ def axi_writes(h: Harness, config: Config) -> None:
     h.cover("quiet_after_a_write", dut.quiet & h.past(h.past(fired(b))))
 
 
-def _check_gatherer(h: Harness, config: Config, dut: BurstGatherer) -> Signal:
+def _check_gatherer(h: ProofHarness, config: Config, dut: BurstGatherer) -> Signal:
     """Check what enters its two queues. Returns how many beats the unfinished burst has there."""
     m, words = h.m, dut.i
     beats, bursts, burst = dut.beat_queue.i, dut.burst_queue.i, dut.burst_queue.i.payload
@@ -108,7 +108,7 @@ def _check_gatherer(h: Harness, config: Config, dut: BurstGatherer) -> Signal:
     return queued
 
 
-def _queued_flags(h: Harness, dut: BurstGatherer) -> Value:
+def _queued_flags(h: ProofHarness, dut: BurstGatherer) -> Value:
     """The queued beats' `last` flags, the oldest lowest, under a leading one."""
     flags: Value = Const(1)
     for taken, beat in reversed(Contents(h, "beats", dut.beat_queue).slots()):
@@ -117,7 +117,11 @@ def _queued_flags(h: Harness, dut: BurstGatherer) -> Value:
 
 
 def _spell_queues(
-    h: Harness, config: Config, dut: BurstGatherer, current: tuple[Value, Value], queued: Signal
+    h: ProofHarness,
+    config: Config,
+    dut: BurstGatherer,
+    current: tuple[Value, Value],
+    queued: Signal,
 ) -> Value:
     """The same for the bursts that have not been offered, as their lengths spell them."""
     bursts = Contents(h, "bursts", dut.burst_queue).slots()

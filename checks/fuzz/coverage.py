@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ...sim.designs import unit_verilog
-from ...sim.harness import Build, Harness
+from ...sim.harness import Harness, SimulatorBuild
 from ...sim.instrument import unit_of, without_scaffolding
 from ...spec.config import Config
 from ...support.errors import TercetError
@@ -24,7 +24,7 @@ _REST = "control and memory"
 def measure_coverage(config: Config, cases: Sequence[Case], folder: Path) -> dict:
     """Also writes design.v and coverage.dat to `folder`, for `verilator_coverage --annotate`."""
     verilog = without_scaffolding(unit_verilog("core", config))
-    fuzzer = Fuzzer(config, verilog, Build(coverage=True))
+    fuzzer = Fuzzer(config, verilog, SimulatorBuild(coverage=True))
     points = Counter(dict.fromkeys(all_points(config), 0))
     with (
         replace_atomically(folder / DESIGN) as design,

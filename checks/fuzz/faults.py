@@ -89,11 +89,16 @@ def _run(device: Lockstep, request: Pass, fault: str, draws: Draws) -> at.Outcom
 
 
 def _just_illegal(encoded: bytes, config: Config, draws: Draws) -> bytes:
-    """The instruction with one field moved to where a legal value borders on an illegal one."""
+    """The instruction with a spare opcode, a reserved bit, or a field just past its limit."""
     op = isa.decode(encoded, config)
     assert op is not None
     opcodes = [code for code in range(1 << isa.OPCODE_BITS) if code not in isa.INSTRUCTIONS]
-    found = [bytes([encoded[0] & 0xF0 | draws.choice(opcodes)]) + encoded[1:]]
+    reserved = [bit for bit in range(8 * isa.INSTRUCTION_BYTES) if op.reserved() >> bit & 1]
+    spoilt = [
+        op.pack() ^ op.OPCODE | draws.choice(opcodes),
+        op.pack() | 1 << draws.choice(reserved),
+    ]
+    found = [value.to_bytes(isa.INSTRUCTION_BYTES, "little") for value in spoilt]
     for field in op.layout():
         value = op.pack() & ~((1 << field.width) - 1 << field.offset)
 

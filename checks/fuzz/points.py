@@ -40,9 +40,9 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
     return {
         **{f"opcode: {code.name}": op.OPCODE == code for code in isa.Opcode},
         **{f"matmul: {n} planes": matmul.planes == n for n in range(1, MAX_PLANES + 1)},
-        **{f"matmul: finish {x.name}": matmul.finish == x for x in isa.Finish if x},
+        **{f"matmul: epilogue {x.name}": matmul.epilogue == x for x in isa.Epilogue if x},
         **{
-            f"matmul: {name}": matmul.finish == isa.Finish.SIGMOID and matmul.sigmoid == n
+            f"matmul: {name}": matmul.epilogue == isa.Epilogue.SIGMOID and matmul.sigmoid == n
             for n, name in enumerate(SIGMOIDS)
         },
         "matmul: accumulate": matmul.accumulate,
@@ -95,8 +95,10 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
             a.root == b.root and b.slot % SEGMENT == 0 for a, b in pairwise(places)
         ),
         "tree: ends the context": any(place.slot == config.max_context - 1 for place in places),
-        "verify: greedy": sampled and sampler.sharpness == 0,
-        "verify: whole vocabulary": sampled and sampler.sharpness > 0 and sampler.top_k == 0,
+        "verify: greedy": sampled and sampler.inverse_temperature == 0,
+        "verify: whole vocabulary": sampled
+        and sampler.inverse_temperature > 0
+        and sampler.top_k == 0,
         "verify: top-k": sampled and sampler.top_k > 0,
         "verify: top-p": sampled and sampler.top_p > 0,
         "verify: min-p": sampled and sampler.min_p_gap > 0,
@@ -111,13 +113,15 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         "verify: stop id on the path": "stopped" in guesses,
         "verify: draft passes p/q": sampler.resample and "accepted" in guesses,
         "verify: residual drawn": sampler.resample and "rejected" in guesses,
-        "lossy: a runner-up is taken, greedy": lenient and sampler.sharpness == 0,
-        "lossy: sampled": sampler.margin > 0 and sampler.sharpness > 0 and "accepted" in guesses,
+        "lossy: a runner-up is taken, greedy": lenient and sampler.inverse_temperature == 0,
+        "lossy: sampled": sampler.margin > 0
+        and sampler.inverse_temperature > 0
+        and "accepted" in guesses,
         "propose: every level": request.levels == MAX_LEVELS,
         "propose: after an accepted guess": request.levels > 0 and "accepted" in guesses,
         "propose: several sequences": len(result.proposals) > 1,
-        "penalty: greedy": penalised and sampler.sharpness == 0,
-        "penalty: sampled": penalised and sampler.sharpness > 0,
+        "penalty: greedy": penalised and sampler.inverse_temperature == 0,
+        "penalty: sampled": penalised and sampler.inverse_temperature > 0,
         "penalty: spilled": penalised and sampler.spill,
         "penalty: a sampled draft": penalised and sampler.resample and bool(guesses),
         "penalty: several histories": penalised and len({x.history for x in nodes if x.root}) > 1,

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compiler.assembler import Assembler
-from ...compiler.cache_format import CacheFormat
-from ...compiler.draft_head.program import with_draft_head
-from ...compiler.draft_head.weights import DraftHead
-from ...compiler.random_model import random_image
+from ...compiler.image import CacheFormat
+from ...compiler.lowering.assembler import Assembler
+from ...compiler.lowering.executable import lower
+from ...compiler.lowering.program import head_layout
+from ...compiler.options import CompileOptions
+from ...compiler.pipeline import outline
+from ...model.architecture import Architecture, rope_frequencies
+from ...model.random import random_model
 from ...spec import isa
 from ...spec.activations import ACTIVATIONS, SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
 from ...spec.groups import pack_grouped_tile
 from ...spec.layout import HeadLayout, pack_tile
-from ...spec.model import Architecture, rope_frequencies
 from ...spec.numbers import float_bits, to_words
 from ...spec.sampling import CANDIDATES, MAX_LEVELS
 from .case import Case
@@ -38,7 +40,6 @@ class Program(NamedTuple):
     head: HeadLayout
     has_shortlist: bool
     levels: int = 0  # of proposals
-    start: int = 0  # of its instructions
 
 
 def random_program(case: Case, config: Config) -> Program:
@@ -105,13 +106,17 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
         scale_columns=SCALE_GROUP * grouped,
         windows=tuple(_window(draws, config) for _ in range(layers)),
     )
-    image = random_image("random", shape, config, draws.between(1, MAX_PLANES), cache, shortlist)
-    heads, head = layers * kv_heads, cache.head_layout(shape, config)
-    if vocab >= CANDIDATES and draws.chance(0.3):
-        image = with_draft_head(image, DraftHead.random(shape))
-    start, instructions = image.program(levels=image.levels)
-    counts = instructions, image.body_instructions, vocab, heads
-    return Program(image.memory, *counts, head, image.has_shortlist, image.levels, start)
+    options = CompileOptions(
+        planes=draws.between(1, MAX_PLANES),
+        head="shortlist" if shortlist else "full",
+        draft_head=vocab >= CANDIDATES and draws.chance(0.3),
+        **vars(cache),
+    )
+    model = lower(image := outline(random_model("random", shape), options), config)
+    counts = len(model.program), model.body, vocab, layers * kv_heads
+    return Program(
+        model.link(), *counts, head_layout(shape, cache, config), image.has_shortlist, image.levels
+    )
 
 
 class _Writer:
@@ -258,8 +263,12 @@ class _Writer:
         vector = self._vector()
         for _ in range(self._draws.between(1, 2)):
             rows = self._draws.size(len(self._scratch))
-            accumulate, finish = self._draws.chance(0.5), self._draws.choice(list(isa.Finish))
-            fields = {"destination": self._place(rows), "accumulate": accumulate, "finish": finish}
+            accumulate, epilogue = self._draws.chance(0.5), self._draws.choice(list(isa.Epilogue))
+            fields = {
+                "destination": self._place(rows),
+                "accumulate": accumulate,
+                "epilogue": epilogue,
+            }
             sigmoid = self._draws.between(0, len(SIGMOIDS) - 1)
             self._multiply(isa.Matmul, *vector, rows, sigmoid=sigmoid, **fields)
 

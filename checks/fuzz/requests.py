@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...host.device import Device
 from ...spec.config import SEGMENT, Config, ceil_div, round_up
+from ...spec.device import Device
 from ...spec.layout import ALIGNMENT, SCORE_ALIGNMENT, score_pitch
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
 from ...spec.sampling import (
@@ -76,7 +76,7 @@ class Requests:
         whole = not draws.chance(0.1)
         return Pass(
             base=self.base,
-            program=self.base + program.start,
+            program=self.base,
             instructions=program.instructions if whole else program.body_instructions,
             levels=program.levels * whole,
             nodes=tuple(nodes),

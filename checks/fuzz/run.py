@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from ...sim.designs import unit_verilog
-from ...sim.harness import FAST, RETIRE, Build, Harness
+from ...sim.harness import FAST, RETIRE, Harness, SimulatorBuild
 from ...spec import registers as at
 from ...spec.config import Config, round_up
 from ...spec.passes import Pass, Result
@@ -22,7 +22,7 @@ from .requests import Requests
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseResult:
     failure: str | None
     points: frozenset[str]
     instructions: int
@@ -35,11 +35,11 @@ class Fuzzer:
 
     config: Config
     verilog: str | None = None
-    build: Build = FAST
+    build: SimulatorBuild = FAST
 
     def run(
         self, case: Case, afterwards: Callable[[Harness], None] | None = None, patience: int = 0
-    ) -> Verdict:
+    ) -> CaseResult:
         """With `patience`, a pass of more cycles counts as a hang."""
         core = core_of(case, self.config)
         verilog = self.verilog if self.verilog and case.core == 0 else unit_verilog("core", core)
@@ -64,7 +64,7 @@ class Fuzzer:
                 failure = str(error)
             if afterwards:
                 afterwards(harness)
-            return Verdict(failure, frozenset(run.points), device.instructions, run.cycles)
+            return CaseResult(failure, frozenset(run.points), device.instructions, run.cycles)
 
     def reduce(self, case: Case, failure: str) -> tuple[Case, str]:
         """A case that still fails, and in which no one number can be made simpler."""
@@ -89,7 +89,7 @@ class _Run:
                 request = requests.with_better_guesses(request, result)
             else:
                 request = requests.fresh()
-                if request.sampler.sharpness and draws.chance(0.3):
+                if request.sampler.inverse_temperature and draws.chance(0.3):
                     drafts = [self._check(x).reports[0] for x in requests.drafts_for(request)]
                     request = requests.judging(request, drafts)
             if case.fault and index == case.passes - 1:

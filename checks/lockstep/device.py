@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...golden.machine import Machine, Step
-from ...host.device import Bytes
 from ...sim.device import SimulatedCore
-from ...sim.harness import FAST, RESULT, RETIRE, WRITE, Build, HungError
+from ...sim.harness import FAST, RESULT, RETIRE, WRITE, HungError, SimulatorBuild
 from ...spec.config import Config
+from ...spec.device import Bytes, Device, Meanwhile
 from ...spec.isa import Attend, Head, Opcode, Propose, Store
 from ...spec.passes import DeviceFaultError, Pass, Result
 from ...support.errors import TercetError
@@ -47,29 +47,32 @@ class MismatchError(TercetError):
         return f"RTL and golden differ in {where}: {self.difference.detail}"
 
 
-class Lockstep:
-    """A `Device` that answers as the RTL does, or raises `MismatchError`."""
+class Lockstep(Device):
+    """It answers as the RTL does, or raises `MismatchError`."""
 
-    def __init__(self, config: Config, verilog: str | None = None, build: Build = FAST) -> None:
+    basis = "simulated"
+
+    def __init__(
+        self, config: Config, verilog: str | None = None, build: SimulatorBuild = FAST
+    ) -> None:
         self.config, self.max_nodes = config, config.tokens
         self.instructions = self.passes = 0
         self.steps: list[Step] = []  # golden's, in the last pass
         self.rtl = SimulatedCore(config, verilog, record=True, build=build)
-        self.revision = self.rtl.revision
         self.golden = Machine(config, self.steps.append)
 
-    def upload(self, address: int, image: Bytes) -> None:
-        self.rtl.upload(address, image)
-        self.golden.upload(address, image)
+    def upload(self, address: int, data: Bytes) -> None:
+        self.rtl.upload(address, data)
+        self.golden.upload(address, data)
 
     def read(self, address: int, size: int) -> Bytes:
         return self.rtl.read(address, size)
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         self.steps.clear()
         expected = self.golden.run(request)
         try:
-            result, stopped = self.rtl.run(request), ""
+            result, stopped = self.rtl.run(request, meanwhile), ""
         except (DeviceFaultError, HungError) as error:
             result, stopped = Result(), str(error)
 

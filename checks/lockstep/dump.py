@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...compiler.image import Image
-from ...host.drafting.skip import skipping_image
+from ...compiler.lowering.executable import Executable
+from ...host.drafting.skip import skipping
 from ...sim.designs import core_verilog
 from ...sim.device import SimulatedCore
-from ...sim.harness import RETIRE, WRITE, Build
+from ...sim.harness import RETIRE, WRITE, SimulatorBuild
 from ...sim.instrument import without_scaffolding
 from ...spec.isa import Opcode
 from ...support.cache import scratch_folder
@@ -31,12 +31,11 @@ def describe(error: MismatchError) -> dict:
     return {"match": False, **where, **error.difference._asdict()}
 
 
-def place_in_model(error: MismatchError, image: Image) -> dict:
+def place_in_model(error: MismatchError, model: Executable) -> dict:
     # Only the main model lies at address 0; a draft model's labels are not at hand.
     if error.request.base:
         return {"label": "the draft model", "layer": None}
-    skipping = error.request.program >= len(image.memory)
-    label = (skipping_image(image) if skipping else image).all_labels[error.instruction]
+    label = (skipping(model) if error.request.program else model).labels[error.instruction]
     layer = re.match(r"layer (\d+)", label)
     return {"label": label, "layer": int(layer[1]) if layer else None}
 
@@ -86,7 +85,7 @@ def _window(error: MismatchError) -> range:
 def _draw(error: MismatchError, device: Lockstep, verilog: str, path: Path) -> None:
     """Run the pass again on a simulator that can trace. It stores its own keys and values anew."""
     request, window = error.request, _window(error)
-    build = Build(optimise=window.stop > _CYCLES_WORTH_OPTIMISING, trace=True)
+    build = SimulatorBuild(optimise=window.stop > _CYCLES_WORTH_OPTIMISING, trace=True)
     with closing(SimulatedCore(device.config, without_scaffolding(verilog), build=build)) as core:
         core.upload(0, device.golden.read(0, request.writable.stop))
         core.harness.share_rate(device.rtl.harness.shares)

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...golden.machine import Machine, Step
-from ...host.device import Device
 from ...spec import isa
 from ...spec.config import Config, round_up
+from ...spec.device import Device
 from ...spec.layout import ALIGNMENT
 from ...spec.passes import Node, Pass
 from ...spec.sampling import Distribution, Penalty, Sampler, history_bytes
@@ -138,7 +138,7 @@ def _needed(steps: Sequence[Step]) -> list[int]:
 def _scratch_read(op: isa.Instruction) -> range:
     if isinstance(op, isa.Quantise):
         return range(op.source, op.source + op.blocks * op.size)
-    if isinstance(op, isa.Matmul) and (op.accumulate or op.finish == isa.Finish.GATE):
+    if isinstance(op, isa.Matmul) and (op.accumulate or op.epilogue == isa.Epilogue.GATE):
         return range(op.destination, op.destination + op.rows)
     if isinstance(op, isa.Load) and op.multiply:
         return range(min(op.source, op.destination), max(op.source, op.destination) + op.count)

@@ -13,7 +13,7 @@ _FOR_PASSES = (
 )
 _FOR_PROMPTS = (
     *("chat", "chat_template", "costs", "cold", "link", "backend", "port", "key", "max_new"),
-    *("seed", "draft", "draft_nodes", "draft_planes"),
+    *("seed", "draft", "draft_planes"),
 )
 
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from ...spec.config import Config
 from ...support.errors import InputError
+from ...support.tables import table
 from .. import memory_ports, options, paths, workloads
 
 if TYPE_CHECKING:
-    from ...compiler.workload import Workload
+    from ...compiler.lowering.workload import Workload
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,29 +33,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
+    from ...compiler.lowering.executable import lower
+    from ...compiler.pipeline import make_image
     from ...host.options import sampler_for
+    from ...perf.bench.phases import MeasuredPhases
+    from ...perf.bench.profile import write_timeline
     from ...perf.figures import phase_table
-    from ...perf.phases import MeasuredPhases
-    from ...perf.profile import write_timeline
 
-    shape = workloads.shape_from(args)
-    model, config = (None, options.config_from(args)) if shape else options.model_from(args)
+    model, config = options.model_from(args)
     # Mistakes in the flags are refused before the model is compiled.
     _choose(args, config)
     sampler = sampler_for(config, options.generation_from(args))
     # What the penalty costs is the reading of its table, whatever the factors and the histories.
     sampler = replace(sampler, penalise=args.repetition_penalty not in (None, 1))
     shares = memory_ports.shares_from(args, config)
-    image = options.image_of(args, model, config) if model else workloads.image_from(args)
+    image = make_image(model, options.storage_from(args), config)
     chosen = _choose(args, config, image.levels)
-    measured = MeasuredPhases.simulate(image, config, sampler, chosen, shares)
+    measured = MeasuredPhases.simulate(lower(image, config), sampler, chosen, shares)
 
     result, title = measured.to_json(), workloads.title(image.name, config, args.context)
     result["port_shares"] = shares
     if args.timeline:
-        write_timeline(args.timeline, image, config, measured.passes)
+        write_timeline(args.timeline, measured.model, measured.passes)
     if args.plot:
-        from ...perf.plots import plot_breakdown
+        from ...perf.plots.estimates import plot_breakdown
 
         parts = {name: x["breakdown"] for name, x in result["phases"].items()}
         plot_breakdown(args.plot, title, parts)
@@ -67,11 +69,13 @@ def run(args: argparse.Namespace) -> dict:
 def _choose(
     args: argparse.Namespace, config: Config, levels: int = 0
 ) -> dict[str, list["Workload"]]:
-    from ...compiler.workload import PHASES, phases
+    from ...compiler.lowering.workload import PHASES, phases
 
     if args.sequences > 1 and args.context is None:
         raise InputError("--sequences needs a context to decode at. Add --context N.")
-    offered = phases(config, args.context, args.prompt_tokens, args.sequences, levels)
+    offered = phases(
+        config, args.context, args.prompt_tokens, args.sequences, levels, args.draft_nodes
+    )
     needs = {"batch": "--context N and --sequences N", "prefill": "--prompt-tokens N"}
     for name in args.passes or ():
         if name not in PHASES:
@@ -91,11 +95,19 @@ def _print_details(result: dict) -> None:
             f"Prefill loads {result['prefill_rows']:,} K and V rows a head; a dense schedule "
             f"would load {result['dense_prefill_rows']:,}."
         )
-    print(f"\n{'cycles':<28}" + "".join(f"{name:>22}" for name in phases))
-    for part in next(iter(phases.values()))["breakdown"]:
-        cells = ((x["breakdown"][part], x["cycles"]) for x in phases.values())
-        print(f"{part:<28}" + "".join(f"{n:>14,}{n / total:>8.1%}" for n, total in cells))
-    seconds = "".join(f"{x['seconds_per_pass']:>22,.1f}" for x in phases.values())
-    print(f"\n{'simulator seconds a pass':<28}{seconds}")
+    rows: list[list] = [
+        [
+            part,
+            *(
+                cell
+                for x in phases.values()
+                for cell in (x["breakdown"][part], f"{x['breakdown'][part] / x['cycles']:.1%}")
+            ),
+        ]
+        for part in next(iter(phases.values()))["breakdown"]
+    ]
+    seconds = (cell for x in phases.values() for cell in (f"{x['seconds_per_pass']:,.1f}", ""))
+    headings = ["cycles", *(cell for name in phases for cell in (name, "share"))]
+    print("\n" + table([*rows, ["simulator seconds a pass", *seconds]], headings))
     if remembered := sum(x["remembered_passes"] for x in phases.values()):
         print(f"Passes that an earlier run had simulated and checked: {remembered}.")

@@ -2,18 +2,19 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...spec.settings import preset_name
 from ...support.errors import InputError
-from ...support.printable import one_line
+from ...support.tables import table
 from .. import options
 
 if TYPE_CHECKING:
-    from ...perf.speculation import Score
+    from ...perf.bench.speculation import DraftScore
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,18 +48,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...compiler.image import Image
+    from ...compiler.pipeline import make_image
     from ...fpga.link.traffic import link_seconds
-    from ...host import load
-    from ...host.loading import checked_nodes, method_maker, open_draft, ready_to_draft
-    from ...host.models import image_for
+    from ...host.backends import open_device
+    from ...host.loading import wants_bundled_head
     from ...host.options import sampler_for
+    from ...model.text.prompt_file import read_prompts
+    from ...perf.bench.host_time import DrivenMachine
+    from ...perf.bench.prompts import answer_prompts, price_answers
     from ...perf.figures import basis_of
-    from ...perf.host_time import DrivenMachine
-    from ...perf.prompt_bench import answer_prompts, price_answers
-    from ...perf.prompt_file import read_prompts
-    from ...perf.speculation_plot import plot_scores
-    from ...spec.model import Model
+    from ...perf.plots.speculation import plot_scores
 
     prompts, name = read_prompts(args.prompts), options.backend_name(args)
     if args.chat is False:
@@ -66,30 +65,23 @@ def run(args: argparse.Namespace) -> dict:
     if args.max_new < 2:
         raise InputError("No prompt would get beyond its first new token. Raise --max-new.")
     model, config = options.model_from(args)
-    draft, settings = open_draft(args.draft, model), options.generation_from(args)
-    with options.backend_from(args, config) as (config, backend):
+    settings, storage = options.generation_from(args), options.storage_from(args)
+    if wants_bundled_head(model, args.draft):
+        storage = replace(storage, draft_head=True)
+    with options.backend_from(args, config) as (config, backend), ExitStack() as stack:
         sampler_for(config, settings)  # refuses bad values before the long work
-        nodes = checked_nodes(args.draft_nodes, config)
-        link = getattr(backend, "link_seconds", None)
+        image, device = make_image(model, storage, config), backend
+        if isinstance(device, str):
+            device = DrivenMachine(config) if name == "golden" else open_device(name, config)
+            stack.callback(device.close)
         if args.link:
-            link = partial(link_seconds, config=config, link=args.link)
-        image = ready_to_draft(options.image_of(args, model, config), model, draft)
-        if isinstance(draft, Model | Image):
-            planes = args.draft_planes or (args.planes if isinstance(draft, Model) else None)
-            second, make = image_for(draft, config, planes), None
-        else:
-            second, make = None, method_maker(draft, image, config, link)
-        with load(
-            image,
-            backend=DrivenMachine(config) if name == "golden" else backend,
-            config=config,
-            draft=make() if make else second,
-            draft_nodes=args.draft_nodes,
-        ) as runner:
-            chat = image.text.chat_template is not None if args.chat is None else args.chat
-            answers = answer_prompts(runner, prompts, chat, settings, make if args.cold else None)
+            device.link_seconds = partial(link_seconds, config=config, link=args.link)
+        runner = stack.enter_context(options.runner_from(args, image, config, device))
+        chat = image.text.chat_template is not None if args.chat is None else args.chat
+        answers = answer_prompts(runner, prompts, chat, settings, args.cold)
+    simulated, nodes = args.costs == "simulated", args.draft_nodes or config.tokens
     overall, categories, cycles = price_answers(
-        prompts, answers, image, second, config, args.costs == "simulated", link
+        prompts, answers, runner, simulated, device.link_seconds
     )
     seconds, host_seconds = sum(x.seconds for x in answers), sum(x.host_seconds for x in answers)
 
@@ -99,7 +91,7 @@ def run(args: argparse.Namespace) -> dict:
         _print_scores([*categories.items(), ("all prompts", overall)], args.costs)
         print(
             f"\nWith the host's {1000 * overall.host_seconds_per_pass:.2f} ms a pass"
-            f"{' and the link' if link else ''}: "
+            f"{' and the link' if args.link or args.port else ''}: "
             f"{overall.tokens_per_second:,.1f} tok/s at {config.clock_mhz:g} MHz ({args.costs}).\n"
             f"Wall time of decoding on {where}: {seconds:,.2f} s, of which "
             f"{host_seconds:,.2f} s between passes."
@@ -123,15 +115,19 @@ def run(args: argparse.Namespace) -> dict:
     }
 
 
-def _print_scores(rows: Sequence[tuple[str, "Score"]], basis: str) -> None:
-    rows = [(one_line(name), x) for name, x in rows]
-    width = max(len(name) for name, _ in rows) + 2
-    speedup = f"speed-up ({basis})"
-    print(
-        f"{'category':<{width}}prompts   tokens   passes  tokens a pass  {speedup}  with the host"
+def _print_scores(rows: Sequence[tuple[str, "DraftScore"]], basis: str) -> None:
+    headings = (
+        "category",
+        "prompts",
+        "tokens",
+        "passes",
+        "tokens a pass",
+        f"speed-up ({basis})",
+        "with the host",
     )
-    for name, x in rows:
-        print(
-            f"{name:<{width}}{x.prompts:>7}{x.tokens:>9,}{x.passes:>9,}"
-            f"{x.tokens_per_pass:>15.2f}{x.speedup:>22.2f}{x.speedup_with_host:>15.2f}"
-        )
+    cells = (
+        [name, x.prompts, x.tokens, x.passes]
+        + [f"{ratio:.2f}" for ratio in (x.tokens_per_pass, x.speedup, x.speedup_with_host)]
+        for name, x in rows
+    )
+    print(table(cells, headings))

@@ -4,6 +4,7 @@ import argparse
 
 from ...support.errors import InputError
 from ...support.quantities import format_size
+from ...support.tables import table
 
 HELP = "show what the build cache holds, or clear it"
 
@@ -36,8 +37,8 @@ def run(args: argparse.Namespace) -> dict:
             kept = "in use" if args.tools else "in use, or a tool, which --tools removes"
             print(f"Freed {format_size(freed)}." + f" What is left is {kept}." * bool(kinds))
         print(f"{cache_root()}: {format_size(total)}; builds may take {format_size(limit)}")
-        for name, kind in kinds.items():
-            print(f"  {name:<12}{kind['entries']:>7,}{format_size(kind['bytes']):>12}")
+        rows = ((name, x["entries"], format_size(x["bytes"])) for name, x in kinds.items())
+        print(table(rows, ("kind", "entries", "size")) if kinds else "", end="\n" * bool(kinds))
     return {
         "cache": cache_root(),
         "bytes": total,

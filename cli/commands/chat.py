@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     from ...host.conversation import Conversation, ready_to_talk
     from ...host.options import stop_strings
-    from ...host.text.tokenizer import Tokenizer
+    from ...model.text.tokenizer import Tokenizer
     from ...perf.figures import basis_of
 
     name, typed = options.backend_name(args), sys.stdin is not None and sys.stdin.isatty()

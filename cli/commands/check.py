@@ -56,7 +56,10 @@ def _file_names(args: argparse.Namespace) -> tuple[str, ...]:
 def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
     from ...checks.lockstep.device import Lockstep, MismatchError
     from ...checks.lockstep.dump import describe, dump, place_in_model
-    from ...host.loading import ready_to_draft
+    from ...compiler.lowering.executable import lower
+    from ...compiler.options import CompileOptions
+    from ...compiler.pipeline import make_image
+    from ...host.loading import wants_bundled_head
     from ...host.options import sampler_for
     from ...sim.designs import core_verilog
     from ...support.files import make_folder
@@ -68,7 +71,8 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
         args.tokens = [1, 0, 1]  # any model has these
     if args.dump:
         make_folder(args.dump)
-    image = ready_to_draft(options.recipe_from(args).image(model, config), model, args.draft)
+    storage = CompileOptions(planes=args.planes, draft_head=wants_bundled_head(model, args.draft))
+    image = make_image(model, storage, config)
     verilog = verilog or core_verilog(config, len(shares))
     with closing(Lockstep(config, verilog)) as device:
         if args.port_shares:
@@ -76,7 +80,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
         try:
             generation = generate(args, image, config, device)
         except MismatchError as error:
-            place = place_in_model(error, image)
+            place = place_in_model(error, lower(image, config))
             if not args.json:
                 print(f"\nMISMATCH at {place['label']}\n{error}", flush=True)
             folder = dump(error, device, verilog, args.dump)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ...support.tables import table
 from .. import options
 
 HELP = "measure line, toggle and functional coverage of the core under random cases"
@@ -21,9 +22,10 @@ def run(args: argparse.Namespace) -> dict:
     make_folder(args.output)
     result = measure_coverage(config, draw_cases(args.seed, args.cases), args.output)
     if not args.json:
-        print(f"{'':<20}{'Lines':>26}{'Toggles':>26}")
-        for name, unit in result["units"].items():
-            print(f"{name:<20}{_share(unit['lines']):>26}{_share(unit['toggles']):>26}")
+        rows = (
+            (name, _share(x["lines"]), _share(x["toggles"])) for name, x in result["units"].items()
+        )
+        print(table(rows, ("", "Lines", "Toggles")))
         missed = [name for name, count in result["points"].items() if not count]
         total = len(result["points"])
         print(f"{total - len(missed)} of {total} functional points reached")

@@ -6,6 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+from ...support.tables import table
+
 HELP = "show which tools are found, and where"
 
 
@@ -33,10 +35,11 @@ def run(args: argparse.Namespace) -> dict:
         **_fpga_tools(),
     }
     if not args.json:
-        for name, tool in tools.items():
-            where = tool["location"] if tool["found"] else tool["remedy"]
-            print(f"{name:<20}{tool.get('version', 'missing'):<22}{where}")
-        print(f"{'cache':<42}{cache_root()}")
+        rows = [
+            (name, x.get("version", "missing"), x["location" if x["found"] else "remedy"])
+            for name, x in tools.items()
+        ]
+        print(table([*rows, ("cache", "", cache_root())]))
     return {"tools": tools, "cache": str(cache_root())}
 
 

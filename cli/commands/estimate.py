@@ -3,6 +3,7 @@
 import argparse
 
 from ...spec.config import Config
+from ...support.tables import table
 from .. import options, studies, workloads
 
 HELP = "estimate speed, memory, area and energy from a model's config.json, without simulating"
@@ -14,13 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    study = studies.study_from(args)
+    study = studies.request_from(args)
     result = study.report()
 
-    title = workloads.title(study.subject.name, study.config, study.context)
+    title = workloads.title(study.model.name, study.config, study.context)
     figures = {name: study.estimator.phase(passes) for name, passes in study.phases.items()}
     if args.plot:
-        from ...perf.plots import plot_estimate
+        from ...perf.plots.estimates import plot_estimate
 
         plot_estimate(args.plot, title, study.estimator, figures)
     if not args.json:
@@ -43,9 +44,9 @@ def _print(title: str, figures: dict, result: dict, config: Config) -> None:
         f"for the image; with KV caches, {', '.join(needs)}.\n"
     )
     resources = result["units"]["matmul"]
-    print(f"{result['family']:<10}" + "".join(f"{name:>9}" for name in resources))
-    for unit, area in (result["units"] | {"core": result}).items():
-        print(f"{unit:<10}" + "".join(f"{area[name]:>9,}" for name in resources))
+    areas = result["units"] | {"core": result}
+    rows = ([unit, *(area[name] for name in resources)] for unit, area in areas.items())
+    print(table(rows, [result["family"], *resources]))
     if obstacle := result["obstacle"]:
         print(f"\n{obstacle}" if "does not fit" in obstacle else f"\nIt does not fit: {obstacle}")
     elif result["board"]:

@@ -4,9 +4,18 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
+from ...support.tables import table
 from .. import options, paths
 
 HELP = "measure perplexity on a text, golden against float"
+_SHOWN = (
+    ("predictions", "predictions", ","),
+    ("perplexity", "perplexity", ".3f"),
+    ("float perplexity", "float_perplexity", ".3f"),
+    ("ratio", "ratio", ".4f"),
+    ("KL to float", "kl", ".4f"),
+    ("same top token", "top1", ".1%"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     from ...checks.evaluate import evaluate, read_windows
     from ...checks.float_reference import find_reference
-    from ...golden.reference import FloatModel
     from ...host import load
-    from ...host.text.corpus import check_window_count, open_text
+    from ...model.forward import FloatModel
+    from ...model.text.corpus import check_window_count, open_text
 
     check_window_count(args.windows)
     text = open_text(args.text)
@@ -40,25 +49,20 @@ def run(args: argparse.Namespace) -> dict:
     windows = read_windows(text, model, config, args.windows)
     reference = find_reference(model, args.model, args.reference)
     floats = FloatModel(reference.model).logits if reference else None
-    image = options.recipe_from(args).image(model, config)
-    with load(image, backend="golden", config=config, draft=None) as runner:
+    with load(model, backend="golden", config=config, planes=args.planes, draft=None) as runner:
         result = asdict(evaluate(windows, runner.logits, floats))
 
     result["ratio"] = result["perplexity"] / result["float_perplexity"] if reference else None
     result["reference"] = reference.name if reference else None
     result["reference_verified"] = reference.verified if reference else None
     if not args.json:
-        for label, key, style in (
-            ("predictions", "predictions", ","),
-            ("perplexity", "perplexity", ".3f"),
-            ("float perplexity", "float_perplexity", ".3f"),
-            ("ratio", "ratio", ".4f"),
-            ("KL to float", "kl", ".4f"),
-            ("same top token", "top1", ".1%"),
-        ):
-            if result[key] is not None:
-                print(f"{label:<18}{result[key]:{style}}")
+        rows = [
+            (label, format(result[key], style))
+            for label, key, style in _SHOWN
+            if result[key] is not None
+        ]
         if reference:
             doubt = "" if reference.verified else " (not known to have the same weights)"
-            print(f"{'reference':<18}{reference.name}{doubt}")
+            rows.append(("reference", reference.name + doubt))
+        print(table(rows))
     return result

@@ -8,6 +8,7 @@ from ...spec.settings import parse_overrides
 from ...support.files import make_folder
 from ...support.printable import one_line
 from .. import options, studies, workloads
+from ..boards import BOARDS
 from ..paths import BOARD
 
 HELP = "search the configurations that fit a board for the one that runs a model fastest"
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--board",
         type=BOARD,
         default=DEFAULT_PRESET,
-        help=f"a board, FILE.py or kv260 (default: {DEFAULT_PRESET})",
+        help=f"{BOARDS} (default: {DEFAULT_PRESET})",
     )
     studies.add_gain_argument(parser)
     options.add_output_argument(parser, _file_names)
@@ -35,19 +36,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...perf.explore import explore, save_ranking, starting_core
-    from ...perf.study import open_subject
-    from ...perf.tables import text_table
-    from ...perf.targets import find_target
+    from ...compiler.pipeline import open_model, outline
+    from ...fpga.targets import find_target
+    from ...perf.estimates.explore import explore, save_ranking, starting_core
+    from ...support.tables import text_table
 
     target, fixed = find_target(args.board), parse_overrides(args.set)
-    name, shape, image = open_subject(args.model, args.shape)
-    if image:
-        options.check_storage(args, image)
-    base = starting_core(shape, target, args.config, args.context, fixed)
-    recipe, gain = options.recipe_from(args), studies.gain_from(args)
-    ranked = explore(name, shape, recipe, target, base, args.context, fixed, gain)
-
+    model = open_model(args.model, shape=args.shape, weights=False)
+    image, name = outline(model, options.storage_from(args)), model.name
+    base = starting_core(image.architecture, target, args.config, args.context, fixed)
+    ranked = explore(image, target, base, args.context, fixed, studies.gain_from(args))
     make_folder(args.output)
     title = f"{len(ranked):,} cores for {one_line(name)} that fit {target.name}"
     title += f", context {args.context:,}"
@@ -63,6 +61,6 @@ def run(args: argparse.Namespace) -> dict:
 
 
 def _file_names(args: argparse.Namespace) -> Iterable[str]:
-    from ...perf.explore import FILE_NAMES
+    from ...perf.estimates.explore import FILE_NAMES
 
     return FILE_NAMES.values()

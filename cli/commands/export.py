@@ -15,18 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...export.bundle import write_files
     from ...export.c_headers import model_header
-    from ...support.files import make_folder
+    from ...support.files import make_folder, write_files
 
-    model, config = (None, options.config_from(args)) if args.shape else options.model_from(args)
-    workloads.shape_from(args)
+    model = options.executable_from(args)
     make_folder(args.output)
-    image = options.image_of(args, model, config) if model else workloads.image_from(args)
     memory, header = (args.output / name for name in _FILE_NAMES)
-    write_files(
-        args.output, {memory.name: image.memory.data, header.name: model_header(image, config)}
-    )
+    write_files(args.output, {memory.name: model.link().data, header.name: model_header(model)})
     if not args.json:
-        print(f"Wrote {memory}, of {len(image.memory):,} bytes, and {header}")
-    return {"memory": memory, "header": header, "bytes": len(image.memory)}
+        print(f"Wrote {memory}, of {model.size:,} bytes, and {header}")
+    return {"memory": memory, "header": header, "bytes": model.size}

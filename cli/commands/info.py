@@ -2,10 +2,11 @@
 
 import argparse
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ...spec.settings import preset_name, to_toml
-from ...support.printable import one_line
+from ...support.progress import notice
+from ...support.tables import table
 from .. import options
 
 HELP = "show a model's architecture, its storage, and the presets that hold it"
@@ -20,14 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...compiler.checkpoint import NoWeightsError
-    from ...compiler.summary import summarise, without_weights
-    from ...host.text.template_file import with_chat_template
+    from ...compiler.pipeline import open_model, outline
+    from ...compiler.summary import summarise
+    from ...model.checkpoint import NoWeightsError, read_settings
+    from ...model.random import random_model
 
     try:
         model, config = options.model_from(args)
     except NoWeightsError:
-        model = with_chat_template(without_weights(args.model), args.chat_template)
+        architecture, text = read_settings(args.model)
+        notice(f"{args.model} has no weights, so its storage is worked out from its shape alone")
+        stand_in = replace(random_model(args.model, architecture), text=text)
+        model = open_model(stand_in, chat_template=args.chat_template)
         config = options.config_from(args)
     if args.toml:
         others = args.given.keys() - {"toml", "json", "config", "set"}
@@ -36,7 +41,7 @@ def run(args: argparse.Namespace) -> dict:
             print(to_toml(config), end="")
         return {"config": asdict(config)}
 
-    result = summarise(model, config, options.recipe_from(args))
+    result = summarise(outline(model, options.storage_from(args)), config)
     if not args.json:
         _print_architecture(result)
         _print_storage(result["matrices"], result["bytes"])
@@ -50,7 +55,7 @@ def _print_architecture(result: dict) -> None:
     flags = ("ternary", "int8_activations", *norms, "qkv_bias", "tied_head")
     features = [shape["activation"], *(x.replace("_", " ") for x in flags if shape[x])]
     text = [x.replace("_", " ") for x in ("tokenizer", "chat_template") if result[x]]
-    for label, value in (
+    rows = (
         ("model", result["name"]),
         ("family", f"{shape['family']} ({', '.join(features)})"),
         ("weights", f"{result['weights']:,} in matrices"),
@@ -69,8 +74,8 @@ def _print_architecture(result: dict) -> None:
         ("text", ", ".join(text) or "token ids only"),
         ("stop ids", ", ".join(map(str, result["stop_ids"])) or "none"),
         ("sampling", ", ".join(f"{x} {y:g}" for x, y in result["sampling"].items()) or "greedy"),
-    ):
-        print(f"{label:<13}{one_line(str(value))}")
+    )
+    print(table(rows))
 
 
 def _windows(windows: tuple[int, ...]) -> str:
@@ -79,16 +84,17 @@ def _windows(windows: tuple[int, ...]) -> str:
 
 
 def _print_storage(matrices: list[dict], size: int) -> None:
-    print(f"\n{'matrix':<8}{'count':>5}{'rows':>9}{'columns':>9}{'planes':>8}{'scales a row':>14}")
     kinds = Counter(
         (x["role"], x["rows"], x["columns"], x["planes"], x["scales"]) for x in matrices
     )
-    for (role, rows, columns, planes, scales), count in kinds.items():
-        print(f"{role:<8}{count:>5}{rows:>9,}{columns:>9,}{planes:>8}{scales:>14}")
-    print(f"\n{'image':<13}{size:,} bytes ({size / 2**20:,.1f} MiB)\n")
+    rows = ((role, count, *sizes) for (role, *sizes), count in kinds.items())
+    print("\n" + table(rows, ("matrix", "count", "rows", "columns", "planes", "scales a row")))
+    print(f"\nimage  {size:,} bytes ({size / 2**20:,.1f} MiB)\n")
 
 
 def _print_fits(fits: dict[str, dict]) -> None:
-    for name, fit in fits.items():
-        verdict = f"yes, with a context of {fit['context']:,}" if fit["fits"] else "no: "
-        print(f"{name:<13}{verdict}{fit.get('reason', '')}")
+    verdicts = (
+        f"yes, with a context of {x['context']:,}" if x["fits"] else f"no: {x['reason']}"
+        for x in fits.values()
+    )
+    print(table(zip(fits, verdicts, strict=True)))

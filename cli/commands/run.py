@@ -15,8 +15,8 @@ from ..streams import print_exactly
 if TYPE_CHECKING:
     from ...compiler.image import Image
     from ...host import Generation
-    from ...host.device import Device
-    from ...spec.model import Model
+    from ...model.weights import Model
+    from ...spec.device import Device
 
 HELP = "generate text"
 
@@ -69,7 +69,7 @@ def generate(
 ) -> "Generation":
     """Do what the prompt and generation flags say. Without --json, print the text as it comes."""
     from ...host.options import stop_strings
-    from ...host.text.prompts import PromptReader
+    from ...host.prompts import PromptReader
 
     text, stops = _prompt_text(args), stop_strings(args.stop)
     if text is None and args.tokens is None:

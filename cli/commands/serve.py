@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...host.server.app import Service, make_app
     from ...host.server.engine import Engine
     from ...host.server.listening import answering, listen, url_of
-    from ...host.text.tokenizer import Tokenizer
+    from ...model.text.tokenizer import Tokenizer
 
     backend, access, result = options.backend_name(args), _access(args), {}
     with listen(*args.listen) as listener, ExitStack() as stack:

@@ -33,18 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...perf.plots import plot_sweep
-    from ...perf.sweep import CONFIG_KEYS, sweep
-    from ...perf.tables import text_table, write_csv
+    from ...perf.estimates.sweep import CONFIG_KEYS, sweep
+    from ...perf.plots.estimates import plot_sweep
+    from ...support.tables import text_table, write_csv
 
     axes = _axes(args.vary)
     options.refuse(args, axes, "--vary sets that")
-    study = studies.study_from(args)
+    study = studies.request_from(args)
     rows = sweep(study, axes)
 
     make_folder(args.output)
     files = {role: args.output / name for role, name in _FILE_NAMES.items()}
-    title = f"{one_line(study.subject.name)} by {', '.join(axes)}"
+    title = f"{one_line(study.model.name)} by {', '.join(axes)}"
     title += f", on {study.target.name}" if study.target else ""
     title += "" if "context" in axes else f", context {study.context:,}"
     write_csv(files["csv"], rows)
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> dict:
 
 
 def _axes(assignments: Sequence[str]) -> dict[str, list[Any]]:
-    from ...perf.sweep import CONFIG_KEYS, STORAGE_KEYS, WORK_KEYS
+    from ...perf.estimates.sweep import CONFIG_KEYS, STORAGE_KEYS, WORK_KEYS
 
     parser = argparse.ArgumentParser()
     studies.add_study_arguments(parser)

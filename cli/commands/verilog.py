@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
-    from ...export.bundle import design_files, write_files
-    from ...support.files import make_folder
+    from ...export.bundle import design_files
+    from ...support.files import make_folder, write_files
 
     design, config = _design(args)
     make_folder(args.output)

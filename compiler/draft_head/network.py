@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...spec.float_layer import rms_norm
-from ...spec.model import Floats
+from ...model.layer import rms_norm
+from ...spec.numbers import Floats
+from .weights import EPSILON
 
-EPSILON = 1e-6
 Weights = dict[str, Floats]
 _ONE = np.ones(1, np.float32)
 # A matrix's first size, relative to one that would keep its input's.

@@ -1,4 +1,4 @@
-"""Fitting a draft head to its lessons. docs/draft-head.md explains the method."""
+"""Fitting a draft head to its dataset. docs/draft-head.md explains the method."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.layer import rms_norm, softmax_in_place
+from ...model.weights import Matrix, Model
 from ...spec.config import ceil_div
-from ...spec.float_layer import rms_norm, softmax_in_place
-from ...spec.model import Floats, Matrix, Model
-from ..calibration.feedback import Feedback
-from ..planes import Rounded, rotate, round_rows
-from .lessons import Lessons
+from ...spec.numbers import Floats
+from ..image import DRAFT_LEVELS
+from ..rounding.feedback import Feedback
+from ..rounding.planes import Rounded, rotate, round_rows
+from .dataset import Dataset
 from .network import Level, Weights, first_weights, run_level
-from .weights import LEVELS, PLANES, DraftHead, Sizes
+from .weights import PLANES, DraftHead, Sizes
 
 EPOCHS = 5
 _LARGEST_BATCH, _FEWEST_BATCHES = 1536, 16
@@ -53,10 +55,10 @@ class _Whitening:
 
 
 class Trainer:
-    def __init__(self, model: Model, lessons: Lessons) -> None:
+    def __init__(self, model: Model, dataset: Dataset) -> None:
         self._sizes = sizes = Sizes.of(model.architecture)
-        self._length = lessons.tokens.shape[1]
-        flat: list[NDArray] = [x.reshape(-1, *x.shape[2:]) for x in lessons]
+        self._length = dataset.tokens.shape[1]
+        flat: list[NDArray] = [x.reshape(-1, *x.shape[2:]) for x in dataset]
         tokens, self._states, best, logits = flat
         self._starts = np.flatnonzero(np.arange(len(tokens)) % self._length < self._length - 1)
         self._batches = max(ceil_div(len(self._starts), _LARGEST_BATCH), _FEWEST_BATCHES)
@@ -123,7 +125,7 @@ class Trainer:
         Gives each level's places, the level, its odds, and which of its places go on.
         """
         state = self._of_state(self._states[places])
-        for depth in range(LEVELS):
+        for depth in range(DRAFT_LEVELS):
             places, kept = places + 1, 1
             if random:
                 kept = random.random((len(places), self._sizes.ffn), np.float32) >= _DROPOUT

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from ...spec.model import Architecture, Floats
+from ...model.architecture import Architecture
+from ...model.random import random_planes
+from ...spec.numbers import Floats
 from ...spec.sampling import CANDIDATES
 from ...support.errors import InputError
-from ..planes import Rounded
-from ..random_model import random_planes
+from ..image import DRAFT, Image, StoredMatrix
+from ..rounding.planes import Rounded
+from ..rounding.storage import as_trits
 
-LEVELS = 3
+EPSILON = 1e-6
 # Trit planes, by role. The FFN is half of the weights, and minds rounding least.
 PLANES = {"enter": 3, "recur": 3, "embed": 3, "gate": 2, "up": 2, "down": 2, "narrow": 3, "rows": 3}
 
@@ -70,6 +74,22 @@ class DraftHead:
         sizes, gains = Sizes.of(shape), np.ones(shape.hidden, np.float32)
         matrices = {x: random_planes((None, x), y, PLANES[x]) for x, y in sizes.shapes.items()}
         return cls(np.arange(sizes.rows, dtype=np.int32), gains, gains, matrices)
+
+    def added_to(self, image: Image) -> Image:
+        vectors = {(None, DRAFT + name): x for name, x in vars(self).items() if name != "matrices"}
+        matrices = {
+            (None, DRAFT + role): StoredMatrix(
+                rows=len(integers),
+                columns=integers.shape[1],
+                planes=PLANES[role],
+                rotated=True,
+                read=partial(as_trits, integers, scales, PLANES[role]),
+            )
+            for role, (integers, scales) in self.matrices.items()
+        }
+        return replace(
+            image, matrices={**image.matrices, **matrices}, vectors={**image.vectors, **vectors}
+        )
 
     def save(self, path: Path) -> None:
         tensors = {name: x for name, x in vars(self).items() if name != "matrices"}

@@ -61,9 +61,6 @@ const char *tercet_load(tercet_device *device, const char *path, const tercet_mo
     const uint32_t segment_bytes = model->cache_bytes / wanted;
     const uint64_t bytes = device->port.bytes;
     memset(&device->model, 0, sizeof device->model);
-    if (tercet_port_read(&device->port, TERCET_REG_REVISION) < model->revision) {
-        return "the core is too old for this model: build it again";
-    }
     if (bytes < (uint64_t)model->cache + segment_bytes) return "the model does not fit the memory";
     const uint64_t room = (bytes - model->cache) / segment_bytes;
     const uint32_t segments = room < wanted ? (uint32_t)room : wanted;

@@ -12,7 +12,7 @@ extern "C" {
 /* A function that returns a string returns NULL if it succeeds, and otherwise the cause. */
 
 typedef struct {
-    uint32_t bytes, instructions, body_instructions, vocab, context, cache, cache_bytes, revision;
+    uint32_t bytes, instructions, body_instructions, vocab, context, cache, cache_bytes;
     uint32_t writable;
 } tercet_model;
 
@@ -20,7 +20,7 @@ typedef struct {
 #define TERCET_THE_MODEL                                                                     \
     {TERCET_MODEL_BYTES, TERCET_MODEL_INSTRUCTIONS, TERCET_MODEL_BODY_INSTRUCTIONS,          \
      TERCET_MODEL_VOCAB, TERCET_MODEL_CONTEXT, TERCET_MODEL_CACHE, TERCET_MODEL_CACHE_BYTES, \
-     TERCET_MODEL_REVISION, TERCET_MODEL_WRITABLE}
+     TERCET_MODEL_WRITABLE}
 
 typedef struct {
     tercet_port port;

@@ -5,8 +5,8 @@ from typing import Any
 from amaranth_boards.ecpix5 import ECPIX585Platform
 
 from ...spec.config import PRESETS
+from ..area.chips import LFE5_85
 from ..board import Board, Pins
-from ..flow.netlist import Area
 from ..gateware.dram_chip import DramChip
 
 
@@ -40,7 +40,7 @@ BOARD = Board(
     name="ecpix5",
     config=PRESETS["ecpix5"],
     family="ecp5",
-    capacity=Area(luts=83_640, ffs=83_640, bram18=208, dsps=156),
+    capacity=LFE5_85.capacity,
     platform=ECPIX585Platform,
     pins=_pins,
     crystal_mhz=100,

@@ -11,7 +11,7 @@ from amaranth_boards.resources import ButtonResources, LEDResources, UARTResourc
 
 from ...spec.config import PRESETS
 from .. import board
-from ..flow.netlist import Area
+from ..area.chips import GW2AR_18
 from ..gateware.coprocessor import Coprocessor
 from ..gateware.dram_chip import DramChip
 
@@ -70,7 +70,7 @@ BOARD = board.Board(
     config=replace(PRESETS["tiny"], tokens=4, max_ffn=4096, clock_mhz=54),
     core=Coprocessor,  # the smallest whole core needs more LUTs and flip-flops than there are
     family="gowin",
-    capacity=Area(luts=20_736, ffs=15_552, bram18=46, dsps=48),
+    capacity=GW2AR_18.capacity,
     platform=_Platform,
     pins=_pins,
     crystal_mhz=27,

@@ -5,8 +5,8 @@ from typing import Any
 from amaranth_boards.ulx3s import ULX3S_85F_Platform
 
 from ...spec.config import PRESETS
+from ..area.chips import LFE5_85
 from ..board import Board, Pins
-from ..flow.netlist import Area
 from ..gateware.dram_chip import DramChip
 
 
@@ -42,7 +42,7 @@ BOARD = Board(
     name="ulx3s",
     config=PRESETS["ulx3s"],
     family="ecp5",
-    capacity=Area(luts=83_640, ffs=83_640, bram18=208, dsps=156),
+    capacity=LFE5_85.capacity,
     platform=ULX3S_85F_Platform,
     pins=_pins,
     crystal_mhz=25,

@@ -159,8 +159,8 @@ def check_dram_pins(netlist: Netlist, pads: Any) -> None:
             )
 
 
-def program(board: Fpga, bitstream: Path) -> None:
-    """Load the bitstream into the FPGA, until its power goes off.
+def program(board: Fpga, bitstream: Path, flash: bool = False) -> None:
+    """Load the bitstream into the FPGA until its power goes off, or else into its `flash`.
 
     Revisions of a board can differ in their USB chip, and so in the loader's name for them.
     """
@@ -170,7 +170,15 @@ def program(board: Fpga, bitstream: Path) -> None:
         try:
             # Absolute, so that no file name can be taken for an option.
             return run_tool(
-                loader.name, [*loader.command, "--board", name, bitstream.absolute()], log
+                loader.name,
+                [
+                    *loader.command,
+                    "--board",
+                    name,
+                    *["--write-flash"] * flash,
+                    bitstream.absolute(),
+                ],
+                log,
             )
         except TercetError:
             if name == board.loader_names[-1]:

@@ -9,7 +9,7 @@ from ...support.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class ChipFamily:
     command: str  # Yosys's synthesis script
     out_of_context: str  # its options for a design whose ports are not pins
     # The script stops before its `autoname` step, which is slow and hides names; `finish` does
@@ -32,7 +32,7 @@ class Family:
         return [*parts, *self.finish]
 
 
-_XCUP = Family(
+_XCUP = ChipFamily(
     command="synth_xilinx -family xcup -uram -flatten",
     out_of_context="-noiopad -noclkbuf",
     # Yosys fills a multiplier's own adder and registers only for the 7 series. Its DSP48E1 is
@@ -56,7 +56,7 @@ _XCUP = Family(
     },
 )
 FAMILIES = {
-    "ecp5": Family(
+    "ecp5": ChipFamily(
         # Wide LUTs are made of up to eight LUT4s, and cost more area than they save time.
         command="synth_ecp5 -nowidelut",
         out_of_context="",
@@ -75,7 +75,7 @@ FAMILIES = {
             "TRELLIS_DPR16X4": {"RAD": 1},
         },
     ),
-    "ice40": Family(
+    "ice40": ChipFamily(
         command="synth_ice40 -dsp",
         out_of_context="",
         costs={
@@ -86,7 +86,7 @@ FAMILIES = {
         },
         levels={"SB_LUT4": {".*": 1}, "SB_CARRY|SB_MAC16": {".*": 0}},
     ),
-    "gowin": Family(
+    "gowin": ChipFamily(
         command="synth_gowin -family gw2a -nowidelut",
         out_of_context="-noiopads",
         stop_at="map_cells",
@@ -117,7 +117,7 @@ FAMILIES = {
 }
 
 
-def find_family(name: str) -> Family:
+def find_family(name: str) -> ChipFamily:
     if name not in FAMILIES:
         raise InputError(f"unknown FPGA family {name!r}: choose one of {', '.join(FAMILIES)}")
     return FAMILIES[name]

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...support.cache import cached_build, source_digest
+from ...support.cache import cached_build
 from ...support.process import announce
-from .spreading import Blocks, choose_sites
+from ...support.sources import source_digest
+from .spreading import HardBlocks, choose_sites
 from .synth import NETLIST
 from .tools import require_tool
 
@@ -56,7 +57,14 @@ def fix_blocks(synthesis: Path, chip: Sequence[str], lpf: str, seed: int) -> Pat
             cells[name]["attributes"]["BEL"] = site
         (folder / NETLIST).write_text(json.dumps(netlist))
 
-    inputs = [nextpnr.identity, synthesis.name, *command, lpf, str(seed), source_digest(_sources)]
+    inputs = [
+        nextpnr.identity,
+        synthesis.name,
+        *command,
+        lpf,
+        str(seed),
+        source_digest("fpga/flow/floorplan.py"),
+    ]
     return cached_build("floorplans", inputs, build)
 
 
@@ -73,7 +81,7 @@ def plan(cells: Mapping[str, dict], seed: int) -> dict[str, str]:
         kinds += [kind] * (int(_DENSITY * _LUTS) - kinds.count(kind))
     of_kind = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in (*_LOGIC, *_SITES)}
     logic = [of_kind[kind] for kind in _LOGIC]
-    blocks = [Blocks(of_kind[x], np.array([*map(_tile, sites)])) for x, sites in _SITES.items()]
+    blocks = [HardBlocks(of_kind[x], np.array([*map(_tile, sites)])) for x, sites in _SITES.items()]
     chosen = choose_sites(_TILES, [*nets.values()], fixed, logic, blocks, len(kinds), abs(seed))
     return {
         names[cell]: sites[site]
@@ -89,7 +97,3 @@ def _tile(site: str) -> tuple[int, int]:
 
 def _top_cells(netlist: dict) -> dict[str, dict]:
     return next(x["cells"] for x in netlist["modules"].values() if "top" in x["attributes"])
-
-
-def _sources() -> list[Path]:
-    return [Path(__file__), Path(__file__).with_name("spreading.py")]

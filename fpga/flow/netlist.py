@@ -12,7 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
 
-from .families import Family
+from .families import ChipFamily
 from .origins import origin_of
 
 _MEMORY = re.compile(r"([^$].*)\.[^.]+\.\d+\.\d+")  # a submodule, a name, and a tile of it
@@ -40,7 +40,7 @@ class LogicPath:
 
 
 class Netlist:
-    def __init__(self, path: Path, family: Family) -> None:
+    def __init__(self, path: Path, family: ChipFamily) -> None:
         modules = json.loads(path.read_text())["modules"].values()
         top = next(module for module in modules if "top" in module["attributes"])
         self.ports: dict[str, dict] = top["ports"]

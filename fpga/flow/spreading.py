@@ -23,7 +23,7 @@ _BIN_TILES = 2
 _LARGEST_NET = 1000  # clocks and resets go everywhere
 
 
-class Blocks(NamedTuple):
+class HardBlocks(NamedTuple):
     cells: np.ndarray
     sites: np.ndarray  # a row of x and y for each; at least as many as the cells
 
@@ -33,7 +33,7 @@ def choose_sites(
     nets: Sequence[Sequence[int]],
     fixed: Mapping[int, tuple[int, int]],
     logic: Sequence[np.ndarray],
-    blocks: Sequence[Blocks],
+    blocks: Sequence[HardBlocks],
     cells: int,
     seed: int,
 ) -> list[np.ndarray]:
@@ -49,7 +49,7 @@ def choose_sites(
     for cell, tile in fixed.items():
         at[:, cell], movable[cell] = tile, 0
 
-    def match(kind: Blocks) -> np.ndarray:
+    def match(kind: HardBlocks) -> np.ndarray:
         distances = cdist(at[:, kind.cells].T, kind.sites, "sqeuclidean")
         return linear_sum_assignment(distances * wires.load[kind.cells, None])[1]
 

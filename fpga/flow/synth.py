@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from amaranth.lib import wiring
@@ -12,6 +12,7 @@ from ...rtl.lib.convert import to_rtlil
 from ...support.cache import cached_build
 from ...support.errors import InputError
 from ...support.process import announce
+from ...support.tables import table
 from .families import find_family
 from .netlist import Area, LogicPath, Netlist
 from .origins import mark_origins, marking_commands
@@ -68,11 +69,7 @@ def report_on(
 
 
 def area_table(rows: Mapping[str, Area]) -> str:
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{name:>8}" for name in asdict(Area()))]
-    for name, area in rows.items():
-        lines.append(name.ljust(width) + "".join(f"{n:>8,}" for n in asdict(area).values()))
-    return "\n".join(lines)
+    return table(([name, *astuple(x)] for name, x in rows.items()), ["", *asdict(Area())])
 
 
 def read_netlist(folder: Path, family: str) -> Netlist:

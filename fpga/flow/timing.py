@@ -12,7 +12,7 @@ _LISTED_ENDPOINTS = 25
 
 
 @dataclass(frozen=True)
-class Step:
+class PathStep:
     cell: str
     arrival_ns: float  # at the cell's input
 
@@ -32,7 +32,7 @@ class Timing:
     target_mhz: float
     logic_ns: float
     routing_ns: float
-    critical_path: list[Step]
+    critical_path: list[PathStep]
     failing: list[Endpoint]  # worst first
     utilisation: dict[str, tuple[int, int]]  # nextpnr's cells, used and available
     log: Path
@@ -74,13 +74,13 @@ def read_timing(report_file: Path, netlist: Netlist, log: Path, mhz: float | Non
     def describe(packed: str) -> str:
         return netlist.describe(re.sub(r"\$(CCU2_COMB|DPRAM_COMB|RAMW_SLICE)\w*$", "", packed))
 
-    steps = [Step(describe(path[0]["to"]["cell"]), 0.0)]
+    steps = [PathStep(describe(path[0]["to"]["cell"]), 0.0)]
     elapsed = routing = 0.0
     for segment in path:
         elapsed += segment["delay"]
         if segment["type"] == "routing":
             routing += segment["delay"]
-            step = Step(describe(segment["to"]["cell"]), round(elapsed, 2))
+            step = PathStep(describe(segment["to"]["cell"]), round(elapsed, 2))
             if step.cell == steps[-1].cell and len(steps) > 1:
                 steps.pop()
             steps.append(step)

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...rtl.lib.buffers import fired
-from ..protocol import ECHO_BYTES, REQUEST, RESPONSE, Operation, Status
+from ..protocol import ECHO_BYTES, REQUEST, RESPONSE, LinkStatus, Operation
 from .byte_access import ByteAccess
 from .framing import FRAME_ITEM, crc32
 from .ports import MemoryPort, RegisterPort, memory_port, register_port
@@ -40,7 +40,7 @@ class Bridge(wiring.Component):
 
     def __init__(self, beat_bytes: int, word_bytes: int) -> None:
         self._beat_bytes, self._word_bytes = beat_bytes, word_bytes
-        self._header, self._status = Signal(_HEADER, reset_less=True), Signal(Status)
+        self._header, self._status = Signal(_HEADER, reset_less=True), Signal(LinkStatus)
         # A register's value or a checksum, which comes or goes a byte at a time.
         self._word = Signal(32, reset_less=True)
         self._position = Signal(range(REQUEST.size))  # within the header, the answer or the word
@@ -118,7 +118,7 @@ class Bridge(wiring.Component):
             with m.If(Mux(self._asked(Operation.OPEN), is_next, own & fresh)):
                 m.next = "decide"
             with m.Elif(self._asked(Operation.PING) & ~own):
-                m.d.sync += self._status.eq(Mux(opened, Status.TAKEN, Status.CLOSED))
+                m.d.sync += self._status.eq(Mux(opened, LinkStatus.TAKEN, LinkStatus.CLOSED))
                 m.next = "skip"
             with m.Else():
                 m.d.sync += self.dropped.eq(1)
@@ -127,18 +127,18 @@ class Bridge(wiring.Component):
             with m.If(self._ended):
                 m.next = "header"
         with m.State("decide"):
-            m.d.sync += [self._status.eq(Status.DONE), self.newest.eq(header.number)]
+            m.d.sync += [self._status.eq(LinkStatus.DONE), self.newest.eq(header.number)]
             m.d.sync += connection.eq(header.connection)
             m.next = "skip"
             with m.If(self._asked(Operation.OPEN, Operation.CLOSE)):
                 m.d.sync += [opened.eq(self._asked(Operation.OPEN)), expected.eq(0)]
                 m.next = "ignore"
             with m.Elif(~self._asked(*Operation)):
-                m.d.sync += self._status.eq(Status.MALFORMED)
+                m.d.sync += self._status.eq(LinkStatus.MALFORMED)
             with m.Elif(self._asked(Operation.PING) | lead[-1]):  # a negative lead is a repeat
                 pass
             with m.Elif(lead.any()):
-                m.d.sync += self._status.eq(Status.EARLY)
+                m.d.sync += self._status.eq(LinkStatus.EARLY)
             with m.Else():
                 m.d.sync += expected.eq(expected + 1)
                 with m.If(self._asked(Operation.WRITE_MEMORY, Operation.WRITE_REGISTERS)):
@@ -160,7 +160,7 @@ class Bridge(wiring.Component):
             with m.If(~access.busy):
                 m.next = "skip"
                 with m.If(access.cut_short):
-                    m.d.sync += self._status.eq(Status.MALFORMED)
+                    m.d.sync += self._status.eq(LinkStatus.MALFORMED)
 
         with m.State("gather word"):
             m.d.comb += self.i.ready.eq(1)
@@ -168,7 +168,7 @@ class Bridge(wiring.Component):
                 m.d.sync += word.eq(Cat(word[8:], byte))
             self._count_bytes(m, self.i, 4, "write register")
             with m.If(self._ended):
-                m.d.sync += [self._status.eq(Status.MALFORMED), self._position.eq(0)]
+                m.d.sync += [self._status.eq(LinkStatus.MALFORMED), self._position.eq(0)]
                 m.next = "answer"
 
         with m.State("write register"):
@@ -185,7 +185,7 @@ class Bridge(wiring.Component):
                 m.next = "wait"
 
         with m.State("wait"):
-            waiting = self._asked(Operation.WAIT) & (self._status == Status.DONE)
+            waiting = self._asked(Operation.WAIT) & (self._status == LinkStatus.DONE)
             with m.If(~waiting | self.interrupt | self.i.valid):
                 m.next = "answer"
 
@@ -205,7 +205,9 @@ class Bridge(wiring.Component):
         with m.State("next read"):
             m.d.comb += checksum.start.eq(1)
             m.next = "end"
-            with m.If(((self._status == Status.DONE) | self._asked(Operation.PING)) & self._more):
+            with m.If(
+                ((self._status == LinkStatus.DONE) | self._asked(Operation.PING)) & self._more
+            ):
                 with m.If(self._asked(Operation.READ_REGISTERS, Operation.PING, Operation.WAIT)):
                     m.next = "read register"
                 with m.If(self._asked(Operation.READ_MEMORY, Operation.CHECKSUM)):

@@ -9,14 +9,14 @@ from ...rtl.lib.pipeline import Stage, Timed, registered
 from .aes import Aes
 
 
-class Part(enum.Enum, shape=2):
+class MessagePart(enum.Enum, shape=2):
     NONE = 0
     HEADER = 1
     PAYLOAD = 2
     TAG = 3
 
 
-CCM_WORD = data.StructLayout({"word": 32, "part": Part, "last": 1})
+CCM_WORD = data.StructLayout({"word": 32, "part": MessagePart, "last": 1})
 _COUNTER_FLAGS = 1  # the count takes two bytes
 
 
@@ -50,12 +50,12 @@ class Ccm(wiring.Component):
         m.submodules.aes = aes = self._aes
         m.submodules.words = words = Queue(32, 8)
         wiring.connect(m, wiring.flipped(self.i), words.i)
-        word, part, taking = words.o.payload, Signal(Part), words.o.ready
-        header, tag = part == Part.HEADER, part == Part.TAG
+        word, part, taking = words.o.payload, Signal(MessagePart), words.o.ready
+        header, tag = part == MessagePart.HEADER, part == MessagePart.TAG
         third = taking & (aes.phase[:2] == 3)
         count = self._count_blocks(m, part, words, header & third)
         m.d.sync += taking.eq(
-            (taking & ~third) | (aes.phase == Aes.PERIOD - 1) & (part != Part.NONE)
+            (taking & ~third) | (aes.phase == Aes.PERIOD - 1) & (part != MessagePart.NONE)
         )
 
         # The last period's MAC, and its keystream four cycles behind, meet the block's words.
@@ -75,7 +75,7 @@ class Ccm(wiring.Component):
         return m
 
     def _count_blocks(
-        self, m: Module, part: "enum.EnumView[Part]", words: Queue, has_length: Value
+        self, m: Module, part: "enum.EnumView[MessagePart]", words: Queue, has_length: Value
     ) -> Value:
         """Steps `part` just before each block. Returns the count for the next block's keystream."""
         blocks, done = Signal(8), Signal(8)
@@ -84,10 +84,16 @@ class Ccm(wiring.Component):
             m.d.sync += blocks.eq(length[4:] + length[:4].any())
         ending = registered(m, "ending", done == blocks)
         with m.If(self._aes.phase == Aes.PERIOD - 2):
-            m.d.sync += [done.eq(done + 1), part.eq(Mux(ending, Part.TAG, Part.PAYLOAD))]
-            with m.If((part == Part.NONE) | (part == Part.TAG)):
+            m.d.sync += [
+                done.eq(done + 1),
+                part.eq(Mux(ending, MessagePart.TAG, MessagePart.PAYLOAD)),
+            ]
+            with m.If((part == MessagePart.NONE) | (part == MessagePart.TAG)):
                 whole_block = words.o.valid & (words.stored >= 3)
-                m.d.sync += [done.eq(0), part.eq(Mux(whole_block, Part.HEADER, Part.NONE))]
+                m.d.sync += [
+                    done.eq(0),
+                    part.eq(Mux(whole_block, MessagePart.HEADER, MessagePart.NONE)),
+                ]
         return registered(m, "count", Mux(ending, 0, (done + 1)[:8]))
 
     def _counter_block(self, m: Module, word: Value, is_header: Value, count: Value) -> Value:

@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...rtl.lib.buffers import fired
-from .ccm import Ccm, Part
+from .ccm import Ccm, MessagePart
 from .datagrams import WORD_ITEM, Inbox, Outbox, Packer, Unpacker
 from .frame_ring import FrameRing
 from .framing import FRAME_ITEM
@@ -70,11 +70,11 @@ class Channel(wiring.Component):
             self.dropped.eq(inbox.dropped | opened.dropped),
         ]
         m.d.sync += [
-            opened.i.valid.eq(cipher.o.valid & cipher.opening & (made.part == Part.PAYLOAD)),
+            opened.i.valid.eq(cipher.o.valid & cipher.opening & (made.part == MessagePart.PAYLOAD)),
             opened.i.payload.word.eq(made.word),
             opened.i.payload.end.eq(0),
         ]
-        with m.If(cipher.o.valid & (made.part == Part.TAG) & made.word.any()):
+        with m.If(cipher.o.valid & (made.part == MessagePart.TAG) & made.word.any()):
             m.d.sync += opened.keep.eq(0)
         self._take_turns(m, inbox.o, opened, packer.o, outbox)
         return m

@@ -12,13 +12,13 @@ from ...rtl.matmul.unit import MatmulEngine
 from ...spec import registers as at
 from ...spec.config import Config, ceil_div
 from ...support.errors import InputError
-from ..protocol import COPROCESSOR_MAGIC, Job
+from ..protocol import COPROCESSOR_MAGIC, ProductJob
 
 _BURST_BEATS = 16
 
 
 class Coprocessor(wiring.Component):
-    """Runs one `Job` from memory to memory. `irq` is high whenever it is idle."""
+    """Runs one `ProductJob` from memory to memory. `irq` is high whenever it is idle."""
 
     m_axi: Axi
     s_axil: Axi
@@ -39,7 +39,7 @@ class Coprocessor(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.matmul = engine = MatmulEngine(self._config, group_scales=False)
-        job = Signal(layout_of(Job, 32 * Job.word_count()))
+        job = Signal(layout_of(ProductJob, 32 * ProductJob.word_count()))
         start = self._registers(m, job)
         for channel in ("ar", "aw"):
             m.d.comb += getattr(self.m_axi, f"{channel}burst").eq(INCREMENTING)
@@ -59,7 +59,7 @@ class Coprocessor(wiring.Component):
             bus.rvalid.eq(Mux(bus.rvalid, ~bus.rready, bus.arvalid)),
             start.eq(writing & self.irq & (bus.awaddr == at.CONTROL)),
         ]
-        for index in range(Job.word_count()):
+        for index in range(ProductJob.word_count()):
             with m.If(writing & self.irq & (bus.awaddr == at.REQUEST + 4 * index)):
                 m.d.sync += job.as_value().word_select(index, 32).eq(bus.wdata)
         with m.If(~bus.rvalid), m.Switch(bus.araddr):

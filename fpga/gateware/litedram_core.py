@@ -3,7 +3,7 @@
 """Generates LiteDRAM's controller as Verilog. LiteDRAM is written in Migen, and so is this."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,6 +64,26 @@ def for_simulation(chip: DramChip, clock_mhz: float) -> str:
 def streaming_settings() -> Any:
     """One master in order needs no deep queue in each bank, and streams keep their rows open."""
     return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
+
+
+def connect_native(native: Any, port: Callable, ready: Any, first_word: int = 0) -> list:
+    """Statements that join LiteDRAM's port to ours. `port(name, like)` gives each of our
+    signals.
+    """
+    command, write, read = native.cmd, native.wdata, native.rdata
+    return [
+        command.valid.eq(port("valid", command.valid) & ready),
+        command.we.eq(port("write", command.we)),
+        command.addr.eq(port("address", command.addr) | first_word),
+        port("ready", command.ready).eq(command.ready & ready),
+        write.valid.eq(1),
+        write.data.eq(port("write_data", write.data)),
+        write.we.eq(port("write_strobe", write.we)),
+        port("write_taken", write.ready).eq(write.ready),
+        read.ready.eq(1),
+        port("read_data", read.data).eq(read.data),
+        port("read_valid", read.valid).eq(read.valid),
+    ]
 
 
 def with_safe_refresh(module: Any, certain_ns: float | None) -> Any:
@@ -132,23 +152,10 @@ class _Core(Module):
             self.port("levelling_bursts", self._lanes),
         )
 
-        native = crossbar.get_port()
-
         def port(name: str, like: Signal) -> Signal:
             return self.port(f"native_{name}", len(like))
 
-        command, write, read = native.cmd, native.wdata, native.rdata
-        self.comb += [
-            command.valid.eq(port("valid", command.valid) & startup.done),
-            command.we.eq(port("write", command.we)),
-            command.addr.eq(port("address", command.addr)),
-            port("ready", command.ready).eq(command.ready & startup.done),
-            write.data.eq(port("write_data", write.data)),
-            write.we.eq(port("write_strobe", write.we)),
-            port("write_taken", write.ready).eq(write.ready),
-            port("read_data", read.data).eq(read.data),
-            port("read_valid", read.valid).eq(read.valid),
-        ]
+        self.comb += connect_native(crossbar.get_port(), port, startup.done)
 
     def to_verilog(self, overrides: Mapping) -> str:
         output = verilog.convert(self, self.ports, MODULE_NAME, special_overrides=overrides)

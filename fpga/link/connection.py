@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from ...support.errors import TercetError
-from ..protocol import ECHO_BYTES, REQUEST, RESPONSE, Operation, Register, Status
+from ..protocol import ECHO_BYTES, REQUEST, RESPONSE, LinkStatus, Operation, Register
 from .line import Line
 
 QUIET_SECONDS = 0.1  # before a ping
@@ -56,7 +56,7 @@ def connect(line: Line, port: str) -> Connection:
         state = _when_free(line, port)
         connection = Connection(line, state.newest)
         connection.send(Operation.OPEN)
-        if _ask(line, connection, port).status == Status.DONE:
+        if _ask(line, connection, port).status == LinkStatus.DONE:
             return connection
     raise TercetError(f"the line to the board on {port} loses {line.lossy_remedy}")
 
@@ -65,7 +65,7 @@ def _when_free(line: Line, port: str) -> _State:
     stranger = Connection(line)
     first = state = _ask(line, stranger, port, searching=True)
     abandoned = time.monotonic() + _ABANDONED_SECONDS
-    while state.status == Status.TAKEN and not line.exclusive:
+    while state.status == LinkStatus.TAKEN and not line.exclusive:
         if state.newest != first.newest:
             raise TercetError(
                 f"another program holds the board on {port}: end it, or wait until it is done"

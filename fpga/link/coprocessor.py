@@ -7,7 +7,7 @@ from ...spec import registers as at
 from ...spec.config import MAX_PLANES, ceil_div, round_up
 from ...spec.layout import pack_tile
 from ...support.errors import InputError, TercetError
-from ..protocol import COPROCESSOR_MAGIC, Job
+from ..protocol import COPROCESSOR_MAGIC, ProductJob
 from .bus import LinkBus
 
 _ALIGNMENT = 4096
@@ -49,7 +49,7 @@ class MatmulCoprocessor:
         products = activations + round_up(len(beats), _ALIGNMENT)
         row_bytes = round_up(4 * config.tokens, config.port_bytes)
         config.check_memory(products, rows * row_bytes)
-        job = Job(
+        job = ProductJob(
             activations=activations,
             activation_beats=inputs.size,
             weight_beats=len(packed) // config.port_bytes,

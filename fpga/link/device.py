@@ -8,6 +8,7 @@ from pathlib import Path
 from ...host.driver import Bus, CoreDriver, Span
 from ...spec import registers as at
 from ...spec.config import Config
+from ...spec.device import Meanwhile
 from ...spec.passes import Pass, Result
 from ...support.errors import TercetError
 from ..protocol import COPROCESSOR_MAGIC
@@ -21,7 +22,7 @@ class BoardCore(CoreDriver):
     next request and answer in its place, so it is aborted first."""
 
     def __init__(self, bus: Bus, virtual: bool = False) -> None:
-        self.virtual = virtual
+        self.basis = "simulated" if virtual else "measured"
         if bus.read_registers(at.IDENTITY, 1) == [COPROCESSOR_MAGIC]:
             raise TercetError(
                 "the board's bitstream holds only the matmul engine, which runs no model: use a "
@@ -30,11 +31,11 @@ class BoardCore(CoreDriver):
         super().__init__(bus)
         self._abort()
 
-    def run(self, request: Pass) -> Result:
+    def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         if self._maybe_running:
             self._abort()
         self._maybe_running = True
-        result = super().run(request)
+        result = super().run(request, meanwhile)
         self._maybe_running = False
         return result
 
@@ -58,7 +59,6 @@ class LinkedCore(BoardCore):
         self._link.transport.send_queued()
 
     def link_seconds(self, request: Pass) -> float:
-        """What the link adds to this pass, for a drafter to weigh."""
         return link_seconds(request, self.config, self._link.transport.kind)
 
     def line_errors(self) -> dict[str, int]:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...support.errors import TercetError
-from ..protocol import Operation, Status
+from ..protocol import LinkStatus, Operation
 from .connection import HEARTBEAT_SECONDS, QUIET_SECONDS, Connection, connect
 from .line import WINDOW, Line
 from .serial_line import SerialLine
@@ -24,12 +24,12 @@ from .udp_line import PREFIX, UdpLine
 _SILENT_SECONDS = 10.0
 _MOST_SENDS = 200  # of one request
 _REFUSALS = {
-    Status.CLOSED: "the board on {} was reset or used by another program, and lost its state: "
+    LinkStatus.CLOSED: "the board on {} was reset or used by another program, and lost its state: "
     "run again",
-    Status.TAKEN: "another program has taken the board on {}, after a reset or while this one was "
-    "stopped: end it, and run again",
-    Status.MALFORMED: "the board on {} refused a request: rebuild its bitstream with this version "
-    "of Tercet",
+    LinkStatus.TAKEN: "another program has taken the board on {}, after a reset or while this one "
+    "was stopped: end it, and run again",
+    LinkStatus.MALFORMED: "the board on {} refused a request: rebuild its bitstream with this "
+    "version of Tercet",
 }
 
 
@@ -162,8 +162,8 @@ class Transport:
             del self._in_flight[oldest]
         request = self._in_flight.pop(echo)
         if status in _REFUSALS:
-            raise TercetError(_REFUSALS[Status(status)].format(self.port))
-        if status == Status.DONE:
+            raise TercetError(_REFUSALS[LinkStatus(status)].format(self.port))
+        if status == LinkStatus.DONE:
             request.answer = payload[: request.answer_bytes]
         while self._unanswered and self._unanswered[0].answer is not None:
             self._unanswered.popleft()

@@ -1,7 +1,6 @@
 """A target with the core in it: its sources and scripts, and from them its fit and bitstream."""
 
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,21 +11,21 @@ from litex.build.xilinx.vivado import XilinxVivadoToolchain
 
 from ...spec.config import Config
 from ...spec.settings import to_toml
-from ...support.errors import InputError, TercetError
-from ...support.process import announce, run_tool
+from ...support.errors import InputError
 from ..flow.bitstream import Build, check_dram_pins, pack_ecp5, report_by_unit
 from ..flow.fit import check_fit
 from ..flow.route import route_ecp5, timing_of
 from ..flow.synth import SynthesisReport, map_sources, read_netlist
 from ..gateware.litedram_core import without_comments
+from ..litex_description import LitexBoard
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
+from .boards import running_litex, serial_pads, soc_of
 from .ethernet import parse_ip
 from .soc import attach
 from .sources import CORE_NAME, MODULE_NAME, VERILOG_FILES, Sources
-from .targets import Target, running_litex, serial_pads
 
 _CONFIG_FILE = f"{CORE_NAME}.toml"
-_VIVADO_LOG = "-vivado.log"
+VIVADO_LOG = "-vivado.log"
 # LiteX's script would write a bitstream whatever the slack. It formats this text, hence the braces.
 _CHECK_TIMING = """
 foreach check {{setup hold}} {{
@@ -40,7 +39,7 @@ foreach check {{setup hold}} {{
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
-    target: Target
+    target: LitexBoard
     config: Config
     sources: Sources
     baud: int | None  # or else the link is Ethernet
@@ -48,13 +47,13 @@ class Project:
     chip_arguments: list[str]  # nextpnr's, for an ECP5
 
 
-def known_names(target: Target) -> list[str]:
+def known_names(target: LitexBoard) -> list[str]:
     """What is written for every target. LiteX names the scripts and constraints."""
-    return [f"{target.name}.v", *VERILOG_FILES, _CONFIG_FILE, target.name + _VIVADO_LOG]
+    return [f"{target.name}.v", *VERILOG_FILES, _CONFIG_FILE, target.name + VIVADO_LOG]
 
 
 def make_project(
-    target: Target,
+    target: LitexBoard,
     config: Config,
     link: str,
     ip: str = DEFAULT_IP,
@@ -68,7 +67,7 @@ def make_project(
     if not ethernet:
         check_baud(baud, config.clock_mhz, target.name)
     with running_litex(target.name):
-        soc = target.make_soc(config.clock_mhz, ethernet)
+        soc = soc_of(target, config.clock_mhz, ethernet)
         if abs(soc.sys_clk_freq / 1e6 - config.clock_mhz) > 0.001:
             raise InputError(f"its clock is fixed at {soc.sys_clk_freq / 1e6:g} MHz: set no other")
         serial = None if ethernet else (serial_pads(soc), soc.sys_clk_freq / baud)
@@ -130,20 +129,6 @@ def route_project(project: Project, seed: int = 1) -> Build:
     routing = route_ecp5(synthesis, project.chip_arguments, lpf, mhz, seed, fullness)
     timing = timing_of(routing, synthesis, target.family, mhz)
     return Build(target, project.config, project.baud, report, timing, pack_ecp5(routing))
-
-
-def run_vivado(name: str, folder: Path) -> Path | None:
-    """The bitstream of the project in this folder, or None if there is no Vivado on PATH."""
-    if not (vivado := shutil.which("vivado")):
-        return None
-    log, bitstream = folder / (name + _VIVADO_LOG), folder / f"{name}.bit"
-    announce(f"Running Vivado; its log is {log}")
-    bitstream.unlink(missing_ok=True)
-    command = [Path(vivado).absolute(), "-mode", "batch", "-nojournal", "-nolog"]
-    run_tool("Vivado", [*command, "-source", f"{name}.tcl"], log, private=True)
-    if not bitstream.exists():
-        raise TercetError(f"Vivado wrote no {bitstream.name}; see {log}")
-    return bitstream
 
 
 def _collect(folder: Path, sources: list[Path]) -> dict[str, str]:

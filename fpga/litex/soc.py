@@ -19,6 +19,7 @@ from ...spec.settings import load_config
 from ...support.errors import InputError
 from ..gateware.accelerator import SerialLink, UdpLink
 from ..gateware.litedram_clocks import special_overrides
+from ..gateware.litedram_core import connect_native
 from ..link.key import ensure_key
 from ..protocol import BAUD_RATES, DEFAULT_IP, check_baud
 from .dram import DramStartup, check_startup, has_processor, memory_shape
@@ -139,7 +140,10 @@ class _Tercet(LiteXModule):
             self.startup = DramStartup(soc, *levelling)
             self.comb += self.ready.eq(self.startup.done)
         self._connect_bus()
-        self._connect_memory(soc.sdram.crossbar.get_port(), offset // sources.memory.word_bytes)
+        native, first_word = soc.sdram.crossbar.get_port(), offset // sources.memory.word_bytes
+        self.comb += connect_native(
+            native, lambda x, like: self.ports[f"native_{x}"], self.ready, first_word
+        )
 
     def _connect_bus(self) -> None:
         ports = self.ports
@@ -151,20 +155,4 @@ class _Tercet(LiteXModule):
             ports["bus_write_data"].eq(bus.dat_w),
             bus.dat_r.eq(ports["bus_read_data"]),
             bus.ack.eq(ports["bus_done"]),
-        ]
-
-    def _connect_memory(self, native: Any, first_word: int) -> None:
-        ports = self.ports
-        self.comb += [
-            native.cmd.valid.eq(ports["native_valid"] & self.ready),
-            native.cmd.we.eq(ports["native_write"]),
-            native.cmd.addr.eq(ports["native_address"] | first_word),
-            ports["native_ready"].eq(native.cmd.ready & self.ready),
-            native.wdata.valid.eq(1),
-            native.wdata.data.eq(ports["native_write_data"]),
-            native.wdata.we.eq(ports["native_write_strobe"]),
-            ports["native_write_taken"].eq(native.wdata.ready),
-            native.rdata.ready.eq(1),
-            ports["native_read_data"].eq(native.rdata.data),
-            ports["native_read_valid"].eq(native.rdata.valid),
         ]

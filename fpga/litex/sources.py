@@ -70,7 +70,9 @@ class Sources:
         key = repr((self.name, config.port_bytes, config.clock_mhz, self.memory, self.link))
         key += self.link.key.hex() if isinstance(self.link, UdpLink) else ""
         texts = [
-            cached_verilog(lambda: self._around(_CoreInstance), MODULE_NAME, key, ["fpga"]),
+            cached_verilog(
+                lambda: self._around(_CoreInstance), MODULE_NAME, key, ["fpga/litex/sources.py"]
+            ),
             to_verilog(self.core(config), CORE_NAME) if self.core else unit_verilog("core", config),
         ]
 

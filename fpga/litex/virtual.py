@@ -21,16 +21,17 @@ from migen import ClockDomain, Module, Signal
 from ...spec.config import Config
 from ..gateware.litedram_core import simulated_bytes, without_comments
 from ..gateware.litedram_levelling import DramModel
+from ..litex_description import LitexBoard
 from ..simulation import TOP, SerialSimulation, Simulation, check_divisor
+from .boards import add_bare_sdram, running_litex, soc_of
 from .soc import attach
-from .targets import Target, add_bare_sdram, running_litex
 from .virtual_network import EthernetSimulation
 
 _GIGABIT_MHZ = 125  # a byte a cycle
 
 
 def virtual_board(
-    target: Target,
+    target: LitexBoard,
     config: Config,
     link: str,
     cycles_per_bit: int,
@@ -39,7 +40,7 @@ def virtual_board(
 ) -> Simulation:
     check_divisor(cycles_per_bit)
     with running_litex(target.name):
-        real = target.make_soc(config.clock_mhz, link == "ethernet")
+        real = soc_of(target, config.clock_mhz, link == "ethernet")
         soc = SimulatedSoc(real)
         if link == "ethernet":
             soc.submodules.ethphy = phy = _EthernetPins(soc)

@@ -2,33 +2,33 @@
 
 from collections.abc import Callable
 
-from ...compiler.image import Image
+from ...compiler.lowering.executable import Executable
 from ...support.errors import InputError
 from .auto import Auto
 from .cost import PassCost
-from .head import Head
+from .factory import DrafterFactory
+from .head import HeadDrafter
 from .jacobi import Jacobi
 from .lookup import Lookup
-from .method import Method
 from .recycle import Recycle
 from .skip import Skip
 
 
-def _head(image: Image, cost: Callable[[], PassCost]) -> Head:
-    if not image.draft_head:
+def _head(model: Executable, cost: Callable[[], PassCost]) -> HeadDrafter:
+    if not model.image.levels:
         raise InputError(
-            f"{image.name} has no draft head. Make an image with `tercet compile --draft-head`, "
+            f"{model.image.name} has no draft head. Make one with `tercet compile --draft-head`, "
             "or use --draft auto."
         )
-    return Head()
+    return HeadDrafter()
 
 
-DRAFTERS: dict[str, Callable[[Image, Callable[[], PassCost]], Method | None]] = {
-    "none": lambda image, cost: None,
-    "lookup": lambda image, cost: Lookup(),
-    "recycle": lambda image, cost: Recycle(),
+DRAFTERS: dict[str, Callable[[Executable, Callable[[], PassCost]], DrafterFactory | None]] = {
+    "none": lambda model, cost: None,
+    "lookup": lambda model, cost: Lookup(),
+    "recycle": lambda model, cost: Recycle(),
     "head": _head,
-    "jacobi": lambda image, cost: Jacobi(),
-    "skip": lambda image, cost: Skip(image),
-    "auto": lambda image, cost: Auto(cost()),
+    "jacobi": lambda model, cost: Jacobi(),
+    "skip": lambda model, cost: Skip(model),
+    "auto": lambda model, cost: Auto(cost()),
 }

@@ -5,13 +5,13 @@ from functools import lru_cache, partial
 from itertools import accumulate
 from math import log
 
-from ..resident import Resident
+from ..scheduling.loaded_model import LoadedModel
 from .chances import WITH_HEAD, WITHOUT_HEAD, Chances, Evidence
 from .cost import PassCost
+from .factory import KEPT_CLIENTS, SequenceState
 from .head import head_chances, proposals_by_path
 from .interface import Candidates, Drafter, Guess, Verdict
 from .lookup import LENGTHS, REACH, Indexing, Ngrams
-from .method import KEPT_CLIENTS, Seat
 from .recycle import Recycle
 from .tree import Path, grow
 
@@ -37,11 +37,11 @@ class Auto(Indexing):
         self.lessons: list[tuple[Chances, Evidence, int]] = []
         self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
 
-    def follow(self, seat: Seat) -> Drafter:
-        return _Follower(self, self.index_of(seat), seat.client)
+    def follow(self, sequence: SequenceState) -> Drafter:
+        return _Follower(self, self.index_of(sequence), sequence.client)
 
-    def levels(self, model: Resident, guesses: int) -> int:
-        return min(model.levels, self._paying_levels, guesses)
+    def levels(self, model: LoadedModel, guesses: int) -> int:
+        return min(model.image.levels, self._paying_levels, guesses)
 
     @property
     def behind(self) -> bool:

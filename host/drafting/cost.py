@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...compiler.cycles import CycleModel
-from ...compiler.image import Image
-from ...compiler.outline import Outline
-from ...compiler.workload import Workload
-from ...spec.config import Config
+from ...compiler.lowering.cycles import CycleModel
+from ...compiler.lowering.executable import Executable
+from ...compiler.lowering.workload import Workload
 from ...spec.passes import Node, Pass
 
 # The time that a board's link adds to a pass, in seconds.
@@ -35,19 +33,20 @@ def growing_by(node: float, level: float = 0) -> PassCost:
 GOLDEN_COST = growing_by(0.13, 0.04)
 
 
-def core_cost(image: Image, config: Config, link: LinkSeconds | None = None) -> PassCost:
+def core_cost(executable: Executable, link: LinkSeconds) -> PassCost:
     """In seconds. It is all by formula, so that golden and the RTL draft the same trees."""
-    model, sizes = CycleModel(Outline.of_image(image, config), config), range(1, config.tokens + 1)
+    image, config = executable.image, executable.config
+    model, sizes = CycleModel(executable), range(1, config.tokens + 1)
 
     def seconds(context: int, nodes: int, levels: int = 0) -> float:
         core = model.cycles(Workload(context, nodes, levels=levels)) / config.clock_mhz / 1e6
-        linked = link(bare_pass(nodes, levels)) if link else 0
+        linked = link(bare_pass(nodes, levels))
         return core + linked + _HOST_SECONDS + nodes * _HOST_SECONDS_A_NODE
 
     far = min(image.architecture.context, config.max_context, 1024)
     trees = tuple(seconds(0, nodes) for nodes in sizes)
     slopes = tuple((seconds(far, nodes) - trees[nodes - 1]) / far for nodes in sizes)
-    level = seconds(0, config.tokens, 1) - trees[-1] if image.draft_head else 0
+    level = seconds(0, config.tokens, 1) - trees[-1] if image.levels else 0
     return PassCost(trees, slopes, level)
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ..resident import Resident
+from ..scheduling.loaded_model import LoadedModel
+from .factory import DrafterFactory, SequenceState
 from .interface import Candidates, Drafter, Guess, Verdict
-from .method import Method, Seat
 from .tree import Path, grow
 
 # All the rows that were not reported are about as likely as so many of the last that was.
@@ -28,14 +28,14 @@ def head_chances(candidates: Candidates) -> dict[int, float]:
     return {token: weight / total for (token, _), weight in zip(candidates, weights, strict=True)}
 
 
-class Head(Method):
+class HeadDrafter(DrafterFactory):
     def __init__(self) -> None:
         self._proposals: dict[Path, Candidates] = {}
 
-    def follow(self, seat: Seat) -> Drafter:
-        return Head()
+    def follow(self, sequence: SequenceState) -> Drafter:
+        return HeadDrafter()
 
-    def levels(self, model: Resident, guesses: int) -> int:
+    def levels(self, model: LoadedModel, guesses: int) -> int:
         return min(model.image.levels, guesses)
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:

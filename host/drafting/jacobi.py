@@ -5,21 +5,23 @@ place of the window holds in turn are an n-gram of the model's own, which later 
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
+from .factory import KEPT_CLIENTS, DrafterFactory, SequenceState
 from .interface import Drafter, Guess, Verdict
-from .method import Method, Seat
 from .tree import Path, chain, paths_of
 
 _NGRAM, _KEPT_NGRAMS = 3, 3  # their length, and how many are kept for each first token
 
 
-class Jacobi(Method):
+class Jacobi(DrafterFactory):
     def __init__(self, pool: dict[int, list[Path]] | None = None) -> None:
         self._pool = {} if pool is None else pool  # the latest first
+        self._pool_for = lru_cache(KEPT_CLIENTS)(lambda client: {})
         self._trails: list[Path] = []  # of each place of the window
 
-    def follow(self, seat: Seat) -> Drafter:
-        return Jacobi(self._pool)
+    def follow(self, sequence: SequenceState) -> Drafter:
+        return Jacobi(self._pool_for(sequence.client))
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         width = (limit + 1) // 2

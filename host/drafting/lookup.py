@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from .factory import DrafterFactory, SequenceState
 from .interface import Drafter, Guess, Verdict
-from .method import Method, Seat
 from .tree import Path, grow
 
 LENGTHS = (1, 2, 3, 5, 9)
@@ -55,14 +55,14 @@ class Ngrams:
         self._followers[key] = shares
 
 
-class Indexing(Method):
+class Indexing(DrafterFactory):
     """Indexes sequences while the device runs."""
 
     def __init__(self) -> None:
         self._unread: list[tuple[Ngrams, Sequence[int]]] = []
 
-    def index_of(self, seat: Seat) -> Ngrams:
-        self.extend_later(ngrams := Ngrams(), seat.prompt)
+    def index_of(self, sequence: SequenceState) -> Ngrams:
+        self.extend_later(ngrams := Ngrams(), sequence.prompt)
         return ngrams
 
     def extend_later(self, ngrams: Ngrams, tokens: Sequence[int]) -> None:
@@ -83,8 +83,8 @@ class Lookup(Indexing):
         super().__init__()
         self._ngrams = ngrams or Ngrams()
 
-    def follow(self, seat: Seat) -> Drafter:
-        return Lookup(self.index_of(seat))
+    def follow(self, sequence: SequenceState) -> Drafter:
+        return Lookup(self.index_of(sequence))
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         self._ngrams.extend_to(tokens)

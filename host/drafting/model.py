@@ -1,57 +1,68 @@
 """Drafts from a second, smaller model on the same device."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...compiler.image import Image
-from ...compiler.memory_plan import MemoryPlan
-from ...spec.model import Model
-from ...spec.sampling import Distribution, draft_seed
+from ...compiler.lowering.executable import Executable
+from ...model.weights import Model
+from ...spec.sampling import draft_seed
 from ...support.errors import InputError
-from ..job import Rules
-from ..resident import Cache, Resident
-from .interface import Guess
+from ..scheduling.loaded_model import KvCache
+from .factory import DrafterFactory, SequenceState
+from .interface import Drafter, Guess, Verdict
 
 
-class DraftModel:
-    """Unlike a `Drafter`, it samples, so the verifier must know what each guess was drawn from."""
+class DraftModel(DrafterFactory):
+    """It samples its guesses, one sequence at a time."""
 
-    def __init__(self, model: Resident, plan: MemoryPlan) -> None:
-        self._model = model
-        self._spills = plan.draft_spills
-        self._cache = Cache(plan.draft_cache, history=1)  # the target has one lane
+    is_second = True
 
-    def keep(self, length: int) -> None:
-        """Forget all but so many tokens."""
-        del self._cache.tokens[length:]
+    def __init__(self, executable: Executable) -> None:
+        self.executable, self._cached = executable, []
 
-    def chain(
-        self, tokens: list[int], length: int, rules: Rules, seed: int
-    ) -> tuple[list[Guess], list[Distribution]]:
-        """Up to `length` guesses in a row, and their distributions if the verifier judges them.
+    def follow(self, sequence: SequenceState) -> Drafter:
+        if sequence.client is not None:  # it may reuse no more than the model itself does
+            del self._cached[len(sequence.cache.tokens) :]
+        return _Chain(self, sequence, self._cached)
 
-        It cannot where a nucleus may be of any size. The guesses then share the target's noise.
-        """
-        sampler = rules.sampler
-        sampled = sampler.sharpness != 0 and not sampler.cuts_vocabulary
+
+class _Chain:
+    def __init__(self, factory: DraftModel, sequence: SequenceState, cached: list[int]) -> None:
+        assert sequence.second
+        self._factory, self._sequence, self._model = factory, sequence, sequence.second
+        self._cache = KvCache(self._model.plan.draft_cache, cached, history=1)
+
+    def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
+        """Against a nucleus of any size they cannot be judged, so they share the target's noise."""
+        sampling, seed = self._sequence.sampling, self._sequence.seed
+        sampler, length = sampling.sampler, min(limit, self._sequence.longest - len(tokens) - 1)
+        sampled = sampler.inverse_temperature != 0 and not sampler.cuts_vocabulary
         tokens = list(tokens)
         length = min(length, self._model.image.architecture.context - len(tokens) + 1)
         guesses, distributions = [], []
         for index in range(length):
             if sampled:
-                sampler = replace(sampler, spill=True, spill_address=self._spills[index])
+                sampler = replace(
+                    sampler, spill=True, spill_address=self._model.plan.draft_spills[index]
+                )
             # A distribution can only be judged by if its logits were spilled alone.
             last = self._catch_up(tokens, 1 if sampled else self._model.device.config.tokens)
             nodes = self._cache.chain(last, seed=draft_seed(seed) if sampled else seed)
-            penalty = self._model.penalty_for(rules.penalty, [self._cache])
+            penalty = self._model.penalty_for(sampling.penalty, [self._cache])
             report = self._model.run(nodes, sampler, penalty=penalty).reports[-1]
             self._cache.tokens += last
             tokens.append(report.sample)
             guesses.append(Guess(report.sample, index - 1 if index else None))
             distributions.append(report.distribution)
-            if report.sample in rules.stop_ids:
+            if report.sample in sampling.stop_ids:
                 break
-        return guesses, distributions if sampled and not sampler.margin else []
+        self._factory.distributions = distributions if sampled and not sampler.margin else []
+        return guesses
+
+    def observe(self, verdict: Verdict) -> None:
+        """Its cache finds what was accepted by itself."""
 
     def _catch_up(self, tokens: list[int], width: int) -> list[int]:
         """Bring the cache to within `width` tokens of the end, and return those."""

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .factory import DrafterFactory, SequenceState
 from .interface import Candidates, Drafter, Guess, Verdict
-from .method import Method, Seat
 from .tree import Path, grow, paths_of
 
 VIEWS = ("the last but one", "the last", "the last two", "the last three")
@@ -27,15 +27,15 @@ def _keys(end: Path, client: str | None) -> tuple:
     return (end[-2:-1], client), (client, end[-1]), (client, end[-2:]), (client, None, *end[-3:])
 
 
-class Recycle(Method):
+class Recycle(DrafterFactory):
     """A verdict is filed during the next pass, so its candidates serve from the pass after that."""
 
     def __init__(self) -> None:
         self._table: OrderedDict[object, bytes] = OrderedDict()
         self._unfiled: list[tuple[Verdict, str | None]] = []
 
-    def follow(self, seat: Seat) -> Drafter:
-        return _Follower(self, seat.client)
+    def follow(self, sequence: SequenceState) -> Drafter:
+        return _Follower(self, sequence.client)
 
     def observe(self, verdict: Verdict, client: str | None = None) -> None:
         self._unfiled.append((verdict, client))
@@ -88,8 +88,8 @@ class _Follower(NamedTuple):
         """Each sharper view takes over from the vaguer ones as far as it has been seen."""
         chances: dict[int, float] = {}
         for view, support in enumerate(self.table.recall(end, self.client)):
-            news = {token: root**2 * (0.8 if view else 0.2) for token, root in support}
-            chances = _blend(chances, 1 - sum(news.values()), news, 1)
+            latest = {token: root**2 * (0.8 if view else 0.2) for token, root in support}
+            chances = _blend(chances, 1 - sum(latest.values()), latest, 1)
         return chances
 
 

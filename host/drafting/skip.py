@@ -5,26 +5,25 @@ It reads the same weights and the same KV cache, through a second, shorter progr
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
-import numpy as np
-
-from ...compiler.image import Image
+from ...compiler.lowering.executable import Executable
 from ...spec import isa
 from ...spec.passes import Node
 from ...spec.sampling import Sampler
 from ...support.errors import InputError
+from .factory import DrafterFactory, SequenceState
 from .interface import Drafter, Guess, Verdict
-from .method import Method, Seat
 from .tree import chain
 
 # A guess with less than this lead over its runner-up ends the chain.
 _LEAST_LEAD = 2.0
 
 
-def skipping_image(image: Image) -> Image:
-    """Without every fourth layer, but never the first or the last. Its memory is its program."""
-    layers = image.architecture.layers
+def skipping(model: Executable) -> Executable:
+    """Without every fourth layer, but never the first or the last."""
+    image, layers = model.image, model.image.architecture.layers
     if layers < 3:
         raise InputError(f"{image.name} has too few layers to skip one. Use --draft auto.")
     skipped = range(layers - 2, 0, -4)
@@ -33,30 +32,30 @@ def skipping_image(image: Image) -> Image:
         layer = re.match(r"layer (\d+)", label)
         return not (layer and int(layer[1]) in skipped) or isinstance(op, isa.Frequencies)
 
-    kept = [x for x in zip(image.labels, image.decoded(), strict=True) if is_kept(*x)]
-    return replace(
-        image,
-        memory=np.frombuffer(b"".join(op.encode() for _, op in kept), np.uint8),
-        labels=tuple(label for label, _ in kept),
-        body_instructions=image.body_instructions - (image.instructions - len(kept)),
-        matrices=tuple(x for x in image.matrices if x.layer not in skipped),
-        draft_head=None,
+    steps = list(zip(model.labels, model.program, strict=True))[: model.sampling]
+    shorter = copy(model.assembler)
+    shorter.labels, shorter.instructions = map(
+        list, zip(*(x for x in steps if is_kept(*x)), strict=True)
     )
+    matrices = {key: x for key, x in image.own_matrices.items() if key[0] not in skipped}
+    image, length = replace(image, matrices=matrices, vectors={}), len(shorter.labels)
+    return Executable(image, model.config, shorter, model.body - model.sampling + length, length)
 
 
-class Skip(Method):
-    def __init__(self, image: Image) -> None:
-        self.image = skipping_image(image)
-        self.appendix = self.image.memory
+class Skip(DrafterFactory):
+    def __init__(self, model: Executable) -> None:
+        self.executable = skipping(model)
+        self.appendix = self.executable.assembler.encoded()
 
-    def follow(self, seat: Seat) -> Drafter:
-        model = replace(seat.model, image=self.image, program=seat.model.appendix, is_draft=True)
-        return _Chain(seat._replace(model=model))
+    def follow(self, sequence: SequenceState) -> Drafter:
+        behind = sequence.model.executable.size
+        model = replace(sequence.model, executable=self.executable, program=behind, is_draft=True)
+        return _Chain(sequence._replace(model=model))
 
 
 class _Chain:
-    def __init__(self, seat: Seat) -> None:
-        self._model, self._cache, self._longest = seat.model, seat.cache, seat.longest
+    def __init__(self, sequence: SequenceState) -> None:
+        self._model, self._cache, self._longest = sequence.model, sequence.cache, sequence.longest
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         """Its passes write only slots that the model's own pass writes again."""

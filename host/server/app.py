@@ -20,8 +20,8 @@ from ...support.quantities import format_size
 from .engine import Engine
 from .errors import ApiError
 from .guard import Access, Guard
-from .order import News, Order, jobs_for
 from .replies import ChatReply, Reply, TextReply
+from .request_state import Delta, RequestState, jobs_for
 from .requests import ChatRequest, TextRequest, parse
 
 
@@ -117,26 +117,26 @@ class _Completions:
                 reply = TextReply(request, jobs, maker.reader.tokenizer, service.names[0])
             else:
                 reply = ChatReply(request, jobs, maker.reader.tokenizer, service.names[0])
-            order = Order(maker, jobs, request)
-            engine.submit(order)
+            state = RequestState(maker, jobs, request)
+            engine.submit(state)
 
         async def answer() -> None:
-            news = order.news()
+            deltas = state.deltas()
             if request.stream:
-                # Until the first news, a failure can still have its own status.
-                events = _events(reply, await anext(news), news)
+                # Until the first deltas, a failure can still have its own status.
+                events = _events(reply, await anext(deltas), deltas)
                 headers = {"Cache-Control": "no-cache"}
                 await StreamingResponse(events, 200, headers, "text/event-stream").stream_response(
                     send
                 )
             else:
-                whole = await run_in_threadpool(reply.whole, [item async for item in news])
+                whole = await run_in_threadpool(reply.whole, [item async for item in deltas])
                 await JSONResponse(whole)(scope, receive, send)
 
         try:
             await _while_connected(answer(), receive)
         finally:
-            engine.withdraw(order)
+            engine.withdraw(state)
 
 
 async def _body(request: Request) -> bytes:
@@ -167,14 +167,14 @@ async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
         leaving.cancel()
 
 
-async def _events(reply: Reply, first: News, rest: AsyncIterator[News]) -> AsyncIterator[bytes]:
+async def _events(reply: Reply, first: Delta, rest: AsyncIterator[Delta]) -> AsyncIterator[bytes]:
     def encoded(chunks: list[dict]) -> bytes:
         return b"".join(b"data: %b\n\n" % msgspec.json.encode(chunk) for chunk in chunks)
 
     yield encoded(reply.chunks(first))
     try:
-        async for news in rest:
-            yield encoded(reply.chunks(news))
+        async for deltas in rest:
+            yield encoded(reply.chunks(deltas))
     except ApiError as error:
         yield encoded([error.body()])
     else:

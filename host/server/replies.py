@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from ..job import Job
-from ..text.tokenizer import Tokenizer
-from .order import News, Scored
-from .requests import Request, TextRequest
+from ...model.text.tokenizer import Tokenizer
+from ..scheduling.job import Job
+from .request_state import Delta, Scored
+from .requests import Completion, TextRequest
 
 _REASONS = {None: None, "eos": "stop", "stop": "stop", "length": "length", "context": "length"}
 
@@ -20,7 +20,7 @@ class Reply(ABC):
     CHUNK: str
 
     def __init__(
-        self, request: Request, jobs: Sequence[Job], tokenizer: Tokenizer, model: str
+        self, request: Completion, jobs: Sequence[Job], tokenizer: Tokenizer, model: str
     ) -> None:
         self._request, self._jobs, self._tokenizer = request, jobs, tokenizer
         self._heading = {
@@ -31,30 +31,30 @@ class Reply(ABC):
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
         self._begun: set[int] = set()
 
-    def whole(self, news: Iterable[News]) -> dict:
-        parts: list[list[News]] = [[] for _ in self._jobs]
-        for item in news:
+    def whole(self, deltas: Iterable[Delta]) -> dict:
+        parts: list[list[Delta]] = [[] for _ in self._jobs]
+        for item in deltas:
             parts[item.choice].append(item)
         choices = [self._choice(_joined(items), streamed=False) for items in parts]
         return {**self._heading, "object": self.WHOLE, "choices": choices, "usage": self._usage()}
 
-    def chunks(self, news: News) -> list[dict]:
+    def chunks(self, deltas: Delta) -> list[dict]:
         """The reason for finishing comes in a chunk of its own."""
-        parts = [news._replace(stop=None)]
-        if news.stop:
-            parts.append(News(news.choice, "", [], news.stop))
+        parts = [deltas._replace(stop=None)]
+        if deltas.stop:
+            parts.append(Delta(deltas.choice, "", [], deltas.stop))
         return [self._chunk([self._choice(part, streamed=True)], None) for part in parts]
 
     def last_chunks(self) -> list[dict]:
         return [self._chunk([], self._usage())] if self._with_usage else []
 
     @abstractmethod
-    def _content(self, news: News, first: bool, streamed: bool) -> dict: ...
+    def _content(self, deltas: Delta, first: bool, streamed: bool) -> dict: ...
 
-    def _choice(self, news: News, streamed: bool) -> dict:
-        content = self._content(news, news.choice not in self._begun, streamed)
-        self._begun.add(news.choice)
-        return {"index": news.choice, **content, "finish_reason": _REASONS[news.stop]}
+    def _choice(self, deltas: Delta, streamed: bool) -> dict:
+        content = self._content(deltas, deltas.choice not in self._begun, streamed)
+        self._begun.add(deltas.choice)
+        return {"index": deltas.choice, **content, "finish_reason": _REASONS[deltas.stop]}
 
     def _chunk(self, choices: list[dict], usage: dict | None) -> dict:
         chunk = {**self._heading, "object": self.CHUNK, "choices": choices}
@@ -76,13 +76,13 @@ class Reply(ABC):
 class ChatReply(Reply):
     PREFIX, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def _content(self, news: News, first: bool, streamed: bool) -> dict:
+    def _content(self, deltas: Delta, first: bool, streamed: bool) -> dict:
         message = {"role": "assistant", "refusal": None} if first else {}
-        if first or not news.stop:
-            message["content"] = news.text
+        if first or not deltas.stop:
+            message["content"] = deltas.text
         logprobs = None
-        if self._jobs[news.choice].logits_from is not None:
-            logprobs = {"content": [self._entry(x) for x in news.scored], "refusal": None}
+        if self._jobs[deltas.choice].logits_from is not None:
+            logprobs = {"content": [self._entry(x) for x in deltas.scored], "refusal": None}
         return {"delta" if streamed else "message": message, "logprobs": logprobs}
 
     def _entry(self, scored: Scored) -> dict:
@@ -117,19 +117,19 @@ class TextReply(Reply):
         pieces = [*map(stream.push, prompt)]
         return "".join(pieces) + stream.flush(), [*accumulate(map(len, pieces[:-1]), initial=0)]
 
-    def _content(self, news: News, first: bool, streamed: bool) -> dict:
-        job, echoing = self._jobs[news.choice], first and self._echo
-        text = self._prompts[news.choice] + news.text if echoing else news.text
+    def _content(self, deltas: Delta, first: bool, streamed: bool) -> dict:
+        job, echoing = self._jobs[deltas.choice], first and self._echo
+        text = self._prompts[deltas.choice] + deltas.text if echoing else deltas.text
         if job.logits_from is None:
             return {"text": text, "logprobs": None}
         # Nothing comes before a prompt's first token, so it has no probability.
         unscored = [None] * echoing
-        tokens = job.prompt[: len(unscored)] + [x.token for x in news.scored]
+        tokens = job.prompt[: len(unscored)] + [x.token for x in deltas.scored]
         logprobs = {
             "tokens": [self._tokenizer.piece(token) for token in tokens],
-            "token_logprobs": unscored + [x.logprob for x in news.scored],
-            "top_logprobs": unscored + [self._best(x) for x in news.scored],
-            "text_offset": [self._offset(news.choice, token) for token in tokens],
+            "token_logprobs": unscored + [x.logprob for x in deltas.scored],
+            "top_logprobs": unscored + [self._best(x) for x in deltas.scored],
+            "text_offset": [self._offset(deltas.choice, token) for token in tokens],
         }
         return {"text": text, "logprobs": logprobs}
 
@@ -148,6 +148,6 @@ class TextReply(Reply):
         return offset
 
 
-def _joined(parts: Sequence[News]) -> News:
+def _joined(parts: Sequence[Delta]) -> Delta:
     scored = [x for part in parts for x in part.scored]
     return parts[-1]._replace(text="".join(part.text for part in parts), scored=scored)

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from ...spec.sampling import MAX_PENALTY, MIN_PENALTY
 from ...support.limits import MAX_CHOICES
-from ..text.prompts import Prompt
+from ..prompts import Prompt
 from .errors import ApiError
 
 Count = Annotated[int, Meta(ge=0)]
@@ -41,7 +41,7 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Request(Struct, kw_only=True):
+class Completion(Struct, kw_only=True):
     model: str | None = None
     max_tokens: Count | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
@@ -69,7 +69,7 @@ class Request(Struct, kw_only=True):
             raise ApiError(400, "stream_options needs stream to be true.", "stream_options")
 
 
-class TextRequest(Request, kw_only=True):
+class TextRequest(Completion, kw_only=True):
     prompt: str | list[str | int | list[int]]
     best_of: int | None = None
     echo: bool = False
@@ -102,14 +102,14 @@ class TextRequest(Request, kw_only=True):
         return self.logprobs
 
 
-class Part(Struct):
+class ContentPart(Struct):
     type: Literal["text"]
     text: str
 
 
 class Message(Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part]
+    content: str | list[ContentPart]
     name: str | None = None
     tool_calls: Annotated[list, Meta(max_length=0)] | None = None
     function_call: None = None
@@ -124,7 +124,7 @@ class Message(Struct):
         }
 
 
-class ChatRequest(Request, kw_only=True):
+class ChatRequest(Completion, kw_only=True):
     messages: Annotated[list[Message], Meta(min_length=1)]
     max_completion_tokens: Count | None = None
     logprobs: bool = False
@@ -149,7 +149,7 @@ class ChatRequest(Request, kw_only=True):
         return self.top_logprobs if self.logprobs else None
 
 
-R = TypeVar("R", bound=Request)
+R = TypeVar("R", bound=Completion)
 
 
 def parse(body: bytes, kind: type[R]) -> R:

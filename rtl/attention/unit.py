@@ -38,7 +38,7 @@ class AttentionUnit(wiring.Component):
     While the key lanes take one job through a block, the value lanes take the one before, and the
     merger the one before that. A job lasts rows x ceil(head size / attention_lanes) cycles in each.
 
-    The core may give a command while its heads still arrive, and counts them in `supplied`.
+    If it is `chained`, `supplied` counts the heads that have arrived.
     """
 
     command: stream.Interface
@@ -49,9 +49,10 @@ class AttentionUnit(wiring.Component):
     read: ReadPort
     write: stream.Interface
     starved: Signal
+    supplied: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.supplied = config, records.supply()
+    def __init__(self, config: Config, *, chained: bool = False) -> None:
+        self._config, self._chained = config, chained
         super().__init__(
             {
                 "command": In(records.command()),
@@ -62,6 +63,7 @@ class AttentionUnit(wiring.Component):
                 "read": Out(read_port(config)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "starved": Out(1),  # some lanes wait for rows
+                **records.supply(chained),
             }
         )
 
@@ -108,7 +110,10 @@ class AttentionUnit(wiring.Component):
             *(part.geometry.eq(shape) for part in (planner, writer, *readers)),
             *(part.batch.eq(self.batch) for part in (planner, self._fetcher, self._dealer)),
             *(part.command.payload.eq(bits) for part in (planner, self._fetcher)),
-            *(part.supplied.eq(self.supplied) for part in (planner, self._fetcher)),
+            *(
+                part.supplied.eq(self.supplied if self._chained else records.ALL_SUPPLIED)
+                for part in (planner, self._fetcher)
+            ),
             *(part.moving.eq(moving) for part in (planner, writer)),
             self._dealer.op.eq(bits),
             planner.accepted.eq(self.accepted),

@@ -13,7 +13,7 @@ from .ports import ReadPort, read_port, write_item
 from .writer import BurstGatherer
 
 
-class Step(enum.Enum, shape=2):
+class BurstStep(enum.Enum, shape=2):
     """Where an address channel is with its next burst."""
 
     IDLE = 0
@@ -49,7 +49,7 @@ class AxiMaster(wiring.Component):
     def __init__(self, config: Config, address_bits: int = 32) -> None:
         self._config = config
         self.gatherer = BurstGatherer(config)
-        self.read_step, self.write_step = Signal(Step), Signal(Step)
+        self.read_step, self.write_step = Signal(BurstStep), Signal(BurstStep)
         self.reads_outstanding = Signal(range(MAX_OUTSTANDING + 1))
         self.writes_outstanding = Signal(range(MAX_OUTSTANDING + 1))
         self.unsent = Signal(range(MAX_OUTSTANDING + 1))  # passed their check, and have beats to go
@@ -87,7 +87,7 @@ class AxiMaster(wiring.Component):
         m.d.sync += [response.valid.eq(bus.rvalid), response.payload.beat.eq(bus.rdata)]
         m.d.sync += response.payload.last.eq(bus.rlast)
         with m.Switch(step):
-            with m.Case(Step.IDLE):
+            with m.Case(BurstStep.IDLE):
                 m.d.comb += request.ready.eq(~self.halt)
                 m.d.sync += [
                     bus.araddr[shift:].eq(request.payload.address[shift:]),
@@ -95,16 +95,16 @@ class AxiMaster(wiring.Component):
                     end.eq(request.payload.address[shift:] + request.payload.beats),
                 ]
                 with m.If(fired(request)):
-                    m.d.sync += step.eq(Step.CHECK)
-            with m.Case(Step.CHECK):
+                    m.d.sync += step.eq(BurstStep.CHECK)
+            with m.Case(BurstStep.CHECK):
                 self._move_into_window(m, bus.araddr)
                 with m.If(end > self.limit[shift:]):
-                    m.d.sync += [self.out_of_range.eq(1), step.eq(Step.REFUSED)]
+                    m.d.sync += [self.out_of_range.eq(1), step.eq(BurstStep.REFUSED)]
                 with m.Else():
-                    m.d.sync += [bus.arvalid.eq(1), step.eq(Step.OFFER)]
-            with m.Case(Step.OFFER), m.If(bus.arready):
-                m.d.sync += [bus.arvalid.eq(0), step.eq(Step.IDLE)]
-        return ((step == Step.IDLE) | (step == Step.REFUSED)) & (outstanding == 0)
+                    m.d.sync += [bus.arvalid.eq(1), step.eq(BurstStep.OFFER)]
+            with m.Case(BurstStep.OFFER), m.If(bus.arready):
+                m.d.sync += [bus.arvalid.eq(0), step.eq(BurstStep.IDLE)]
+        return ((step == BurstStep.IDLE) | (step == BurstStep.REFUSED)) & (outstanding == 0)
 
     def _write(self, m: Module, shift: int) -> Value:
         m.submodules.gatherer = gatherer = self.gatherer
@@ -115,7 +115,7 @@ class AxiMaster(wiring.Component):
         count(m, outstanding, bus.awvalid & bus.awready, bus.bvalid)
         self._send_beats(m, approved)
         with m.Switch(step):
-            with m.Case(Step.IDLE):
+            with m.Case(BurstStep.IDLE):
                 m.d.comb += bursts.ready.eq(~self.halt & (outstanding != MAX_OUTSTANDING))
                 m.d.sync += [
                     bus.awaddr.eq(bursts.payload.address),
@@ -123,19 +123,19 @@ class AxiMaster(wiring.Component):
                     last.eq(bursts.payload.address[shift:] + bursts.payload.extra_beats),
                 ]
                 with m.If(fired(bursts)):
-                    m.d.sync += step.eq(Step.CHECK)
-            with m.Case(Step.CHECK):
+                    m.d.sync += step.eq(BurstStep.CHECK)
+            with m.Case(BurstStep.CHECK):
                 self._move_into_window(m, bus.awaddr)
                 with m.If((bus.awaddr[:32] < self.writable) | (last >= self.limit[shift:])):
-                    m.d.sync += [self.out_of_range.eq(1), step.eq(Step.REFUSED)]
+                    m.d.sync += [self.out_of_range.eq(1), step.eq(BurstStep.REFUSED)]
                 with m.Else():
                     m.d.comb += approved.eq(1)
-                    m.d.sync += [bus.awvalid.eq(1), step.eq(Step.OFFER)]
-            with m.Case(Step.OFFER), m.If(bus.awready):
-                m.d.sync += [bus.awvalid.eq(0), step.eq(Step.IDLE)]
-        settled = gatherer.empty & (step == Step.IDLE) & (outstanding == 0)
+                    m.d.sync += [bus.awvalid.eq(1), step.eq(BurstStep.OFFER)]
+            with m.Case(BurstStep.OFFER), m.If(bus.awready):
+                m.d.sync += [bus.awvalid.eq(0), step.eq(BurstStep.IDLE)]
+        settled = gatherer.empty & (step == BurstStep.IDLE) & (outstanding == 0)
         m.d.comb += self.writing.eq(~settled)
-        return ((step == Step.IDLE) | (step == Step.REFUSED)) & (outstanding == 0)
+        return ((step == BurstStep.IDLE) | (step == BurstStep.REFUSED)) & (outstanding == 0)
 
     def _move_into_window(self, m: Module, address: Signal) -> None:
         m.d.sync += address[WINDOW_SHIFT:].eq(address[WINDOW_SHIFT:32] + self.window)

@@ -60,6 +60,7 @@ class Decoder(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._spare = Signal(name="spare")  # a word that no instruction uses is not zero
         super().__init__(
             {
                 "enable": In(1),
@@ -87,7 +88,8 @@ class Decoder(wiring.Component):
         bits = Signal(records.INSTRUCTION_BITS, reset_less=True)
         number = Signal(range(self._config.tokens + 1))  # of the span of constants
         legal, kind = self._check(m, bits), self._classify(m, bits)
-        m.d.comb += [self.o.payload.bits.eq(bits), self.o.payload.legal.eq(legal.value)]
+        m.d.comb += self.o.payload.bits.eq(bits)
+        m.d.comb += self.o.payload.legal.eq(legal.value & ~self._spare)
         weights = self._span_weights(m, bits)
         constants = self._span_constants(m, bits, kind, number)
         repeats = self._count_spans(m, bits, kind)
@@ -100,6 +102,7 @@ class Decoder(wiring.Component):
         s, verdicts = Stage(m, 0), []
         for code, kind in isa.INSTRUCTIONS.items():
             rules = isa.requirements(kind, records.fields_of(bits, kind), self._config)
+            rules.append(bits & kind.reserved() == 0)
             holds = s.register(
                 f"{kind.__name__.lower()}_holds", Cat(Value.cast(rule) for rule in rules)
             )
@@ -195,6 +198,8 @@ class Decoder(wiring.Component):
                     m.d.sync += [wait.eq(wait + 1), number.eq(0)]
                     with m.If(wait < len(bits) // 32):
                         m.d.sync += bits.eq(Cat(bits[32:], reader.o.payload))
+                    with m.Elif(reader.o.payload.any()):
+                        m.d.sync += self._spare.eq(1)
                     with m.If(wait.all()):
                         m.next = "settle"
             with m.State("settle"):

@@ -1,5 +1,7 @@
 """The AXI4-Lite slave. spec/registers.py gives the map."""
 
+from typing import Any
+
 from amaranth import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -33,6 +35,19 @@ def request_layout(config: Config) -> data.StructLayout:
     )
 
 
+def report_port(config: Config) -> wiring.Signature:
+    """Reads a word of a node's report or, with `proposal`, of a sequence's proposals."""
+    return wiring.Signature(
+        {
+            "proposal": Out(1),
+            "sequence": Out(range(PROPOSED_SEQUENCES)),
+            "node": Out(range(config.tokens)),
+            "word": Out(range(REPORT_WORDS)),
+            "data": In(32),
+        }
+    )
+
+
 class Registers(wiring.Component):
     """`control` pulses with what is written there. Each of `events` has a counter."""
 
@@ -42,11 +57,7 @@ class Registers(wiring.Component):
     control: Signal
     outcome: data.View
     events: data.View
-    report_proposal: Signal
-    report_sequence: Signal
-    report_node: Signal
-    report_word: Signal
-    report_data: Signal
+    reports: Any
 
     def __init__(self, config: Config, report_latency: int, address_bits: int = 32) -> None:
         self._config, self._report_latency = config, report_latency
@@ -58,11 +69,7 @@ class Registers(wiring.Component):
                 "control": Out(len(at.Control)),
                 "outcome": In(layout_of(at.Outcome)),
                 "events": In(data.StructLayout(dict.fromkeys(at.COUNTER_NAMES, 1))),
-                "report_proposal": Out(1),
-                "report_sequence": Out(range(PROPOSED_SEQUENCES)),
-                "report_node": Out(range(config.tokens)),
-                "report_word": Out(range(REPORT_WORDS)),
-                "report_data": In(32),
+                "reports": Out(report_port(config)),
             }
         )
 
@@ -112,10 +119,10 @@ class Registers(wiring.Component):
         wait = Signal(range(self._report_latency + 3))
         m.d.comb += [
             bus.arready.eq(~bus.rvalid & (wait == 0)),
-            self.report_word.eq(address.word),
-            self.report_node.eq(address.block),
-            self.report_sequence.eq(address.block),
-            self.report_proposal.eq(address.as_value() < at.REPORTS // 4),
+            self.reports.word.eq(address.word),
+            self.reports.node.eq(address.block),
+            self.reports.sequence.eq(address.block),
+            self.reports.proposal.eq(address.as_value() < at.REPORTS // 4),
         ]
         with m.If(bus.arvalid & bus.arready):
             m.d.sync += [address.eq(bus.araddr[2:]), wait.eq(self._report_latency + 2)]
@@ -127,14 +134,13 @@ class Registers(wiring.Component):
                 self.outcome.as_value().word_select(k, 32) for k in range(at.Outcome.word_count())
             ]
             identity = at.identity_words(self._config)
-            identity += [0] * (at.REVISION // 4 - len(identity)) + [at.CORE_REVISION]
             blocks = {
                 at.IDENTITY: [Const(word, 32) for word in identity],
                 at.WINDOW: [self.window],
                 at.OUTCOME: [*outcome, *counters],
             }
             m.d.sync += bus.rdata.eq(
-                Mux(address.as_value() >= at.PROPOSALS // 4, self.report_data, 0)
+                Mux(address.as_value() >= at.PROPOSALS // 4, self.reports.data, 0)
             )
             for start, words in blocks.items():
                 padded = Array([*words, *[0] * (_BLOCK_WORDS - len(words))])

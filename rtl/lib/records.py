@@ -1,7 +1,8 @@
 """Amaranth layouts for the records of `spec`, and the payloads that pass between units."""
 
 from amaranth import Array, Module, Signal, Value, signed
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
 from ...spec.config import Config
@@ -78,9 +79,11 @@ def node_at(m: Module, nodes: data.View, index: Value) -> data.View:
     return data.View(nodes.nodes[0].shape(), chosen)
 
 
-def supply() -> Signal:
-    """A unit's count of what it has been supplied. Only a core drives it; alone, all is there."""
-    return Signal(SUPPLY, name="supplied", init=ALL_SUPPLIED)
+def supply(chained: bool) -> dict[str, wiring.Member]:
+    """A `chained` unit may get a command while its input still arrives, and is told how much
+    has.
+    """
+    return {"supplied": In(SUPPLY)} if chained else {}
 
 
 def _turn(config: Config) -> tuple[range, str]:

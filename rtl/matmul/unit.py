@@ -51,7 +51,7 @@ class MatmulEngine(wiring.Component):
     provided that a tile's rows times its planes cover the filling of the next tables. A tile's
     products leave during its last block.
 
-    The core may give a command while its vectors still arrive, and counts blocks in `supplied`.
+    If it is `chained`, `supplied` counts the blocks of the vectors that have arrived.
 
     A `grouped` command takes the beats of spec/groups.py. Without `group_scales` the engine cannot
     run one, and has no multiplier in its datapath.
@@ -62,9 +62,10 @@ class MatmulEngine(wiring.Component):
     weights: stream.Interface
     products: stream.Interface
     waits: data.View
+    supplied: Signal
 
-    def __init__(self, config: Config, *, group_scales: bool = True) -> None:
-        self._config, self.supplied = config, records.supply()
+    def __init__(self, config: Config, *, group_scales: bool = True, chained: bool = False) -> None:
+        self._config, self._chained = config, chained
         self._fraction = FACTOR_FRACTION if group_scales else 0
         super().__init__(
             {
@@ -73,6 +74,7 @@ class MatmulEngine(wiring.Component):
                 "weights": In(stream.Signature(8 * config.port_bytes)),
                 "products": Out(stream.Signature(records.products(config))),
                 "waits": Out(records.ENGINE_WAITS),
+                **records.supply(chained),
             }
         )
 
@@ -112,7 +114,8 @@ class MatmulEngine(wiring.Component):
         banks = [Signal.like(blocks.payload, name=f"block_{n}", reset_less=True) for n in (0, 1)]
         filling, free = Signal(), Signal(2, init=2)
         # This is stale for a cycle after a block is taken, but then the tables are filling.
-        present = registered(m, "present", blocks.valid & (blocks.payload.index < self.supplied))
+        arrived = blocks.payload.index < self.supplied if self._chained else 1
+        present = registered(m, "present", blocks.valid & arrived)
         m.d.comb += blocks.ready.eq(present & free.any() & ~tables.fill.valid)
         count(m, free, block_done, fired(blocks))
         with m.If(fired(blocks)):

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import BUCKETS, Config
-from ...spec.isa import Finish, Load, Matmul, Opcode, Transfer
+from ...spec.isa import Epilogue, Load, Matmul, Opcode, Transfer
 from ..lib import records
 from ..lib.arithmetic import (
     FLOAT,
@@ -59,7 +59,7 @@ class _Held(NamedTuple):
 
 
 class Dequantiser(wiring.Component):
-    """finish(integer x constant x token scale + held), one element a lane and cycle.
+    """epilogue(integer x constant x token scale + held), one element a lane and cycle.
 
     The constant is a row's scale. For EMBED and LOAD it is the value itself, and the other
     factors are 1, but that a LOAD's source stands in for the token scale. Twin of `load` and
@@ -245,7 +245,7 @@ class Dequantiser(wiring.Component):
         values: list[Timed],
         held: _Held,
     ) -> Stage:
-        """Finish, and write back. Returns the write's stage."""
+        """Epilogue, and write back. Returns the write's stage."""
         op = self._fields(Matmul)
         write = Stage(m, 0).wire("write", cursor.step & ~kind.head)
         results = [self._finish(m, op, kind, *x) for x in zip(values, held.floats, strict=True)]
@@ -267,12 +267,12 @@ class Dequantiser(wiring.Component):
 
         s = Stage.after(m, share)
         factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]
-        with m.Switch(Mux(kind.matmul, op.finish, Finish.NONE)):
-            with m.Case(Finish.SIGMOID):
+        with m.Switch(Mux(kind.matmul, op.epilogue, Epilogue.NONE)):
+            with m.Case(Epilogue.SIGMOID):
                 m.d.sync += factor.eq(s[share])
-            with m.Case(Finish.RELU2):
+            with m.Case(Epilogue.RELU2):
                 m.d.sync += factor.eq(Mux(sign(v), 0, v))
-            with m.Case(Finish.GATE):
+            with m.Case(Epilogue.GATE):
                 m.d.sync += factor.eq(gate)
             with m.Default():
                 m.d.sync += factor.eq(constant(1.0))

@@ -65,8 +65,8 @@ def gumbel(m: Module, bits: Timed) -> Timed:
     return interpolate(m, GUMBEL, s.wire("place", Cat(s[place][:-1], s[octave], s[upper])))
 
 
-def score(m: Module, logit: Timed, sharpness: Value) -> Timed:
-    scaled = multiply(m, logit, Cat(magnitude(sharpness), 0))
+def score(m: Module, logit: Timed, inverse_temperature: Value) -> Timed:
+    scaled = multiply(m, logit, Cat(magnitude(inverse_temperature), 0))
     return to_fixed(m, scaled, SCORE_BITS, SCORE_FRACTION)
 
 

@@ -9,8 +9,8 @@ from ...spec.sampling import MARGIN_BITS
 from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.pipeline import Stage, Timed
 from ..lib.records import INDEX_BITS, elements
+from .arg_max import ArgMax, Guesses
 from .arithmetic import gumbel, threefry
-from .race import Guesses, Race
 from .records import SCORED, flow
 
 
@@ -18,7 +18,7 @@ class GumbelMax(wiring.Component):
     """One lane's draws, one token a cycle. Twin of `Choices.draw`.
 
     The arrays have an element for each turn. `guessed` comes `Guesses.LATENCY` cycles after its
-    token. `uniform` follows the inputs, valid or not. `Race` explains the rest.
+    token. `uniform` follows the inputs, valid or not. `ArgMax` explains the rest.
     """
 
     i: stream.Interface
@@ -57,9 +57,9 @@ class GumbelMax(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        s, entrant = Stage(m, 0), self.i.payload
+        s, candidate = Stage(m, 0), self.i.payload
         valid, turn = Timed(self.i.valid, name="valid"), Timed(self.turn, name="turn")
-        token, score = Timed(entrant.token, name="token"), Timed(entrant.score, name="score")
+        token, score = Timed(candidate.token, name="token"), Timed(candidate.score, name="score")
         if self._turns == 1:
             seed, position = self.seeds[0], self.positions[0]
         else:
@@ -73,19 +73,19 @@ class GumbelMax(wiring.Component):
         guessed = s.register("guessed", self.guessed.bit_select(s[turn], 1) & self.margin.any())
 
         s = Stage.after(m, noise)
-        m.submodules.race = race = Race(self._turns)
+        m.submodules.race = race = ArgMax(self._turns)
         m.d.comb += [
             race.valid.eq(s[valid]),
             race.turn.eq(s[turn]),
-            race.entrant.token.eq(s[token]),
-            race.entrant.score.eq(s[score]),
-            race.entrant.noise.eq(Mux(self.noisy, s[noise], 0)),
-            race.entrant.guessed.eq(s[guessed]),
+            race.candidate.token.eq(s[token]),
+            race.candidate.score.eq(s[score]),
+            race.candidate.noise.eq(Mux(self.noisy, s[noise], 0)),
+            race.candidate.guessed.eq(s[guessed]),
             race.margin.eq(self.margin),
             race.restart.eq(self.restart),
             self.winners.eq(race.winners),
             self.favoured.eq(race.favoured),
         ]
         # As if the turn always had to be chosen, so that the cost of a node is one figure.
-        self.latency = s.time + Race.LATENCY + (self._turns == 1)
+        self.latency = s.time + ArgMax.LATENCY + (self._turns == 1)
         return m

@@ -11,9 +11,9 @@ from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.arithmetic import FLOAT, constant
 from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import INDEX_BITS, batch, lane_and_turn, logits
+from .arg_max import Guesses
 from .arithmetic import from_order, score
 from .gumbel_max import GumbelMax
-from .race import Guesses
 from .records import ENTRY, SCORED, TOTAL, flow
 from .top_k import TopK
 from .totals import Totals
@@ -32,7 +32,7 @@ class Lanes(wiring.Component):
 
     i: stream.Interface
     batch: data.View
-    sharpness: Signal
+    inverse_temperature: Signal
     sampled: Signal
     margin: Signal
     last_rank: Signal
@@ -58,7 +58,7 @@ class Lanes(wiring.Component):
             {
                 "i": In(flow(logits(config))),
                 "batch": In(batch(config)),
-                "sharpness": In(FLOAT),
+                "inverse_temperature": In(FLOAT),
                 "sampled": In(1),
                 "margin": In(MARGIN_BITS),
                 "last_rank": In(range(config.max_top_k)),
@@ -93,8 +93,10 @@ class Lanes(wiring.Component):
         chosen_lane, chosen_turn = lane_and_turn(config, self.node)
         streaming = Timed(self.i.valid, name="streaming")
         token, turn = Timed(beat.index, name="token"), Timed(beat.turn, name="turn")
-        sharpness = registered(m, "sharpness", Mux(self.sampled, self.sharpness, constant(1.0)))
-        scores = [score(m, Timed(logit), sharpness) for logit in beat.values]
+        inverse_temperature = registered(
+            m, "inverse_temperature", Mux(self.sampled, self.inverse_temperature, constant(1.0))
+        )
+        scores = [score(m, Timed(logit), inverse_temperature) for logit in beat.values]
 
         s = Stage.after(m, *scores)
         first = s.previous().register("first", s.previous()[token] == 0)

@@ -3,30 +3,24 @@
 from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ...spec.sampling import HISTORIES, Penalty
 from ..lib.arithmetic import constant, magnitude, multiply, sign
 from ..lib.buffers import fired, outlet
+from ..lib.layouts import struct
 from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import batch, elements, layout_of, logits
 
 
-def penalty_layout(config: Config) -> data.StructLayout:
-    """A `Penalty`, and each node's `history` field."""
-    histories = data.ArrayLayout(range(HISTORIES), config.tokens)
-    return data.StructLayout({"settings": layout_of(Penalty), "histories": histories})
-
-
-def penalty_within(drafts: data.View, config: Config) -> data.View:
-    """The bits of the verifier's `drafts` that no draft uses: the last entry, and the top of each.
-
-    A port of its own would break the designs that already instantiate the unit.
-    """
-    layout, entries = penalty_layout(config), [x.as_value() for x in elements(drafts)]
-    histories = (entry[-exact_log2(HISTORIES) :] for entry in entries)
-    return layout(Cat(entries[-1][: layout["settings"].width], *histories))
+def penalty_layout(config: Config) -> data.Layout:
+    return struct(
+        settings=(layout_of(Penalty), "the penalty"),
+        histories=(
+            data.ArrayLayout(range(HISTORIES), config.tokens),
+            "the history of node i, if it is a root",
+        ),
+    )
 
 
 class Penaliser(wiring.Component):

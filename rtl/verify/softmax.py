@@ -78,7 +78,7 @@ class Softmax(wiring.Component):
         valid = Timed(self.i.valid & ~(during[Walk.SCAN] & item.excluded), name="valid")
         first, excluded = Timed(item.first, name="first"), Timed(item.excluded, name="excluded")
         token = Timed(item.entry.token, name="token")
-        scored = score(m, Timed(item.entry.logit), self.sampler.sharpness)
+        scored = score(m, Timed(item.entry.logit), self.sampler.inverse_temperature)
 
         difference, reference = self._compare(m, valid, first, excluded, scored)
         weighted = weight(m, difference)

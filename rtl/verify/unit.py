@@ -1,6 +1,8 @@
 """The verifier: samples a token after every node of a pass, and finds the accepted path."""
 
-from amaranth import Array, Cat, Module, Mux, Signal, Value
+from typing import Any
+
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.hdl import Fragment
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -23,7 +25,7 @@ from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import INDEX_BITS, batch, elements, layout_of, logits
 from .lanes import Lanes
 from .path import STOPS
-from .penalty import Penaliser, penalty_within
+from .penalty import Penaliser, penalty_layout
 from .records import VOCAB_BITS
 from .reports import Reports, report_ram
 from .rereader import Rereader
@@ -33,17 +35,18 @@ from .top_k import list_ram
 COMMAND = struct(vocab=(VOCAB_BITS, "the logits that each node will get"))
 
 
-class Proposals:
-    """What a draft head needs of the verifier. Only a core drives these; alone, they are all 0."""
-
-    def __init__(self, config: Config) -> None:
-        self.making = Signal(name="proposing")  # the command is a PROPOSE
-        self.level = Signal(range(MAX_LEVELS), name="level")
-        # In place of `report_node`.
-        self.reading = Signal(name="reading_proposal")
-        self.sequence = Signal(range(PROPOSED_SEQUENCES), name="report_sequence")
-        # Each node's sample, or its best row, in the last command.
-        self.chosen = Signal(data.ArrayLayout(INDEX_BITS, config.tokens), name="chosen")
+def _proposals(config: Config) -> wiring.Signature:
+    """What a draft head needs of the verifier."""
+    return wiring.Signature(
+        {
+            "making": Out(1),  # the command is a PROPOSE
+            "level": Out(range(MAX_LEVELS)),
+            "reading": Out(1),  # the proposals of `sequence`, in place of `report_node`
+            "sequence": Out(range(PROPOSED_SEQUENCES)),
+            # Each node's sample, or its best row, in the last command.
+            "chosen": In(data.ArrayLayout(INDEX_BITS, config.tokens)),
+        }
+    )
 
 
 class Verifier(wiring.Component):
@@ -60,6 +63,8 @@ class Verifier(wiring.Component):
     sampler: data.View
     stops: data.View
     drafts: data.View
+    penalty: data.View
+    proposals: Any
     logits: stream.Interface
     read: ReadPort
     write: stream.Interface
@@ -69,8 +74,9 @@ class Verifier(wiring.Component):
     report_word: Signal
     report_data: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.proposals = config, Proposals(config)
+    def __init__(self, config: Config, *, proposing: bool = False) -> None:
+        """With `proposing`, it has the port `proposals` for a draft head."""
+        self._config, self._has_proposals = config, proposing
         super().__init__(
             {
                 "command": In(stream.Signature(COMMAND)),
@@ -78,6 +84,7 @@ class Verifier(wiring.Component):
                 "sampler": In(layout_of(Sampler)),
                 "stops": In(STOPS),
                 "drafts": In(data.ArrayLayout(layout_of(Distribution), config.tokens)),
+                "penalty": In(penalty_layout(config)),
                 "logits": In(stream.Signature(logits(config))),
                 "read": Out(read_port(config)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
@@ -86,6 +93,7 @@ class Verifier(wiring.Component):
                 "report_node": In(range(config.tokens)),
                 "report_word": In(range(REPORT_WORDS)),
                 "report_data": Out(32),
+                **({"proposals": In(_proposals(config))} if proposing else {}),
             }
         )
 
@@ -105,7 +113,8 @@ class Verifier(wiring.Component):
 
         node = Signal(range(self._config.tokens))
         # A PROPOSE is greedy, and touches neither memory nor the accepted path.
-        self._proposing = registered(m, "proposing", self.proposals.making)
+        making = self.proposals.making if self._has_proposals else Const(0)
+        self._proposing = registered(m, "proposing", making)
         settings = self._decode(m, parts, node)
         sequence = Sequence(m, parts, settings, node)
         penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
@@ -113,17 +122,18 @@ class Verifier(wiring.Component):
         m.d.comb += penaliser.ended.eq(ended)
         self._feed_softmax(m, parts, sequence.listed)
         self._share_state(m, parts, settings, node, sequence.starting)
-        self._propose(m, parts, node)
+        if self._has_proposals:
+            self._propose(m, parts, node)
         sequence.run(self.command, ended, self.writing)
         return m
 
     def _decode(self, m: Module, parts: Parts, node: Signal) -> Settings:
         sampler, most = self.sampler, self._config.max_top_k
         vocab = self.command.payload.vocab
-        warm = exponent(sampler.sharpness).any() & ~self._proposing
+        warm = exponent(sampler.inverse_temperature).any() & ~self._proposing
         filtered = registered(m, "filtered", warm & sampler.top_k.any())
         cuts = ~sampler.top_k.any() & (sampler.top_p.any() | sampler.min_p_gap.any())
-        cuts = registered(m, "cuts", exponent(sampler.sharpness).any() & cuts)
+        cuts = registered(m, "cuts", exponent(sampler.inverse_temperature).any() & cuts)
         nucleus = registered(m, "nucleus", cuts & ~self._proposing)
         self._spill = registered(m, "spill", (sampler.spill | cuts) & ~self._proposing)
         described = registered(m, "described", warm & sampler.spill & ~cuts)
@@ -184,7 +194,7 @@ class Verifier(wiring.Component):
         m.d.comb += [
             rereader.loan.length.eq(words),
             penaliser.open.eq(streaming),
-            penaliser.penalty.eq(penalty_within(self.drafts, self._config)),
+            penaliser.penalty.eq(self.penalty),
             penaliser.batch.eq(self.batch),
             penaliser.table.valid.eq(rereader.lent.valid),
             penaliser.table.payload.eq(rereader.lent.payload),
@@ -254,7 +264,7 @@ class Verifier(wiring.Component):
         m.d.comb += [
             *(part.node.eq(node) for part in (lanes, rereader, path, reports)),
             lanes.batch.eq(self.batch),
-            lanes.sharpness.eq(self.sampler.sharpness),
+            lanes.inverse_temperature.eq(self.sampler.inverse_temperature),
             lanes.sampled.eq(settings.sampled),
             spiller.starting.eq(starting),
             spiller.address.eq(self.sampler.spill_address),

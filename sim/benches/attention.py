@@ -24,7 +24,7 @@ MEMORY_BYTES = 16 << 20
 DESTINATION = 5
 
 
-class Bench:
+class AttentionBench:
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
         self.dut, self.config, self.rng = dut, bench_config(), generator()
         start_clock(dut)
@@ -157,7 +157,7 @@ class Bench:
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def trees_and_head_sizes(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = AttentionBench(dut, *traffic)
     await reset(dut)
     for size in (2, 10, random.choice([96, 100, 256])):
         nodes = bench.tree(random.randrange(12), bench.config.tokens)
@@ -166,7 +166,7 @@ async def trees_and_head_sizes(dut: Any, traffic: tuple[float, float]) -> None:
 
 @cocotb.test()
 async def independent_sequences(dut: Any) -> None:
-    bench = Bench(dut, 0.2, 0.2)
+    bench = AttentionBench(dut, 0.2, 0.2)
     await reset(dut)
     tokens = bench.config.tokens
     await bench.layer([bench.tree(3 * k, 1)[0] for k in range(tokens)], 16, kv_heads=2, group=2)
@@ -177,7 +177,7 @@ async def independent_sequences(dut: Any) -> None:
 @cocotb.test()
 @cocotb.parametrize(extreme=[False, True])
 async def segments_merge(dut: Any, extreme: bool) -> None:
-    bench = Bench(dut)
+    bench = AttentionBench(dut)
     bench.extreme = extreme
     await reset(dut)
     tokens, lanes = bench.config.tokens, bench.config.attention_lanes
@@ -190,7 +190,7 @@ async def segments_merge(dut: Any, extreme: bool) -> None:
 @cocotb.test()
 @cocotb.parametrize(narrow=[(True, False), (False, True), (True, True)])
 async def narrow_rows(dut: Any, narrow: tuple[bool, bool]) -> None:
-    bench = Bench(dut, 0.1, 0.1)
+    bench = AttentionBench(dut, 0.1, 0.1)
     await reset(dut)
     for size in (6, random.choice([24, 96, 100])):
         nodes = bench.tree(random.randrange(12), bench.config.tokens)
@@ -200,7 +200,7 @@ async def narrow_rows(dut: Any, narrow: tuple[bool, bool]) -> None:
 @cocotb.test()
 async def windows(dut: Any) -> None:
     """They end within the tree, within the cache, and at either side of a segment boundary."""
-    bench = Bench(dut)
+    bench = AttentionBench(dut)
     await reset(dut)
     tokens = bench.config.tokens
     for window in (1, 2, 7):
@@ -212,7 +212,7 @@ async def windows(dut: Any) -> None:
 @cocotb.test()
 @cocotb.parametrize(window=[0, 36])
 async def each_row_is_read_once_and_serves_a_job_in_a_cycle(dut: Any, window: int) -> None:
-    bench = Bench(dut)
+    bench = AttentionBench(dut)
     await reset(dut)
     config = bench.config
     nodes, size = bench.tree(99, config.tokens), min(32, config.max_head_size)

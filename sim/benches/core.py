@@ -11,12 +11,15 @@ import numpy as np
 from cocotb.triggers import ClockCycles, RisingEdge, with_timeout
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave, MemoryRegion
 
-from ...compiler.random_model import random_image
+from ...compiler.lowering.executable import lower
+from ...compiler.options import CompileOptions
+from ...compiler.pipeline import outline
 from ...golden.machine import Machine
+from ...model.architecture import Architecture, rope_frequencies
+from ...model.random import random_model
 from ...spec import registers as at
 from ...spec.config import BUCKETS
 from ...spec.isa import INSTRUCTION_BYTES
-from ...spec.model import Architecture, rope_frequencies
 from ...spec.passes import DeviceFaultError, Node, Pass, Status
 from ...spec.sampling import REPORT_WORDS, NodeReport, make_sampler
 from .common import assert_equal
@@ -46,7 +49,7 @@ def pauses(share: float) -> Iterator[bool]:
         yield random.random() < share
 
 
-class Bench:
+class CoreBench:
     def __init__(self, dut: Any, stalls: float = 0.0, shortlist: bool = False) -> None:
         self.dut, self.config = dut, bench_config()
         start_clock(dut)
@@ -62,11 +65,11 @@ class Bench:
 
         # With a shortlist, a few buckets have two tokens.
         shape = replace(SHAPE, hidden=8, vocab=min(BUCKETS + 20, self.config.max_vocab))
-        self.image = random_image(
-            "bench", shape if shortlist else SHAPE, self.config, planes=2, shortlist=shortlist
-        )
+        options = CompileOptions(planes=2, head="shortlist" if shortlist else "full")
+        image = outline(random_model("bench", shape if shortlist else SHAPE), options)
+        self.model = lower(image, self.config)
         self.golden = Machine(self.config)
-        self.upload(BASE, self.image.memory)
+        self.upload(BASE, self.model.link())
 
     def upload(self, address: int, contents: Any) -> None:
         self.memory[address : address + len(contents)] = contents.tobytes()
@@ -76,7 +79,7 @@ class Bench:
         whole = Pass(
             base=BASE,
             program=BASE,
-            instructions=self.image.instructions,
+            instructions=self.model.length(),
             nodes=nodes or (Node(token=3, root=True, cache=CACHE),),
             writable=range(CACHE, MEMORY_BYTES),
         )
@@ -129,14 +132,14 @@ class Bench:
 @cocotb.test()
 @cocotb.parametrize(stalls=[0.0, 0.5])
 async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
-    bench = Bench(dut, stalls)
+    bench = CoreBench(dut, stalls)
     await reset(dut)
     config, root = bench.config, Node(token=10, root=True, cache=CACHE, seed=7)
     assert await bench.host.read_dwords(at.IDENTITY, at.IDENTITY_LENGTH) == at.identity_words(
         config
     )
     prompt = [root, *(Node(token=k % 11, parent=k, forced=True) for k in range(config.tokens - 1))]
-    await bench.check(bench.request(*prompt, instructions=bench.image.body_instructions))
+    await bench.check(bench.request(*prompt, instructions=bench.model.body))
 
     # Only the root's last child holds its sample, so that child's keys and values must move.
     sampler = replace(make_sampler(config, temperature=2.0), spill=True, spill_address=SPILL)
@@ -154,7 +157,7 @@ async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
 
 @cocotb.test()
 async def a_head_in_two_stages(dut: Any) -> None:
-    bench = Bench(dut, stalls=0.1, shortlist=True)
+    bench = CoreBench(dut, stalls=0.1, shortlist=True)
     await reset(dut)
     config = bench.config
     nodes = [Node(token=1, root=True, cache=CACHE), Node(forced=True)][: config.tokens]
@@ -165,7 +168,7 @@ async def a_head_in_two_stages(dut: Any) -> None:
 @cocotb.test()
 async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
     """With p equal to q, even unlikely tokens pass, unless a node reads another draft's logits."""
-    bench = Bench(dut)
+    bench = CoreBench(dut)
     await reset(dut)
     sampler = replace(make_sampler(bench.config, temperature=0.2), spill=True, spill_address=SPILL)
     chain, drafts = [Node(token=1, root=True, cache=CACHE)], []
@@ -183,7 +186,7 @@ async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
 @cocotb.test()
 async def a_pass_of_no_instructions(dut: Any) -> None:
     """It ends well without a read, which here would be out of range."""
-    bench = Bench(dut)
+    bench = CoreBench(dut)
     await reset(dut)
     await bench.start(bench.request(instructions=0, writable=range(0)))
     outcome = await bench.finish()
@@ -192,7 +195,7 @@ async def a_pass_of_no_instructions(dut: Any) -> None:
 
 @cocotb.test()
 async def malformed_trees(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = CoreBench(dut)
     await reset(dut)
     root, tokens = Node(root=True, cache=CACHE), bench.config.tokens
     trees = [
@@ -214,12 +217,13 @@ async def malformed_trees(dut: Any) -> None:
 
 @cocotb.test()
 async def illegal_instructions_and_addresses(dut: Any) -> None:
-    bench = Bench(dut, 0.2)
+    bench = CoreBench(dut, 0.2)
     await reset(dut)
-    program = bench.image.memory[: 4 * INSTRUCTION_BYTES]
-    for index, word in ((0, 0), (2, 0), (3, 2)):  # no opcode, and a size of zero
+    program = bench.model.link()[: 4 * INSTRUCTION_BYTES]
+    # No opcode, a size of zero, and a reserved bit.
+    for index, word, value in ((0, 0, 0), (2, 0, 0), (3, 2, 0), (1, 7, 1 << 31)):
         damaged = program.copy()
-        damaged[index * INSTRUCTION_BYTES + 4 * word :][:4] = 0
+        damaged[index * INSTRUCTION_BYTES :].view("<u4")[word] = value
         bench.upload(BASE, damaged)
         outcome = await bench.expect_fault(bench.request(), Status.ILLEGAL_INSTRUCTION)
         assert outcome.instruction == index
@@ -233,7 +237,7 @@ async def illegal_instructions_and_addresses(dut: Any) -> None:
 
 @cocotb.test()
 async def bus_errors_aborts_and_resets(dut: Any) -> None:
-    bench = Bench(dut, 0.2)
+    bench = CoreBench(dut, 0.2)
     await reset(dut)
     beyond = range(CACHE, 2 * MEMORY_BYTES)
     unreadable = bench.request(base=MEMORY_BYTES, writable=beyond)

@@ -16,7 +16,7 @@ from .matmul_driver import MatmulDriver
 from .streams import bench_config, reset, start_clock
 
 
-class Bench(MatmulDriver):
+class MatmulBench(MatmulDriver):
     """Chooses a command's fields itself, and runs several commands on one load."""
 
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
@@ -54,7 +54,7 @@ class Bench(MatmulDriver):
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def random_matrices(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = MatmulBench(dut, *traffic)
     await reset(dut)
     for planes in random.sample(range(1, MAX_PLANES + 1), 2):
         columns = random.randint(bench.columns(1) // 2 + 1, bench.columns(3))
@@ -64,7 +64,7 @@ async def random_matrices(dut: Any, traffic: tuple[float, float]) -> None:
 
 @cocotb.test()
 async def tiles_of_one_row_and_a_range_of_columns(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = MatmulBench(dut)
     await reset(dut)
     columns = bench.columns(3)
     await bench.load(bench.random(bench.config.tokens, columns, 127))
@@ -78,7 +78,7 @@ async def tiles_of_one_row_and_a_range_of_columns(dut: Any) -> None:
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def a_factor_for_each_group(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = MatmulBench(dut, *traffic)
     await reset(dut)
     config = bench.config
     groups, tile_rows = min(config.max_columns // SCALE_GROUP, 3), 2 * config.factor_rows
@@ -101,7 +101,7 @@ async def a_factor_for_each_group(dut: Any, traffic: tuple[float, float]) -> Non
 
 @cocotb.test()
 async def the_largest_sums(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = MatmulBench(dut)
     await reset(dut)
     inputs = np.full((bench.config.tokens, bench.config.max_columns), -128, np.int8)
     inputs[1::2] = 127
@@ -112,7 +112,7 @@ async def the_largest_sums(dut: Any) -> None:
 
 @cocotb.test()
 async def every_entry_and_a_beat_every_cycle(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = MatmulBench(dut)
     await reset(dut)
     config, columns = bench.config, bench.columns(3)
     rows = min(config.tile_rows, max(config.fill_cycles // 4, 243))

@@ -28,13 +28,13 @@ from ...spec.passes import Node
 from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
 from .streams import Sink, Source, bench_config, pack, reset, start_clock
 
-FINISHES: list[dict] = [
-    *({"finish": finish} for finish in isa.Finish),
-    *({"finish": isa.Finish.SIGMOID, "sigmoid": n} for n in range(1, len(SIGMOIDS))),
+EPILOGUES: list[dict] = [
+    *({"epilogue": epilogue} for epilogue in isa.Epilogue),
+    *({"epilogue": isa.Epilogue.SIGMOID, "sigmoid": n} for n in range(1, len(SIGMOIDS))),
 ]
 
 
-class Bench:
+class VectorBench:
     """Keeps its own copy of the unit's state, and checks every result on the probe port."""
 
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0, tokens: int = 0) -> None:
@@ -175,7 +175,7 @@ class Bench:
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def every_way_to_quantise(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = VectorBench(dut, *traffic)
     await reset(dut)
     config = bench.config
     await bench.put(3, bench.floats(bench.tokens, min(192, config.scratch_words - 3)))
@@ -208,14 +208,16 @@ async def every_way_to_quantise(dut: Any, traffic: tuple[float, float]) -> None:
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = VectorBench(dut, *traffic)
     await reset(dut)
     await bench.embed(0, 16)
     await bench.load(2, 41)
     await bench.quantise(source=2, blocks=1, size=16, norm=True)
-    for finish in FINISHES:
+    for epilogue in EPILOGUES:
         for accumulate in (False, True):
-            await bench.project(isa.Matmul(destination=2, rows=41, accumulate=accumulate, **finish))
+            await bench.project(
+                isa.Matmul(destination=2, rows=41, accumulate=accumulate, **epilogue)
+            )
     await bench.project(isa.Head(rows=50))
     await bench.project(isa.Matmul(destination=bench.config.scratch_words - 1, rows=1))
 
@@ -223,7 +225,7 @@ async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> Non
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def floats_change_in_place(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic)
+    bench = VectorBench(dut, *traffic)
     await reset(dut)
     await bench.put(1, bench.floats(bench.tokens, 16))
     await bench.set_frequencies(2)
@@ -236,7 +238,7 @@ async def floats_change_in_place(dut: Any, traffic: tuple[float, float]) -> None
 @cocotb.test()
 @cocotb.parametrize(**TRAFFIC)
 async def one_vector_joins_another(dut: Any, traffic: tuple[float, float]) -> None:
-    bench = Bench(dut, *traffic, tokens=bench_config().tokens)
+    bench = VectorBench(dut, *traffic, tokens=bench_config().tokens)
     await reset(dut)
     top = bench.config.scratch_words - 19
     await bench.put(top, bench.floats(bench.tokens, 19))
@@ -248,7 +250,7 @@ async def one_vector_joins_another(dut: Any, traffic: tuple[float, float]) -> No
 
 @cocotb.test()
 async def short_blocks_each_have_their_own_length(dut: Any) -> None:
-    bench = Bench(dut, tokens=bench_config().tokens)
+    bench = VectorBench(dut, tokens=bench_config().tokens)
     await reset(dut)
     await bench.put(0, bench.floats(bench.tokens, 48))
     for size in (2, 4, 6, 8):
@@ -259,7 +261,7 @@ async def short_blocks_each_have_their_own_length(dut: Any) -> None:
 
 @cocotb.test()
 async def extreme_values(dut: Any) -> None:
-    bench = Bench(dut, tokens=bench_config().tokens)
+    bench = VectorBench(dut, tokens=bench_config().tokens)
     await reset(dut)
     await bench.set_frequencies(2)
     edges = bench.rng.choice([0, FLOAT_MAX, -FLOAT_MAX, FLOAT_MIN, -1.0], (bench.tokens, 16))
@@ -271,25 +273,25 @@ async def extreme_values(dut: Any) -> None:
         await bench.quantise(blocks=1, size=16, rotation=4, norm=True)
         await bench.quantise(blocks=1, size=16)
         await bench.load(8, 8, spread=100, multiply=True, accumulate=True)
-        for finish in FINISHES:
-            await bench.project(isa.Matmul(rows=16, accumulate=True, **finish), spread=100)
+        for epilogue in EPILOGUES:
+            await bench.project(isa.Matmul(rows=16, accumulate=True, **epilogue), spread=100)
 
 
 @cocotb.test()
 async def every_step_of_dequantising_overflows_and_underflows(dut: Any) -> None:
-    bench = Bench(dut, tokens=bench_config().tokens)
+    bench = VectorBench(dut, tokens=bench_config().tokens)
     await reset(dut)
-    for finish in FINISHES:
+    for epilogue in EPILOGUES:
         await bench.put(0, bench.floats(bench.tokens, 40, spread=130))
         await bench.quantise(blocks=1, size=2)
         for accumulate in (True, False):
-            op = isa.Matmul(rows=40, accumulate=accumulate, **finish)
+            op = isa.Matmul(rows=40, accumulate=accumulate, **epilogue)
             await bench.project(op, spread=150)
 
 
 @cocotb.test()
 async def a_residual_that_cancels(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VectorBench(dut)
     await reset(dut)
     await bench.load(0, 2)
     await bench.quantise(blocks=1, size=2)
@@ -299,7 +301,7 @@ async def a_residual_that_cancels(dut: Any) -> None:
 
 @cocotb.test()
 async def an_element_every_cycle(dut: Any) -> None:
-    bench = Bench(dut, tokens=min(bench_config().tokens, bench_config().vector_lanes + 1))
+    bench = VectorBench(dut, tokens=min(bench_config().tokens, bench_config().vector_lanes + 1))
     await reset(dut)
     size = bench.config.max_columns // 2 * 2
     await bench.load(0, size)

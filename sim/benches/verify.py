@@ -25,7 +25,7 @@ from ...spec.sampling import (
     Sampler,
 )
 from ...spec.verify import Purpose
-from .verify_driver import DRAFTS, HISTORIES_AT, SPILL, Bench, penalised, request
+from .verify_driver import DRAFTS, HISTORIES_AT, SPILL, VerifyBench, penalised, request
 
 SETTINGS: list[dict[str, Any]] = [
     {"temperature": 1.0},
@@ -43,7 +43,7 @@ def spilling(sampler: Sampler) -> Sampler:
 @cocotb.test()
 @cocotb.parametrize(gaps=[0.0, 0.4], stalls=[0.0, 0.6])
 async def samples_and_accepts_trees(dut: Any, gaps: float, stalls: float) -> None:
-    bench = Bench(dut, gaps, stalls)
+    bench = VerifyBench(dut, gaps, stalls)
     for settings in [{}, *SETTINGS]:
         sampler = bench.sampler(**settings)
         if stalls or random.random() < 0.3:
@@ -58,7 +58,7 @@ async def samples_and_accepts_trees(dut: Any, gaps: float, stalls: float) -> Non
 )
 async def cuts_a_nucleus_from_the_whole_vocabulary(dut: Any, filters: dict[str, Any]) -> None:
     """Some lie within the list and some far beyond it, where few distinct logits make many ties."""
-    bench, beyond = Bench(dut, 0.1, 0.2), 0
+    bench, beyond = VerifyBench(dut, 0.1, 0.2), 0
     most = bench.config.max_top_k
     kinds = itertools.cycle([(4.0, 0, 0), (0.5, 0, 0), (0.5, 0.5, 0), (0.5, 0, 3.0)])
     for done, (spread, step, within) in enumerate(itertools.islice(kinds, 200)):
@@ -76,7 +76,7 @@ async def cuts_a_nucleus_from_the_whole_vocabulary(dut: Any, filters: dict[str, 
 
 @cocotb.test()
 async def judges_sampled_drafts(dut: Any) -> None:
-    bench = Bench(dut, 0.1, 0.3)
+    bench = VerifyBench(dut, 0.1, 0.3)
     tokens, verdicts = bench.config.tokens, set()
     for settings, error in itertools.product(SETTINGS, (0.0, 0.7, 9.0)):
         logits = bench.normal(random.randint(min(2, tokens), tokens), random.randint(9, 40))
@@ -90,7 +90,7 @@ async def judges_sampled_drafts(dut: Any) -> None:
 
 @cocotb.test()
 async def favours_guesses_within_the_margin(dut: Any) -> None:
-    bench, changed = Bench(dut, 0.1, 0.1), set()
+    bench, changed = VerifyBench(dut, 0.1, 0.1), set()
     for settings, within in itertools.product([{}, *SETTINGS], (0.5, 2.0, 40.0)):
         sampler = bench.sampler(**settings, accept_within=within)
         logits = bench.normal(bench.config.tokens, 9, spread=1.0)
@@ -103,7 +103,7 @@ async def favours_guesses_within_the_margin(dut: Any) -> None:
 
 @cocotb.test()
 async def takes_a_guess_only_if_it_is_less_than_the_margin_behind(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     count, sampler = min(bench.config.tokens, 2), bench.sampler(accept_within=1.0)
     for guess, behind in itertools.product((0, 2), (0, 1 - 2**-SCORE_FRACTION, 1)):
         logits = np.tile([-9.0, 2.0, -9.0], (count, 1))
@@ -116,7 +116,7 @@ async def takes_a_guess_only_if_it_is_less_than_the_margin_behind(dut: Any) -> N
 @cocotb.parametrize(stalls=[0.0, 0.6])
 async def penalises_histories_and_ancestors(dut: Any, stalls: float) -> None:
     """The spill shows every logit. Small vocabularies make nodes share tokens."""
-    bench = Bench(dut, stalls / 2, stalls)
+    bench = VerifyBench(dut, stalls / 2, stalls)
     tokens = bench.config.tokens
     for vocab, settings in zip((1, 6, 9, 301, 40), [{}, *SETTINGS], strict=True):
         logits, sampler = bench.normal(tokens, vocab), spilling(bench.sampler(**settings))
@@ -130,7 +130,7 @@ async def penalises_histories_and_ancestors(dut: Any, stalls: float) -> None:
 
 @cocotb.test()
 async def penalises_extremes_by_any_factor(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     edges = [0.0, FLOAT_MAX, -FLOAT_MAX, FLOAT_MIN, -FLOAT_MIN, 1.0, -1.0]
     asked = penalised(request(bench.chain([99]), spilling(Sampler())))
     for factors in (0, -1, *(random.getrandbits(64) for _ in range(3))):
@@ -140,7 +140,7 @@ async def penalises_extremes_by_any_factor(dut: Any) -> None:
 
 @cocotb.test()
 async def waits_for_its_spill_before_reading_it(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     bench.port.write_latency = 400
     logits = bench.normal(bench.config.tokens, 12)
     await bench.check(logits, bench.drafted(-logits, bench.sampler(temperature=0.5)))
@@ -148,14 +148,14 @@ async def waits_for_its_spill_before_reading_it(dut: Any) -> None:
 
 @cocotb.test()
 async def reads_back_a_long_spill(dut: Any) -> None:
-    bench = Bench(dut, stalls=0.1)
+    bench = VerifyBench(dut, stalls=0.1)
     logits = bench.normal(min(bench.config.tokens, 3), 600)
     await bench.check(logits, bench.drafted(-logits, bench.sampler(temperature=1.0)))
 
 
 @cocotb.test()
 async def stops_at_every_position(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     count = bench.config.tokens
     logits = np.eye(count, count + 1, 1)
     for position in range(count):
@@ -170,7 +170,7 @@ async def stops_at_every_position(dut: Any) -> None:
 
 @cocotb.test()
 async def takes_ties_extremes_and_sorted_logits(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     count = min(bench.config.tokens, 2)
     edges = [0.0, FLOAT_MAX, -FLOAT_MAX, FLOAT_MIN, -FLOAT_MIN, 1.0, -1.0, 30000.0]
     ramp = np.tile(np.arange(-10.0, 10.0), (count, 1))
@@ -190,18 +190,18 @@ async def takes_ties_extremes_and_sorted_logits(dut: Any) -> None:
 
 @cocotb.test()
 async def gives_a_dead_heat_to_the_first_token_and_the_first_child(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     root = Node(root=True, seed=1)
     nodes = [root] + [Node(token=0, parent=0)] * (bench.config.tokens - 1)
     noise = gumbel(uniform(root.seed, 0, [0, 1], Purpose.SAMPLE))
     logits = np.tile((noise[0] - noise) / 2**SCORE_FRACTION, (len(nodes), 1))
-    result = await bench.check(logits, request(nodes, Sampler(sharpness=float_bits(1.0))))
+    result = await bench.check(logits, request(nodes, Sampler(inverse_temperature=float_bits(1.0))))
     assert result.accepted == tuple(n < 2 for n in range(len(nodes)))
 
 
 @cocotb.test()
 async def holds_back_ascending_logits(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     most = bench.config.max_top_k
     logits = np.arange(most + 40.0)[None] / 16
     sampler = spilling(bench.sampler(temperature=100.0, top_k=most))
@@ -211,7 +211,7 @@ async def holds_back_ascending_logits(dut: Any) -> None:
 
 @cocotb.test()
 async def takes_tiny_vocabularies(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     for vocab, settings in zip(
         (1, 1, 2, 7, 8, 1, 8), [{}, *SETTINGS, NUCLEUS, NUCLEUS], strict=True
     ):
@@ -221,7 +221,7 @@ async def takes_tiny_vocabularies(dut: Any) -> None:
 
 @cocotb.test()
 async def survives_wrong_settings(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     count, most = min(bench.config.tokens, 3), bench.config.max_top_k
     for _ in range(8):
         junk = Sampler.unpack(random.getrandbits(128))
@@ -243,7 +243,7 @@ async def survives_wrong_settings(dut: Any) -> None:
 
 @cocotb.test()
 async def recovers_from_a_reset_in_mid_pass(dut: Any) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     logits, sampler = bench.normal(bench.config.tokens, 30), bench.sampler(**SETTINGS[1])
     asked = request(bench.forest(logits, sampler), sampler)
     abandoned = cocotb.start_soon(bench.run(logits + 8, asked))
@@ -257,7 +257,7 @@ async def recovers_from_a_reset_in_mid_pass(dut: Any) -> None:
 @cocotb.test()
 @cocotb.parametrize(penalty=[False, True])
 async def keeps_up_with_the_stream(dut: Any, penalty: bool) -> None:
-    bench = Bench(dut)
+    bench = VerifyBench(dut)
     logits = bench.normal(bench.config.tokens, 1500)
     sampler = bench.sampler(temperature=1.0)
     asked = request(bench.forest(logits, sampler), sampler)

@@ -38,13 +38,21 @@ MEMORY_BYTES = 1 << 19
 SPILL, DRAFTS, HISTORIES_AT = 0x40FF4, 0xFE4, 0x70FEC
 
 
-class Bench:
+class VerifyBench:
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
         self.dut, self.config = dut, bench_config()
         self.rng = generator()
         self.memory = self.rng.integers(0, 256, MEMORY_BYTES, np.uint8)
         start_clock(dut)
-        for port in ("batch", "sampler", "stops", "drafts", "report_word", "report_node"):
+        for port in (
+            "batch",
+            "sampler",
+            "stops",
+            "drafts",
+            "penalty",
+            "report_word",
+            "report_node",
+        ):
             if hasattr(dut, port):  # with one token, report_node has no bits
                 getattr(dut, port).value = 0
         self.command, self.logits = Source(dut, "command"), Source(dut, "logits", gaps)
@@ -156,11 +164,10 @@ class Bench:
         dut.sampler.value = asked.sampler.pack()
         dut.stops.value = pack(STOPS, [{"token": token, "valid": 1} for token in asked.stop_ids])
         bits = 32 * Distribution.word_count()
-        entries = [draft.pack() for draft in asked.drafts] + [0] * config.tokens
-        entries[config.tokens - 1 :] = [asked.penalty.pack()]
-        for n, node in enumerate(asked.nodes):
-            entries[n] |= node.history << bits - 4
-        dut.drafts.value = sum(entry << bits * n for n, entry in enumerate(entries))
+        drafts = asked.drafts[: config.tokens]
+        dut.drafts.value = sum(draft.pack() << bits * n for n, draft in enumerate(drafts))
+        histories = sum(node.history << 4 * n for n, node in enumerate(asked.nodes))
+        dut.penalty.value = asked.penalty.pack() | histories << 32 * Penalty.word_count()
 
     def _beats(self, logits: Reals) -> list[int]:
         lanes, (count, vocab) = self.config.vector_lanes, logits.shape

@@ -127,7 +127,7 @@ FAULTS = {
         "path", "favours_guesses_alone", "verify.race:Guesses.elaborate", " & ~x.forced", ""
     ),
     "a guess wins at the margin itself": Fault(
-        "race", "winner_beats_every_entrant", "verify.race:Race.elaborate", "margin - 1", "margin"
+        "race", "winner_beats_every_entrant", "verify.race:ArgMax.elaborate", "margin - 1", "margin"
     ),
 }
 

@@ -9,9 +9,9 @@ from families import FAMILIES
 
 from tercet.cli.main import main
 from tercet.compiler.image_file import load_image, save_image
-from tercet.compiler.origin import fingerprint
+from tercet.model.provenance import fingerprint
 
-DEMO = Path(__file__).parents[2] / "compiler" / "demo"
+DEMO = Path(__file__).parents[2] / "model" / "demo"
 BUNDLED = "the bundled demo model"
 
 

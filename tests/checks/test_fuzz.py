@@ -27,6 +27,11 @@ def test_random_cases_agree_on_a_random_core(tercet):
     assert (status, result["failure"], result["passed"]) == (0, None, 25)
 
 
+def test_a_few_random_cases_agree(tercet):
+    status, result = tercet("fuzz", "--config", "tiny", "--cases", 20)
+    assert (status, result["failure"], result["passed"]) == (0, None, 20)
+
+
 def test_a_case_is_the_same_every_time():
     case = Case.draw(5, vary_core=False)
     assert Fuzzer(TINY).run(case) == Fuzzer(TINY).run(Case.parse(str(case)))
@@ -37,7 +42,7 @@ def test_every_drawn_program_is_legal_on_its_core():
         case = Case.draw(seed * CASES_PER_CORE, vary_core=True)
         config = core_of(case, TINY)
         program = random_program(case, config)
-        encoded = program.memory[program.start :][: program.instructions * isa.INSTRUCTION_BYTES]
+        encoded = program.memory[: program.instructions * isa.INSTRUCTION_BYTES]
         for row in encoded.reshape(-1, isa.INSTRUCTION_BYTES):
             assert isa.decode(row.tobytes(), config), case
 

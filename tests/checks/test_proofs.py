@@ -13,7 +13,7 @@ from amaranth.sim import Simulator
 from planted_faults import FAULTS, Fault, plant
 
 from tercet.checks.formal import reading
-from tercet.checks.formal.harness import Harness
+from tercet.checks.formal.harness import ProofHarness
 from tercet.checks.formal.path import Specification
 from tercet.checks.formal.proofs import PROOFS, ShortBursts, harness_for
 from tercet.checks.formal.sby import judge
@@ -28,7 +28,7 @@ from tercet.spec.passes import Node, Pass
 @pytest.fixture
 def no_lemmas(monkeypatch):
     """A fault must break a rule that users rely on, and not just a statement about the insides."""
-    monkeypatch.setattr(Harness, "lemma", lambda *_: None)
+    monkeypatch.setattr(ProofHarness, "lemma", lambda *_: None)
 
 
 def prove(capsys, name):
@@ -68,7 +68,7 @@ def test_too_much_credit_overflows_a_short_queue(monkeypatch, no_lemmas):
     # At a preset's depth the overflow is a thousand cycles away.
     edit = "Fetcher(config, depth,", "Fetcher(config, depth + 2,"
     plant(monkeypatch, Fault("reader", "", "bus.readers:BeatReader.__init__", *edit))
-    harness = Harness()
+    harness = ProofHarness()
     reading.reader(harness, ShortBursts(**asdict(PRESETS["tiny"])), depth=4)
     assert judge(harness).broken == ["queue_never_overflows"]
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled import lowered, random_image
 from host_helpers import PROMPT, TEMPLATE, Spy, demo, golden, image, image_with
 
 from tercet.cli.commands import doctor
 from tercet.cli.main import main
-from tercet.compiler.checkpoint import read_architecture
 from tercet.compiler.image_file import save_image
-from tercet.compiler.origin import origin_of
-from tercet.compiler.random_model import random_image
-from tercet.golden.reference import FloatModel
 from tercet.host import loading
+from tercet.model.checkpoint import read_architecture
+from tercet.model.forward import FloatModel
+from tercet.model.provenance import provenance_of
 from tercet.spec.config import PRESETS
 from tercet.support.errors import InputError, TercetError
 
@@ -47,7 +48,7 @@ def tercet(capsys):
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save_image(replace(image(), origin=origin_of(demo(), None)), "demo.tercet")
+    save_image(replace(image(), origin=provenance_of(demo())), "demo.tercet")
     (tmp_path / "cut.tercet").write_bytes((tmp_path / "demo.tercet").read_bytes()[:-9])
     (tmp_path / "text.txt").write_text((PROMPT + ".\n\n") * 90)
     (tmp_path / "chat.jinja").write_text(TEMPLATE)
@@ -72,8 +73,8 @@ def test_run_prints_only_text_on_standard_output(capsys):
 
 def test_run_turns_a_devices_cycles_into_speed(tercet, monkeypatch, capsys):
     class Counting(Spy):
-        def run(self, request):
-            return replace(super().run(request), counters={"cycles": 100_000})
+        def run(self, request, meanwhile=None):
+            return replace(super().run(request, meanwhile), counters={"cycles": 100_000})
 
     monkeypatch.setattr(loading, "open_device", lambda backend, config, *_: Counting(config))
     arguments = "run --config tiny --tokens 1,2,3,4,5 --max-new 3 --draft none".split()
@@ -139,7 +140,6 @@ def test_an_image_brings_its_configuration(tercet, files):
         ("run --prompt a --logits rows.npy missing", "missing does not exist"),
         ("run --prompt a missing.tercet", "cannot read missing.tercet"),
         ("run --prompt a cut.tercet", "cut short"),
-        ("run --prompt a demo.tercet --config ecpix5", "compiled for port_bytes = 4"),
         ("eval --text missing.txt", "Cannot read missing.txt"),
         ("eval --text text.txt --windows 9", "Ask for at most"),
         ("eval --text text.txt --windows 0", "1 or more"),
@@ -219,23 +219,23 @@ def test_eval_scores_511_predictions_a_window(tercet, files):
 
 def test_info_knows_the_image_before_it_is_compiled(tercet, files, capsys):
     result = tercet("info", "--config", "tiny")
-    assert result["bytes"] == len(image().memory)
+    assert result["bytes"] == lowered(image()).size
     assert {(x["role"] == "head", x["planes"]) for x in result["matrices"]} == {(0, 1), (1, 4)}
     assert all(preset["fits"] for preset in result["presets"].values())
     assert "max_ffn" in tercet("info", "--set", "max_ffn=256")["reason"]
     assert "memory_bytes" in tercet("info", "--set", "memory_bytes=99999")["reason"]
     presets = tercet("info", "demo.tercet")["presets"]
-    assert [name for name, preset in presets.items() if preset["fits"]] == ["tiny"]
+    assert [name for name, preset in presets.items() if preset["fits"]] == list(PRESETS)
 
     assert main(["info", "demo.tercet"]) == 0
-    assert "no: it was compiled for port_bytes = 4" in capsys.readouterr().out
+    assert re.search("kv260 +yes", capsys.readouterr().out)
     assert main(["info", "demo.tercet", "--toml"]) == 0
     (files / "core.toml").write_text(capsys.readouterr().out)
     assert tercet("info", "--config", "core.toml")["config"]["tokens"] == 8
 
 
 def test_info_needs_no_weights(tercet, tmp_path):
-    for path in (Path(__file__).parents[2] / "compiler" / "demo").glob("*.json"):
+    for path in (Path(__file__).parents[2] / "model" / "demo").glob("*.json"):
         shutil.copy(path, tmp_path)
     for source in (tmp_path, tmp_path / "config.json"):
         assert tercet("info", source) | {"name": "demo"} == tercet("info")
@@ -248,7 +248,7 @@ def test_a_model_beyond_any_memory_has_a_size(tercet, tmp_path):
     result = tercet("info", tmp_path, "--config", "kv260")
     assert result["bytes"] > 2**32 and "memory_bytes" in result["reason"]
     with pytest.raises(InputError, match="No configuration holds it: memory_bytes"):
-        random_image("large", read_architecture(tmp_path), PRESETS["kv260"])
+        lowered(random_image("large", read_architecture(tmp_path), PRESETS["kv260"])).check_fit()
 
 
 def test_a_template_file_replaces_the_models(tercet, files):

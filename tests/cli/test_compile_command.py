@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled import lowered
 from families import FAMILIES
 from safetensors.numpy import load_file, save_file
 
 from tercet.cli.main import main
 from tercet.compiler.image_file import load_image
-from tercet.spec.shapes import SHAPES
+from tercet.host import load_config
+from tercet.model.shapes import SHAPES
 
 LLAMA = FAMILIES["llama"].folder
 DOCS = Path(__file__).parents[2] / "docs"
@@ -47,7 +49,7 @@ def test_an_image_runs_as_its_checkpoint_does(tercet):
     result = tercet("compile", LLAMA, "-o", "a.tercet", *flags)
     assert result["bytes"] == Path("a.tercet").stat().st_size
     assert result["mean_planes"] == 3
-    matrices = load_image("a.tercet").matrices
+    matrices = load_image("a.tercet").matrices.values()
     scale_bits = 32 * sum(x.rows for x in matrices) / sum(x.rows * x.columns for x in matrices)
     assert result["bits_per_weight"] == pytest.approx(3 * 1.6 + scale_bits)
 
@@ -91,7 +93,10 @@ def test_a_shape_becomes_an_image_and_an_export(tercet, monkeypatch):
     tercet("compile", "-o", "a.tercet", *flags)
     image = load_image("a.tercet")
     assert (image.name, image.has_shortlist, image.cache.key_bits) == ("small", True, 4)
-    assert Path(tercet("export", *flags)["memory"]).read_bytes() == image.memory.tobytes()
+    assert (
+        Path(tercet("export", *flags)["memory"]).read_bytes()
+        == lowered(image, load_config()).link().tobytes()
+    )
     assert tercet("run", "a.tercet", "--backend", "golden", "--tokens", 1, "--max-new", 1)["tokens"]
 
 
@@ -125,12 +130,11 @@ def test_a_bad_weight_leaves_the_old_image(tercet, flags):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("b.tercet",), "compiled already"),
         (("-o", "a.bin"), "End its name in .tercet"),
         (("-o", "missing/a.tercet"), "Cannot write"),
         ((LLAMA, "--shape", "bitnet-2b"), "Give one"),
         (("--shape", "bitnet-2b", "--fast"), "cannot be calibrated"),
-        (("--calibrate", "self", "--windows", 10**6), "past the limit"),
+        (("--calibrate", "self", "--windows", 10**6), "from 1 to 10,000"),
         (("--mean-planes", 1, "--head", "shortlist"), "a mean of at least"),
         (("--windows", 3), "Add --calibrate"),
         *(((*CALIBRATE, "--mean-planes", x), "from 1 to 5") for x in (0.5, 5.1, "nan", "x")),

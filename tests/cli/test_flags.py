@@ -7,7 +7,7 @@ import pytest
     ("arguments", "cause"),
     [
         ("run IMAGE --prompt a --planes 4", "with --planes 3"),
-        ("eval IMAGE --text TEXT --planes 5", "with --planes 3"),
+        ("eval IMAGE --text TEXT --windows 1 --planes 5", "with --planes 3"),
         ("estimate IMAGE --planes 4", "with --planes 3"),
         ("explore IMAGE --planes 4", "with --planes 3"),
         ("info IMAGE --value-bits 8", "with --value-bits 4"),

@@ -128,7 +128,7 @@ def test_every_file_of_a_model_is_kept(tercet, here, idle, monkeypatch, model, v
 
 
 def test_the_demo_model_is_kept(tercet, idle):
-    config = Path(main.__file__).parents[1] / "compiler" / "demo" / "config.json"
+    config = Path(main.__file__).parents[1] / "model" / "demo" / "config.json"
     assert "is an input" in tercet("bench", "--timeline", config)[1]["error"]
 
 

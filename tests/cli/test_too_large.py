@@ -5,9 +5,10 @@ import re
 from dataclasses import replace
 
 import pytest
+from compiled import compiled
 from families import FAMILIES
 
-from tercet.compiler.limits import check_limits
+from tercet.model.random import random_model
 from tercet.spec.config import PRESETS, TooLargeError
 
 SHAPE = {"model_type": "llama", "hidden_size": 512, "num_attention_heads": 8, "vocab_size": 999}
@@ -55,8 +56,8 @@ def test_many_small_heads_are_told_the_least_hidden_size():
     changes = {"heads": 384, "kv_heads": 384, "head_size": 4}
     shape = replace(FAMILIES["llama"].open().architecture, **changes)
     with pytest.raises(TooLargeError) as caught:
-        check_limits("model", shape, PRESETS["ecpix5"])
+        compiled(random_model("model", shape), PRESETS["ecpix5"])
     larger = caught.value.larger
-    check_limits("model", shape, larger)
+    compiled(random_model("model", shape), larger)
     with pytest.raises(TooLargeError, match="small heads"):
-        check_limits("model", shape, replace(larger, max_hidden=larger.max_hidden - 1))
+        compiled(random_model("model", shape), replace(larger, max_hidden=larger.max_hidden - 1))

@@ -19,7 +19,7 @@ def test_no_flag_takes_an_absurd_number(command):
     for action in PARSERS[command]._actions:
         if action.type in (None, Path, str.lower) or action.dest in NOT_NUMBERS:
             continue
-        if isinstance(action.type, paths.Source | paths.Output):
+        if isinstance(action.type, paths.NamedInput | paths.Output):
             continue
         if action.option_strings[0] not in SAMPLING:
             for text in ABSURD:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from families import FAMILIES
 
-from tercet.compiler.balance import balance
-from tercet.golden.reference import FloatModel
+from tercet.compiler.rounding.balance import balance
 from tercet.host import load
-from tercet.spec.model import Matrix
+from tercet.model.forward import FloatModel
+from tercet.model.weights import Matrix
 
 
 def times(part, rows=1, columns=1):

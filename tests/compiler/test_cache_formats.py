@@ -4,18 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import CONFIG, TOLERANCE, distance, golden_error, golden_logits
+from compiled import (
+    CONFIG,
+    TOLERANCE,
+    compile_calibrated,
+    compile_model,
+    distance,
+    golden_error,
+    golden_logits,
+    lowered,
+    random_image,
+)
 from families import FAMILIES
 
-from tercet.compiler import program
-from tercet.compiler.cache_format import CacheFormat
-from tercet.compiler.calibration import compile_calibrated
-from tercet.compiler.compile import compile_model
+from tercet.compiler.image import CacheFormat
 from tercet.compiler.image_file import load_image
-from tercet.golden.reference import FloatModel
+from tercet.compiler.lowering.program import head_layout
+from tercet.compiler.rounding import storage
+from tercet.model.architecture import rope_frequencies
+from tercet.model.forward import FloatModel
+from tercet.model.shapes import SHAPES
 from tercet.spec.config import PRESETS, SEGMENT
-from tercet.spec.model import rope_frequencies
-from tercet.spec.shapes import SHAPES
 
 NARROW = CacheFormat(key_bits=4, value_bits=4)
 NARROW_VALUES = CacheFormat(value_bits=4)
@@ -24,7 +33,7 @@ NARROW_TOLERANCE = 0.2
 
 
 def steps(image):
-    return {label.rpartition(": ")[2] for label in image.labels}
+    return {label.rpartition(": ")[2] for label in lowered(image).labels}
 
 
 @pytest.mark.parametrize(
@@ -42,8 +51,9 @@ def test_narrow_values_are_rotated_back_in_the_cheapest_way(name, extra_step):
 
 def test_a_narrow_row_is_not_padded_to_the_port():
     shape, config = SHAPES["bitnet-0.7b"], PRESETS["kv260"]
-    assert NARROW.head_layout(shape, config).size == SEGMENT * (48 + 48 + 8)
-    assert NARROW_VALUES.useful_bytes(shape, 10, 1, 1) == 10 * 24 * 16 * (96 + 48 + 8)
+    assert head_layout(shape, NARROW, config).size == SEGMENT * (48 + 48 + 8)
+    image = random_image("a", shape, config, value_bits=4)
+    assert image.useful_bytes(10) - image.useful_bytes(0) == 10 * 24 * 16 * (96 + 48 + 8)
 
 
 def with_key_offsets(size):
@@ -68,7 +78,7 @@ def error_of(image, model):
 def test_large_key_biases_survive_the_cache_only_when_centred(monkeypatch):
     model = with_key_offsets(300)
     assert error_of(compile_model(model, CONFIG, 5), model) < TOLERANCE
-    monkeypatch.setattr(program, "key_centre", lambda *_: None)
+    monkeypatch.setattr(storage, "key_centre", lambda *_: None)
     assert error_of(compile_model(model, CONFIG, 5), model) > 2 * TOLERANCE
 
 

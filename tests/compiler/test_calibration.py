@@ -7,19 +7,29 @@ from functools import cache
 
 import numpy as np
 import pytest
-from compiled import CONFIG, dense, distance, float_matrix, golden_logits, with_layer
+from compiled import (
+    CONFIG,
+    compile_calibrated,
+    compile_model,
+    compiled,
+    dense,
+    distance,
+    float_matrix,
+    golden_logits,
+    lowered,
+    with_layer,
+)
 from families import FAMILIES
 
 from tercet.checks.evaluate import evaluate
-from tercet.compiler.calibration import calibration_windows, compile_calibrated
-from tercet.compiler.calibration.budget import Demand, estimate_demand, share_planes
-from tercet.compiler.calibration.feedback import Feedback
-from tercet.compiler.calibration.measure import Measurements
-from tercet.compiler.compile import compile_model, plan_storage
-from tercet.compiler.planes import rotate, round_to_nearest
-from tercet.golden.reference import FloatModel
+from tercet.compiler.rounding.budget import Demand, estimate_demand, share_planes
+from tercet.compiler.rounding.calibration import calibration_windows
+from tercet.compiler.rounding.feedback import Feedback
+from tercet.compiler.rounding.measure import Measurements
+from tercet.compiler.rounding.planes import rotate, round_to_nearest
 from tercet.host import load
-from tercet.spec.float_layer import FloatLayer
+from tercet.model.forward import FloatModel
+from tercet.model.layer import FloatLayer
 from tercet.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -143,14 +153,14 @@ def test_every_family_keeps_to_its_budget(family):
     assert image.mean_planes <= 4.9
     assert family.error(golden_logits(image, family.tokens)) < 0.08
     if family.ternary:
-        assert image.matrices == plan_storage(model, CONFIG, 5).matrices
+        assert image.matrices == compile_model(model, CONFIG, 5).matrices
 
 
 def test_the_same_text_gives_the_same_image_and_leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = FAMILIES["qwen3"].open()
     first, second = (compile_calibrated(model, CONFIG, random_windows(model), 4, 2.5) for _ in "12")
-    assert np.array_equal(first.memory, second.memory)
+    assert np.array_equal(lowered(first).link(), lowered(second).link())
     assert not list(tmp_path.iterdir())
 
 
@@ -179,7 +189,9 @@ def test_refusals_come_before_the_long_work(changes, message, monkeypatch):
     monkeypatch.delattr(Measurements, "run_forward")
     arguments = {"config": CONFIG, "windows": [[1, 2]]} | changes
     with pytest.raises(InputError, match=message):
-        compile_calibrated(FAMILIES["llama"].open(), **arguments)
+        if "windows" in changes:
+            compile_calibrated(FAMILIES["llama"].open(), **arguments)
+        compiled(FAMILIES["llama"].open(), **arguments | {"windows": 1, "calibrate": "self"})
 
 
 @pytest.mark.parametrize("gain", [1e12, 1e30])

@@ -8,22 +8,26 @@ import pytest
 from compiled import (
     CONFIG,
     TOLERANCE,
+    compile_model,
     dense,
     golden_error,
     golden_logits,
+    lowered,
     ternary_matrix,
     with_layer,
 )
 from families import FAMILIES
-from weight_decoder import instructions, stored_matrices
+from weight_decoder import stored_matrices
 
-from tercet.compiler import planes, program, projection
-from tercet.compiler.compile import compile_model, plan_storage
+from tercet.compiler.lowering import program, projection
+from tercet.compiler.options import CompileOptions
+from tercet.compiler.pipeline import outline
+from tercet.compiler.rounding import planes, storage
 from tercet.golden import matmul, vector
 from tercet.golden.machine import Machine
 from tercet.host import load
+from tercet.model.architecture import rope_frequencies
 from tercet.spec import isa, layout
-from tercet.spec.model import rope_frequencies
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
 ternary_families = pytest.mark.parametrize(
@@ -69,8 +73,14 @@ def test_logits_depend_on_neither_the_layout_nor_the_passes(family):
 
 @every_family
 def test_the_plan_foretells_the_image(family):
-    plan, image = plan_storage(family.open(), CONFIG, 2), compile_model(family.open(), CONFIG, 2)
-    assert (plan.size, plan.matrices) == (len(image.memory), image.matrices)
+    plan, image = (
+        outline(family.open(), CompileOptions(planes=2)),
+        compile_model(family.open(), CONFIG, 2),
+    )
+    assert (lowered(plan, CONFIG).size, plan.matrices) == (
+        len(lowered(image).link()),
+        image.matrices,
+    )
 
 
 def test_every_plane_brings_the_logits_closer():
@@ -83,9 +93,9 @@ def test_every_plane_brings_the_logits_closer():
 @pytest.mark.parametrize("name", ["qwen2", "qwen3"])
 def test_queries_keys_and_values_may_differ_in_planes(name):
     family, model = FAMILIES[name], FAMILIES[name].open()
-    wanted = {(x.layer, x.role): 5 for x in plan_storage(model, CONFIG).matrices} | {(0, "k"): 4}
+    wanted = dict.fromkeys(outline(model).matrices, 5) | {(0, "k"): 4}
     image = compile_model(model, CONFIG, wanted)
-    assert {(x.layer, x.role): x.planes for x in image.matrices} == wanted
+    assert {key: x.planes for key, x in image.matrices.items()} == wanted
     assert family.error(golden_logits(image, family.tokens)) < TOLERANCE
 
 
@@ -100,7 +110,7 @@ def test_relu2_far_beyond_float16():
     family, peaks = FAMILIES["bitnet"], []
 
     def watch(step):
-        if getattr(step.instruction, "finish", None) == isa.Finish.RELU2:
+        if getattr(step.instruction, "epilogue", None) == isa.Epilogue.RELU2:
             peaks.append(step.results.view(np.float32).max())
 
     runner = load(with_huge_gates(family), backend=Machine(CONFIG, watch), planes=5, draft=None)
@@ -120,13 +130,10 @@ def test_mistake_float16_results(monkeypatch):
 
 @every_family
 def test_mistake_the_other_activation(family):
-    image = compile_model(family.open(), CONFIG, planes=5)
-    other = {isa.Finish.SIGMOID: isa.Finish.RELU2, isa.Finish.RELU2: isa.Finish.SIGMOID}
-    for index, (_, op) in enumerate(instructions(image)):
-        if isinstance(op, isa.Matmul) and op.finish in other:
-            wrong = replace(op, finish=other[op.finish]).encode()
-            image.memory[32 * index : 32 * index + 32] = list(wrong)
-    assert family.error(golden_logits(image, family.tokens)) > TOLERANCE
+    model = family.open()
+    other = "silu" if model.architecture.activation == "relu2" else "relu2"
+    wrong = replace(model, architecture=replace(model.architecture, activation=other))
+    assert golden_error(family, wrong) > TOLERANCE
 
 
 def test_mistake_the_sigmoid_of_silu_for_that_of_gelu(monkeypatch):
@@ -145,6 +152,7 @@ def test_mistake_scales_in_the_wrong_direction(family):
 @ternary_families
 def test_mistake_packer_and_unpacker_share_a_wrong_order(family, monkeypatch):
     monkeypatch.setattr(projection, "pack_tile", lambda x, *rest: layout.pack_tile(x[::-1], *rest))
+    monkeypatch.setattr(projection, "pack_codes", lambda x, y: layout.pack_codes(x[:, ::-1], y))
     monkeypatch.setattr(matmul, "unpack_tile", lambda *x: layout.unpack_tile(*x)[::-1])
     assert golden_error(family) < TOLERANCE
     assert not trits_are_exact(family)
@@ -159,13 +167,16 @@ def test_mistake_rope_scaling_left_out(name, theta):
 
 @every_family
 def test_mistake_rope_turns_the_wrong_pairs(family, monkeypatch):
-    monkeypatch.setattr(projection, "pair_up", lambda values, size: values)
+    monkeypatch.setattr(storage, "_pair_up", lambda values, head_size: values)
     assert golden_error(family) > TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3", "olmo2", "gemma3"])
 def test_mistake_biases_and_gains_not_reordered_with_their_rows(name, monkeypatch):
-    monkeypatch.setattr(program, "pair_up", lambda values, size: values)
+    whole = storage._pair_up
+    monkeypatch.setattr(
+        storage, "_pair_up", lambda x, head_size: x if x.ndim == 1 else whole(x, head_size)
+    )
     assert golden_error(FAMILIES[name]) > TOLERANCE
 
 

@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from compiled import CONFIG, TOLERANCE, golden_logits
+from compiled import CONFIG, TOLERANCE, compiled, golden_logits
 from families import FAMILIES
 
-from tercet.compiler.recipe import Recipe
 from tercet.host import load
-from tercet.host.draft_heads import add_draft_head
 
 # Sixteen levels leave about a tenth of each key and value as noise. A wrong step leaves all of it.
 NARROW_TOLERANCE = 0.3
@@ -19,8 +17,10 @@ NARROW_TOLERANCE = 0.3
 def test_a_shortlist_calibration_a_draft_head_and_either_cache(family, bits, tolerance):
     model = family.open()
     model = replace(model, architecture=replace(model.architecture, context=32))
-    recipe = Recipe(planes=5, head="shortlist", key_bits=bits, value_bits=bits)
-    image = add_draft_head(recipe.calibrated_image(model, CONFIG, windows=8), model, 256)
+    options = {"planes": 5, "head": "shortlist", "key_bits": bits, "value_bits": bits}
+    image = compiled(
+        model, CONFIG, calibrate="self", windows=8, draft_head=True, draft_tokens=256, **options
+    )
     assert image.has_shortlist == (model.head.ternary is None)
     assert family.error(golden_logits(image, family.tokens)) < tolerance
     plain, drafted = (

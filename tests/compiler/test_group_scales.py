@@ -5,20 +5,27 @@ from functools import cache
 
 import numpy as np
 import pytest
-from compiled import CONFIG, dense, distance, golden_logits, ternary_matrix
+from compiled import (
+    CONFIG,
+    compile_model,
+    dense,
+    distance,
+    golden_logits,
+    lowered,
+    random_image,
+    ternary_matrix,
+)
 from weight_decoder import stored_matrices
 
-from tercet.compiler.compile import compile_model
-from tercet.compiler.cycles import CycleModel
-from tercet.compiler.outline import Outline
-from tercet.compiler.random_model import random_model
-from tercet.compiler.storage import matrices
-from tercet.compiler.workload import Workload
-from tercet.golden.reference import FloatModel
+from tercet.compiler.lowering.cycles import CycleModel
+from tercet.compiler.lowering.workload import Workload
+from tercet.compiler.rounding.storage import matrices_of
 from tercet.host import load, load_config
+from tercet.model.architecture import rope_frequencies
+from tercet.model.forward import FloatModel
+from tercet.model.random import random_model
+from tercet.model.shapes import SHAPES
 from tercet.spec.config import PRESETS
-from tercet.spec.model import rope_frequencies
-from tercet.spec.shapes import SHAPES
 
 SHAPE = replace(
     SHAPES["ternary-1.7b-grouped"],
@@ -47,7 +54,7 @@ def model():
 
     [layer] = plain.layers
     layer = replace(layer, **{role: grouped(x) for role, x in layer.projections.items()})
-    return replace(plain, layers=(layer,), head=grouped(plain.head))
+    return replace(plain, layers=(layer,), head=grouped(plain.head), random=False)
 
 
 @cache
@@ -58,10 +65,10 @@ def logits(port, group):
 @pytest.mark.parametrize(("port", "group"), CORES)
 def test_every_weight_is_kept_and_every_core_gives_the_same_logits(port, group, capsys):
     image = compile_model(model(), core(port, group))
-    assert {x.planes for x in image.matrices} == {1}
+    assert {x.planes for x in image.matrices.values()} == {1}
     assert "note" not in capsys.readouterr().err
     stored = stored_matrices(image)
-    for key, matrix in matrices(model()):
+    for key, matrix in matrices_of(model()):
         np.testing.assert_array_equal(stored[key][1], dense(matrix))
     np.testing.assert_array_equal(logits(port, group), logits(8, 5))
 
@@ -78,6 +85,6 @@ def test_the_rtl_gives_them_too(preset):
 
 def test_groups_cost_a_large_model_little():
     config, names = PRESETS["kv260"], ("ternary-1.7b", "ternary-1.7b-grouped")
-    outlines = (Outline.of_shape(name, SHAPES[name], config, 4) for name in names)
-    plain, grouped = (CycleModel(outline, config).cycles(Workload(128)) for outline in outlines)
+    outlines = (lowered(random_image(name, SHAPES[name], config, planes=4)) for name in names)
+    plain, grouped = (CycleModel(outline).cycles(Workload(128)) for outline in outlines)
     assert plain < grouped < 1.3 * plain

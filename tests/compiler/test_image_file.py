@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import random
+import shutil
 import struct
 import tracemalloc
 from contextlib import contextmanager
@@ -11,15 +12,14 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pytest
-from compiled import CONFIG, golden_logits
+from compiled import CONFIG, compile_model, golden_logits, lowered
 from families import FAMILIES
 
 from tercet.cli.main import main
-from tercet.compiler import image_file
-from tercet.compiler.compile import compile_model
+from tercet.compiler import compile, image_file
 from tercet.compiler.image_file import FORMAT_VERSION, load_image, save_image
-from tercet.compiler.origin import origin_of
 from tercet.host import load
+from tercet.model.provenance import provenance_of
 from tercet.support.errors import InputError
 from tercet.support.files import replace_atomically
 
@@ -30,7 +30,7 @@ ODD_VALUES = [None, True, -1, 0, 3, 0.5, 2**62, 10**400, float("nan"), "", "x", 
 @pytest.fixture(scope="module")
 def image():
     model = FAMILIES["llama3"].open()
-    return replace(compile_model(model, CONFIG, planes=1), origin=origin_of(model, model.name))
+    return replace(compile_model(model, CONFIG, planes=1), origin=provenance_of(model))
 
 
 @pytest.fixture
@@ -61,9 +61,9 @@ def assert_refused(path, message):
 def test_round_trip(image, path):
     loaded = load_image(path)
     for field in fields(image):
-        if field.name != "memory":
+        if field.name not in ("vectors", "embedding"):
             assert getattr(loaded, field.name) == getattr(image, field.name)
-    assert np.array_equal(loaded.memory, image.memory)
+    assert np.array_equal(lowered(loaded).link(), lowered(image).link())
     assert np.array_equal(golden_logits(path, [1, 2, 3]), golden_logits(image, [1, 2, 3]))
 
 
@@ -71,7 +71,17 @@ def test_the_documented_layout_is_the_one_written(image, path):
     written, (description, memory) = path.read_bytes(), parts(path)
     write(path, description, memory)
     assert path.read_bytes() == written
-    assert memory == image.memory.tobytes()
+    head, embedding = image.matrices[0, "q"].read(), image.embedding().tobytes()
+    assert memory.startswith(embedding + head.codes.tobytes() + head.scales.tobytes())
+
+
+def test_an_image_does_not_name_the_home_folder(tmp_path, monkeypatch, tercet):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "someone"))
+    compile(
+        shutil.copytree(FAMILIES["llama"].folder, home / "llama"), path := tmp_path / "a.tercet"
+    )
+    assert b"someone" not in path.read_bytes()
+    assert tercet("eval", path, "--text", __file__, "--windows", 1)[1]["reference_verified"]
 
 
 @pytest.mark.parametrize(
@@ -218,9 +228,6 @@ def test_odd_values_give_a_refusal_or_a_usable_image(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"port_bytes": 16, "attention_lanes": 16}, "compiled for port_bytes = 8"),
-        ({"table_group": 3}, "compiled for table_group = 5"),
-        ({"tile_rows": 512}, "compiled for tile_rows = 1024"),
         ({"max_head_size": 32}, "beyond max_head_size = 32"),
         ({"memory_bytes": 4096}, "beyond memory_bytes"),
     ],
@@ -230,7 +237,9 @@ def test_a_configuration_that_cannot_run_the_image(path, changes, message):
         load(path, backend="golden", config=replace(CONFIG, **changes))
 
 
-def test_another_configuration_with_the_same_layout_runs_it(image, path):
-    other = replace(CONFIG, tokens=8, tile_rows=2048, max_hidden=512, attention_lanes=16)
+def test_another_configuration_runs_it(image, path):
+    other = replace(
+        CONFIG, port_bytes=16, table_group=3, tile_rows=50, max_hidden=512, attention_lanes=16
+    )
     logits = load(path, backend="golden", config=other).logits([1, 2, 3])
     assert np.array_equal(logits, golden_logits(image, [1, 2, 3]))

@@ -4,14 +4,14 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pytest
+from compiled import lowered, random_image
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tercet.compiler.image_file import load_image, save_image
-from tercet.compiler.random_model import random_image
+from tercet.model.architecture import rope_frequencies
+from tercet.model.shapes import SHAPES
 from tercet.spec.config import PRESETS
-from tercet.spec.model import rope_frequencies
-from tercet.spec.shapes import SHAPES
 from tercet.support.errors import InputError
 
 SHAPE = replace(
@@ -43,21 +43,21 @@ def path(tmp_path_factory):
         }
     ),
     numbers=st.fixed_dictionaries({"norm_eps": REALS, "rope_frequencies": st.tuples(*[REALS] * 4)}),
-    tail=st.binary(),
 )
-def test_what_is_saved_is_loaded(image, path, name, text, numbers, tail):
+def test_what_is_saved_is_loaded(image, path, name, text, numbers):
     saved = replace(
         image,
         name=name,
         text=replace(image.text, **text),
         architecture=replace(image.architecture, **numbers),
-        memory=np.concatenate([image.memory, np.frombuffer(tail, np.uint8)]),
     )
     save_image(saved, path)
     loaded = load_image(path)
-    assert loaded.memory.tobytes() == saved.memory.tobytes()
+    assert np.array_equal(lowered(loaded).link(), lowered(saved).link())
     for field in fields(saved):
-        assert field.name == "memory" or getattr(loaded, field.name) == getattr(saved, field.name)
+        assert field.name in ("vectors", "embedding") or getattr(loaded, field.name) == getattr(
+            saved, field.name
+        )
 
 
 @given(

@@ -7,8 +7,8 @@ import pytest
 from compiled import dense, float_matrix
 from families import FAMILIES
 
-from tercet.compiler.calibration import own_text
-from tercet.golden.reference import FloatModel
+from tercet.compiler.rounding import own_text
+from tercet.model.forward import FloatModel
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=str)

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import CONFIG, dense
+from compiled import CONFIG, compile_model, dense
 from families import FAMILIES
 from weight_decoder import decode_tile, stored_matrices
 
-from tercet.compiler.compile import compile_model
-from tercet.compiler.planes import rotation_for, round_rows
+from tercet.compiler.rounding.planes import rotation_for, round_rows
 from tercet.spec.layout import pack_tile, unpack_tile
 
 table_groups = pytest.mark.parametrize("group", [1, 3, 5])

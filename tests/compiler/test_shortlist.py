@@ -1,23 +1,24 @@
 """A head in two stages: how near it is to the full one, and that only a node decides its own."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
-from compiled import dense, float_matrix, golden_logits, ternary_matrix
+from compiled import compiled, dense, float_matrix, golden_logits, ternary_matrix
 from host_helpers import Oracle, demo
 from weight_decoder import stored_matrices
 
+from tercet.compiler.image import CacheFormat
 from tercet.compiler.image_file import load_image, save_image
-from tercet.compiler.recipe import Recipe
+from tercet.compiler.rounding.calibration import round_calibrated
 from tercet.golden.shortlist import shortlists
 from tercet.host import InputError, load, load_config
 from tercet.spec.config import BUCKETS
 
 VOCAB = 3000
 CONFIG = load_config("ecpix5", {"memory_bytes": 16 << 20})
-TWO_STAGES = Recipe(head="shortlist")
+TWO_STAGES = partial(compiled, head="shortlist")
 
 
 @cache
@@ -35,12 +36,12 @@ def model():
 
 @cache
 def image(config=CONFIG):
-    return TWO_STAGES.image(model(), config)
+    return TWO_STAGES(model(), config)
 
 
 @cache
 def full():
-    return Recipe().image(model(), CONFIG)
+    return compiled(model(), CONFIG)
 
 
 def generate(runner, max_new=6, **settings):
@@ -71,7 +72,7 @@ def test_the_full_rows_are_those_of_a_plain_image():
     staged, plain = (stored_matrices(x)[None, "head"] for x in (image(), full()))
     np.testing.assert_array_equal(staged, plain)
     assert image().weights == full().weights
-    assert image().weight_bytes() < full().weight_bytes()
+    assert image().useful_bytes(1) < full().useful_bytes(1)
 
 
 @pytest.mark.parametrize(
@@ -112,18 +113,18 @@ def test_it_survives_a_file_and_shows_in_info(tercet, tmp_path):
 
 def test_a_compiled_image_cannot_gain_one():
     with pytest.raises(InputError, match="compiled already, with --head full"):
-        TWO_STAGES.image(full(), CONFIG)
+        TWO_STAGES(full(), CONFIG)
 
 
 def test_a_ternary_head_stays_whole(capsys):
     trits = np.random.default_rng(0).integers(-1, 2, model().head.shape)
     ternary = replace(model(), head=ternary_matrix(trits, np.ones((VOCAB, 1))))
-    assert not TWO_STAGES.image(ternary, CONFIG).has_shortlist
+    assert not TWO_STAGES(ternary, CONFIG).has_shortlist
     assert "stored whole" in capsys.readouterr().err
 
 
 def test_a_mean_of_planes_counts_the_coarse_head_in_place_of_the_full_one():
     windows = [list(range(64))]
-    made = TWO_STAGES.calibrated_image(model(), CONFIG, windows, mean_planes=1.2)
+    made = replace(round_calibrated(model(), windows, 4, 1.2, CacheFormat(), True), config=CONFIG)
     assert made.mean_planes <= 1.2
-    assert [x.planes for x in made.matrices if x.layer is None] == [4, 3, 1]
+    assert [made.matrices[None, x].planes for x in ("head", "basis", "coarse")] == [4, 3, 1]

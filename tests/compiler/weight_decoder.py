@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+from compiled import lowered
 
 from tercet.spec import isa
 
@@ -25,9 +26,9 @@ def decode_tile(data, rows, planes, config):
     return np.hstack(list(blocks))
 
 
-def decode_grouped(image, op):
+def decode_grouped(memory, config, op):
     """Trits times their factors, in units of 1/256 and without the padding."""
-    config, memory, at = image.config, image.memory.tobytes(), op.weights
+    at = op.weights
     size, groups = config.port_bytes, max(config.port_bytes // 32, 1)
     block = 8 * size // CODE_BITS[config.table_group] * config.table_group
     blocks, run = -(-128 // block), size // (2 * groups)
@@ -48,12 +49,11 @@ def decode_grouped(image, op):
     return np.vstack(tiles) / 256
 
 
-def decode_matmul(image, op):
+def decode_matmul(memory, config, op):
     """An instruction's whole numbers, from the matrix's column 0, and its row scales."""
-    config, memory = image.config, image.memory.tobytes()
     scales = np.array(struct.unpack_from(f"<{op.rows}f", memory, op.scales))
     if op.grouped:
-        return decode_grouped(image, op), scales
+        return decode_grouped(memory, config, op), scales
     row_bytes = op.blocks * op.planes * config.port_bytes
     tiles, tile_rows = [], op.rows if isinstance(op, isa.Refine) else op.tile_rows
     for row in range(0, op.rows, tile_rows):
@@ -65,22 +65,19 @@ def decode_matmul(image, op):
     return np.pad(integers, ((0, 0), (skipped, 0))), scales
 
 
-def instructions(image):
-    for index, label in enumerate(image.labels):
-        yield label, isa.decode(image.memory[32 * index : 32 * index + 32].tobytes(), image.config)
-
-
 def stored_matrices(image):
     """Trits and real weights by (layer, role), with rows in the checkpoint's order."""
     shape = image.architecture
     sizes = shape.projection_shapes | {"head": (shape.vocab, shape.hidden)}
-    found = {}
-    for label, op in instructions(image):
+    found, model = {}, lowered(image)
+    memory = model.link().tobytes()
+    for index, label in enumerate(model.labels):
+        op = isa.decode(memory[32 * index : 32 * index + 32], image.config)
         if not isinstance(op, isa.Matmul) or label.startswith("coarse"):
             continue
         place, _, roles = label.rpartition(": ")
         layer = int(place.split()[1]) if place else None
-        integers, scales = decode_matmul(image, op)
+        integers, scales = decode_matmul(memory, image.config, op)
         both = np.stack([np.sign(integers) if op.grouped else integers, integers * scales[:, None]])
         for role in roles.split(", "):
             rows, columns = sizes[role]

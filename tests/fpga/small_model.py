@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tercet.spec.model import Architecture, Layer, Matrix, Model, TextFormat, rope_frequencies
+from tercet.model.architecture import Architecture, rope_frequencies
+from tercet.model.weights import Layer, Matrix, Model, TextFormat
 
 ARCHITECTURE = Architecture(
     family="llama",

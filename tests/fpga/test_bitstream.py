@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 from stand_in import StandIn
 
-from tercet.fpga.board import board_names, find_board
 from tercet.fpga.flow import bitstream
 from tercet.fpga.flow.netlist import Area
 from tercet.fpga.flow.synth import read_netlist
+from tercet.fpga.targets.board_files import board_names, find_board
 from tercet.support.errors import InputError, TercetError
 
 pytestmark = pytest.mark.long

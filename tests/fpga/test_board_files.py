@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tercet.fpga.board import find_board
+from tercet.fpga.targets.board_files import find_board
 from tercet.support.errors import InputError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "orangecrab.py"

@@ -3,9 +3,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from tercet.fpga.board import find_board
 from tercet.fpga.link.bus import LinkBus
 from tercet.fpga.link.coprocessor import MatmulCoprocessor
+from tercet.fpga.targets.board_files import find_board
 from tercet.fpga.virtual_board import VirtualBoard
 from tercet.host import load
 from tercet.support.errors import InputError, TercetError

@@ -17,9 +17,9 @@ from tercet.fpga.link import connection, transport
 from tercet.fpga.link.bus import LinkBus
 from tercet.fpga.link.traffic import LINKS
 from tercet.fpga.link.udp_line import seal, unseal
-from tercet.fpga.litex.targets import find_target
 from tercet.fpga.litex.virtual import virtual_board
 from tercet.fpga.litex.virtual_network import _checksum
+from tercet.fpga.litex_description import describe
 from tercet.fpga.protocol import MAX_PAYLOAD, REQUEST, REQUEST_PREFIX, Operation, Register
 from tercet.spec.config import PRESETS
 from tercet.support.errors import InputError, TercetError
@@ -29,7 +29,7 @@ CONFIG = PRESETS["trellisboard"]
 
 @pytest.fixture(scope="module")
 def board():
-    target = find_target("litex:trellisboard")
+    target = describe("litex:trellisboard")
     with virtual_board(target, CONFIG, "ethernet", 2, StandIn, KEY) as board:
         yield board
 

@@ -8,20 +8,20 @@ from contextlib import closing
 import numpy as np
 import pytest
 from bad_line import BadLine
+from compiled import compile_model
 from small_model import PROMPT, small_model
 
-from tercet.compiler.compile import compile_model
 from tercet.compiler.image_file import save_image
-from tercet.fpga.board import find_board
 from tercet.fpga.flow.gate_level import gate_level_verilog
 from tercet.fpga.link import transport
 from tercet.fpga.link.device import open_device
 from tercet.fpga.link.traffic import Traffic, pass_traffic
 from tercet.fpga.protocol import Operation
+from tercet.fpga.targets.board_files import find_board
 from tercet.host import load
 from tercet.rtl.core import Core
 from tercet.sim.device import SimulatedCore
-from tercet.sim.harness import Build
+from tercet.sim.harness import SimulatorBuild
 from tercet.spec.config import PRESETS
 from tercet.support.errors import TercetError
 
@@ -143,7 +143,7 @@ def test_the_synthesised_netlist_gives_goldens_logits():
         return generation.logits, generation.tokens
 
     netlist = gate_level_verilog(Core(TINY), "tercet_core")
-    logits, tokens = run(SimulatedCore(TINY, netlist, build=Build(optimise=False)))
+    logits, tokens = run(SimulatedCore(TINY, netlist, build=SimulatorBuild(optimise=False)))
     golden_logits, golden_tokens = run("golden")
     assert np.array_equal(logits, golden_logits)
     assert tokens == golden_tokens

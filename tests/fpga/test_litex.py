@@ -21,14 +21,15 @@ from test_system import WRITE
 
 from tercet.fpga.gateware.litedram_core import without_comments
 from tercet.fpga.litex import add_tercet, ethernet, project
-from tercet.fpga.litex.sizing import configure
+from tercet.fpga.litex.boards import running_litex, soc_of
 from tercet.fpga.litex.soc import attach
-from tercet.fpga.litex.targets import find_target, running_litex
 from tercet.fpga.litex.virtual import SimulatedSoc, virtual_board
+from tercet.fpga.litex_description import describe
 from tercet.fpga.protocol import MAGIC, Register
 from tercet.fpga.simulation import SerialSimulation
+from tercet.fpga.targets import find_target
+from tercet.fpga.targets.protocol import Flags
 from tercet.host import load
-from tercet.perf.area_model import estimate_area
 from tercet.spec.config import PRESETS
 from tercet.support.errors import InputError
 
@@ -37,12 +38,11 @@ ECPIX5 = "litex:lambdaconcept_ecpix5"
 
 
 def chosen(name, source=None, **overrides):
-    target = find_target(name)
-    return configure(target, target.links[0], source, overrides, estimate_area)
+    return find_target(name).core_for(source, overrides, Flags())
 
 
 def with_stand_in(name):
-    target = find_target(name)
+    target = describe(name)
     return project.make_project(target, chosen(name), target.links[0], core=StandIn, key=KEY)
 
 
@@ -103,7 +103,7 @@ def test_a_project_is_written_whole_and_can_be_moved(tercet, tmp_path):
 
 
 def test_a_gowin_target_gets_its_script():
-    target = find_target("litex:sipeed_tang_primer_20k")
+    target = describe("litex:sipeed_tang_primer_20k")
     config = chosen("litex:sipeed_tang_primer_20k", "tiny")
     files = project.make_project(target, config, "serial", core=StandIn).files
     assert "add_file tercet_core.v" in files["run.tcl"]
@@ -155,7 +155,7 @@ def test_the_examples_generate(tmp_path, example):
 )
 def test_the_call_refuses_what_cannot_work(arguments, cause):
     with running_litex("radiona_ulx3s"):
-        soc = find_target("litex:radiona_ulx3s").make_soc(50, ethernet=False)
+        soc = soc_of(describe("litex:radiona_ulx3s"), 50, ethernet=False)
     with pytest.raises(InputError, match=cause):
         add_tercet(soc, **arguments)
     assert not hasattr(soc, "tercet")
@@ -197,7 +197,7 @@ def test_a_master_on_the_bus_has_the_registers_the_event_and_the_memory():
 
     offset, cycles_per_bit = 16 << 20, 8
     with running_litex("radiona_ulx3s"):
-        real = find_target("litex:radiona_ulx3s").make_soc(50, ethernet=False)
+        real = soc_of(describe("litex:radiona_ulx3s"), 50, ethernet=False)
         soc = SimulatedSoc(
             real, lambda soc, phy, x: soc.add_sdram("sdram", phy, x, l2_cache_size=0)
         )
@@ -232,9 +232,7 @@ def test_the_demo_model_gives_goldens_tokens_over_a_bad_network():
             return runner.generate("ROMEO:", max_new=6).tokens
 
     expected = generate(backend="golden", config="tiny")
-    with virtual_board(
-        find_target(ECPIX5), chosen(ECPIX5, "tiny"), "ethernet", 2, key=KEY
-    ) as board:
+    with virtual_board(describe(ECPIX5), chosen(ECPIX5, "tiny"), "ethernet", 2, key=KEY) as board:
         with bad_network(board, 0.02):
             assert generate(backend="board", port=board.port) == expected
 
@@ -258,7 +256,7 @@ def test_the_command_serves_a_board_that_passes_its_selftest(tercet, tmp_path):
 def test_a_server_notices_a_power_cycle_and_never_answers_wrongly():
     request = {"prompt": "ROMEO:", "max_tokens": 3, "temperature": 0}
     expected = load(backend="golden", config="tiny").generate("ROMEO:", max_new=3).text
-    target, config = find_target(ECPIX5), chosen(ECPIX5, "tiny")
+    target, config = describe(ECPIX5), chosen(ECPIX5, "tiny")
     with (
         virtual_board(target, config, "ethernet", 2, key=KEY) as board,
         serve_command("--port", board.port, "--draft", "none") as (_, ready),

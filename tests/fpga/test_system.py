@@ -10,12 +10,12 @@ import pytest
 from bad_line import BadLine
 from stand_in import At, StandIn
 
-from tercet.fpga.board import board_names, find_board
 from tercet.fpga.link import bus as bus_module
 from tercet.fpga.link import transport
 from tercet.fpga.link.bus import LinkBus
 from tercet.fpga.link.memory_setup import Eye, centres, prepare_memory
-from tercet.fpga.protocol import Adjust, Operation, Register, Status
+from tercet.fpga.protocol import Adjust, LinkStatus, Operation, Register
+from tercet.fpga.targets.board_files import board_names, find_board
 from tercet.support.errors import InputError, TercetError
 
 READ, WRITE, STALLING = 0, 1, 2
@@ -301,7 +301,7 @@ def test_after_a_reset_and_another_run_no_sequence_number_passes_for_the_old_hos
         echo = link.send(Operation.PING)
         while not (answers := link.receive(1)):
             pass
-        assert [answer[:2] for answer in answers] == [(echo, Status.TAKEN)]
+        assert [answer[:2] for answer in answers] == [(echo, LinkStatus.TAKEN)]
         assert other.read_memory(0, 6) == b"theirs"
 
 

@@ -10,14 +10,15 @@ from kit_tools import TCL
 from test_litex import chosen, with_stand_in
 
 from tercet.fpga.link.key import ensure_key, read_key
-from tercet.fpga.litex.targets import find_target, running_litex
+from tercet.fpga.litex.boards import running_litex, soc_of
+from tercet.fpga.litex_description import describe
 from tercet.support.errors import InputError
 
 
-def soc_of(name, ethernet=False):
-    target = find_target(f"litex:{name}")
+def soc_named(name, ethernet=False):
+    target = describe(f"litex:{name}")
     with running_litex(name):
-        return target.make_soc(target.clock_mhz, ethernet), target
+        return soc_of(target, target.clock_mhz, ethernet), target
 
 
 @pytest.mark.parametrize(
@@ -30,14 +31,16 @@ def soc_of(name, ethernet=False):
     ],
 )
 def test_a_refresh_lasts_as_long_as_the_largest_chip_needs(name, least_ns):
-    soc, target = soc_of(name)
+    soc, target = soc_named(name)
     assert (
         least_ns <= soc.dram_module.timing_settings.tRFC * 1000 / target.clock_mhz < least_ns + 50
     )
 
 
 def test_the_wukong_gets_a_plain_gmii_phy():
-    assert type(soc_of("qmtech_wukong", ethernet=True)[0].ethernet_phy).__name__ == "LiteEthPHYGMII"
+    assert (
+        type(soc_named("qmtech_wukong", ethernet=True)[0].ethernet_phy).__name__ == "LiteEthPHYGMII"
+    )
 
 
 def test_a_ksz9031_gets_no_receive_delay_and_a_long_reset():

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tercet.golden.reference import FloatModel
 from tercet.host import load
-from tercet.spec.model import Architecture, Layer, Matrix, Model, TextFormat, rope_frequencies
+from tercet.model.architecture import Architecture, rope_frequencies
+from tercet.model.forward import FloatModel
+from tercet.model.weights import Layer, Matrix, Model, TextFormat
 
 POSITIONS = 1300
 ARCHITECTURE = Architecture(

@@ -95,7 +95,7 @@ def test_a_sample_does_not_depend_on_the_rest_of_the_pass():
 
 def test_a_deterministic_draft_changes_no_sample():
     logits = np.random.default_rng(1).standard_normal((2, 4))
-    for sampler in (Sampler(), WARM, replace(JUDGING, sharpness=0)):
+    for sampler in (Sampler(), WARM, replace(JUDGING, inverse_temperature=0)):
         results = [run(logits, chain([0, guess]), sampler=sampler) for guess in range(4)]
         [sample] = {result.reports[0].sample for result in results}
         assert [result.accepted[1] for result in results] == [n == sample for n in range(4)]

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from compiled import compiled, lowered
 from host_helpers import PROMPT, TEMPLATE, WIDE, Spy, demo, golden, headed_image, image
 
 from tercet.cli.main import main
-from tercet.compiler.draft_head import course, network, training
-from tercet.compiler.draft_head.lessons import Script, _Speaker
-from tercet.compiler.draft_head.weights import PLANES, Sizes
+from tercet.compiler.draft_head import network, training
+from tercet.compiler.draft_head import pipeline as course
+from tercet.compiler.draft_head.dataset import Script, _Speaker, script_of
+from tercet.compiler.draft_head.weights import PLANES, DraftHead, Sizes
 from tercet.compiler.image_file import load_image, save_image
-from tercet.compiler.planes import rotate
+from tercet.compiler.pipeline import bundled_head_file, has_bundled_head
+from tercet.compiler.rounding.planes import rotate
 from tercet.golden.machine import Machine
 from tercet.host import InputError, load
-from tercet.host.draft_heads import _script, add_draft_head, bundled_head
 from tercet.host.drafting import Auto
 from tercet.host.drafting.cost import growing_by
 from tercet.spec import isa
@@ -50,7 +52,7 @@ def test_the_backward_pass_is_the_gradient():
 
 
 def test_the_instructions_compute_the_network_from_the_accepted_node():
-    head, steps = bundled_head(demo()), []
+    head, steps = DraftHead.load(bundled_head_file(demo())), []
     w = {x: rotate(n * scales[:, None], inverse=False) for x, (n, scales) in head.matrices.items()}
     device = Spy()
     device.observer = steps.append
@@ -67,7 +69,7 @@ def test_the_instructions_compute_the_network_from_the_accepted_node():
     def unit(x):
         return x / np.sqrt(np.square(x).mean())
 
-    state = unit(from_words(steps[image().body_instructions - 1].results[node])) * head.state_gains
+    state = unit(from_words(steps[lowered(image()).body - 1].results[node])) * head.state_gains
     token, ran = result.reports[node].sample, [x for x in steps if isinstance(x[0], isa.Propose)]
     for depth, (step, proposals) in enumerate(zip(ran, result.proposals[0], strict=True)):
         embedded = unit(demo().embedding.rows(token, token + 1)) * head.embedding_gains
@@ -80,9 +82,12 @@ def test_the_instructions_compute_the_network_from_the_accepted_node():
 
 
 def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
-    trained = add_draft_head(image(), demo(), 6000)
+    trained = compiled(demo(), image().config, draft_head=True, draft_tokens=6000)
     head, table = (
-        golden(draft, trained).generate("JULIET:\n", max_new=100, temperature=0.7).passes
+        sum(
+            golden(draft, trained).generate("JULIET:\n", max_new=50, temperature=0.7, seed=x).passes
+            for x in range(4)
+        )
         for draft in ("head", "recycle")
     )
     assert head < 0.8 * table
@@ -90,7 +95,7 @@ def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
 
 def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypatch):
     monkeypatch.setattr(course, "_WINDOWS_A_STEP", 1)
-    expected = course.train_draft_head(demo(), Script(), 384)
+    expected = course.train_draft_head(demo(), 384)
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "other"))
     calls = []
 
@@ -106,23 +111,23 @@ def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypa
 
         monkeypatch.setattr(owner, name, counted)
 
-    fragile(course, "write_lessons", 2)
+    fragile(course, "write_dataset", 2)
     fragile(training.Trainer, "run_epoch", 3)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            course.train_draft_head(demo(), Script(), 384)
-    resumed = course.train_draft_head(demo(), Script(), 384)
-    assert (calls.count("write_lessons"), calls.count("run_epoch")) == (3, training.EPOCHS + 1)
+            course.train_draft_head(demo(), 384)
+    resumed = course.train_draft_head(demo(), 384)
+    assert (calls.count("write_dataset"), calls.count("run_epoch")) == (3, training.EPOCHS + 1)
     for role in PLANES:
         np.testing.assert_array_equal(resumed.matrices[role][0], expected.matrices[role][0])
 
 
 def test_the_script_is_what_the_template_puts_around_the_turns():
-    script = _script(replace(demo(), text=replace(demo().text, chat_template=TEMPLATE)))
+    script = script_of(replace(demo(), text=replace(demo().text, chat_template=TEMPLATE)))
     parts = [golden().tokenizer.decode(x) for x in script[:3]]
     assert parts == ["USER:\n", "\n\nKING:", "\n\nUSER:\n"]
     for template in ("{{ raise_exception('no') }}", "the same", "x " * 999 + TEMPLATE):
-        assert not _script(replace(demo(), text=replace(demo().text, chat_template=template))).cue
+        assert not script_of(replace(demo(), text=replace(demo().text, chat_template=template))).cue
 
 
 def test_the_model_plays_both_sides_of_a_conversation():
@@ -131,26 +136,22 @@ def test_the_model_plays_both_sides_of_a_conversation():
     assert 20 in [speaker.say(5) for _ in range(60)]
 
 
-def test_a_head_leaves_the_images_own_bytes_alone_and_survives_its_file(tmp_path):
-    np.testing.assert_array_equal(headed_image().memory[: len(image().memory)], image().memory)
+def test_a_head_survives_its_file(tmp_path):
     save_image(headed_image(), tmp_path / "a.tercet")
-    assert load_image(tmp_path / "a.tercet").draft_head == headed_image().draft_head
+    memories = [lowered(x).link() for x in (load_image(tmp_path / "a.tercet"), headed_image())]
+    np.testing.assert_array_equal(*memories)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [{"levels": 5}, {"levels": 4}, {"program": 1 << 30}, {"program": 4}, {"tokens": (512,) * 8}],
-)
-def test_a_damaged_head_is_refused(damage, tmp_path):
-    head = replace(headed_image().draft_head, **damage)
-    save_image(replace(headed_image(), draft_head=head), tmp_path / "a.tercet")
+def test_a_damaged_head_is_refused(tmp_path):
+    vectors = headed_image().vectors | {(None, "draft.tokens"): np.full(8, 512)}
+    save_image(replace(headed_image(), vectors=vectors), tmp_path / "a.tercet")
     with pytest.raises(InputError, match="draft head's"):
         load_image(tmp_path / "a.tercet")
 
 
 def test_only_the_demos_own_weights_get_its_head():
-    assert bundled_head(demo())
-    assert not bundled_head(replace(demo(), final_norm=demo().final_norm * 2))
+    assert has_bundled_head(demo())
+    assert not has_bundled_head(replace(demo(), final_norm=demo().final_norm * 2))
     with pytest.raises(InputError, match="compile --draft-head"):
         golden("head")
 

@@ -4,15 +4,16 @@ import random
 from dataclasses import replace
 
 import pytest
+from compiled import lowered
 from host_helpers import WIDE, image
 
 from tercet.host import Guess, PassRecord, Verdict
-from tercet.host.drafting import Auto, Head, Jacobi, Lookup, Recycle
+from tercet.host.drafting import Auto, HeadDrafter, Jacobi, Lookup, Recycle
 from tercet.host.drafting.cost import core_cost, growing_by
+from tercet.host.drafting.factory import Prefix, SequenceState
 from tercet.host.drafting.lookup import Ngrams
-from tercet.host.drafting.method import Prefix, Seat
 from tercet.host.drafting.tree import grow, paths_of, pruned
-from tercet.perf.speculation import CostTable
+from tercet.perf.bench.speculation import CostTable
 from tercet.spec.config import SEGMENT
 from tercet.spec.passes import Node, place_nodes
 
@@ -22,7 +23,7 @@ def chain(*tokens):
 
 
 def following(method, prompt=()):
-    drafter = method.follow(Seat(None, None, prompt, 512))
+    drafter = method.follow(SequenceState(None, None, prompt, 512, None, 0, None))
     method.catch_up()
     return drafter
 
@@ -39,7 +40,9 @@ def test_lookup_branches_where_matches_disagree():
 
 def test_recycle_grows_a_tree_from_rejected_nodes_too():
     table = Recycle()
-    drafter, stranger = (table.follow(Seat(None, None, [], 9, x)) for x in ("one", "other"))
+    drafter, stranger = (
+        table.follow(SequenceState(None, None, [], 9, None, 0, None, x)) for x in ("one", "other")
+    )
     candidates = [((2, 9.0), (3, 8.0)), ((4, 9.0), (5, float("-inf")))]
     for _ in range(9):
         drafter.observe(
@@ -109,7 +112,7 @@ def proposing(*levels):
     return Verdict(tokens=[1], guesses=[], candidates=[()], new_tokens=[2], proposals=proposals)
 
 
-@pytest.mark.parametrize("method", [Head(), Auto(growing_by(0))], ids=["head", "auto"])
+@pytest.mark.parametrize("method", [HeadDrafter(), Auto(growing_by(0))], ids=["head", "auto"])
 def test_each_level_of_the_head_follows_the_best_of_the_last(method):
     drafter = following(method)
     drafter.observe(proposing(range(10, 18), range(20, 28), range(30, 38)))
@@ -174,13 +177,13 @@ def test_pruned_trees_are_always_legal_and_chains_stay_whole():
 
 
 def test_a_node_costs_more_in_a_long_context():
-    near, far = map(core_cost(image(), WIDE).at, (10, 500))
+    near, far = map(core_cost(lowered(image()), lambda request: 0).at, (10, 500))
     assert 1 < near[7] / near[0] < far[7] / far[0] < 8
 
 
 def test_a_slow_link_makes_nodes_dearer():
-    direct = core_cost(image(), WIDE).at(10)
-    linked = core_cost(image(), WIDE, lambda request: 0.01 * len(request.nodes)).at(10)
+    direct = core_cost(lowered(image()), lambda request: 0).at(10)
+    linked = core_cost(lowered(image()), lambda request: 0.01 * len(request.nodes)).at(10)
     assert [y - x for x, y in zip(direct, linked, strict=True)] == pytest.approx(
         [0.01 * n for n in range(1, 9)]
     )

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from compiled import lowered
 from host_helpers import (
     PROMPT,
     TEMPLATE,
@@ -18,9 +19,9 @@ from host_helpers import (
     long_prompt,
 )
 
-from tercet.compiler.memory_plan import Footprint, plan_memory
-from tercet.golden.reference import FloatModel
+from tercet.compiler.lowering.memory_plan import plan_memory
 from tercet.host import InputError, TercetError, load, load_config
+from tercet.model.forward import FloatModel
 from tercet.spec.config import SEGMENT
 from tercet.spec.layout import ALIGNMENT
 
@@ -29,9 +30,9 @@ PROMPTS = [PROMPT, "KING", "JULIET:\nO Romeo, Romeo! wherefore", "To be, or not"
 
 def memory_for(segments):
     """Just enough for the image, the smallest spill and this much cache."""
-    plan = plan_memory(WIDE, Footprint.of(image()))
+    plan = plan_memory(lowered(image()))
     without_table = plan.writable.stop - (plan.spill - plan.histories)
-    return without_table - (len(plan.segments) - segments) * image().cache_bytes(SEGMENT)
+    return without_table - (len(plan.segments) - segments) * lowered(image()).cache_bytes(SEGMENT)
 
 
 def test_logits_follow_the_float_model():
@@ -189,14 +190,17 @@ def test_short_sequences_split_a_cache_that_a_long_one_fills():
 @pytest.mark.parametrize("memory_bytes", [1_200_000, 1_500_001, 8 << 20])
 def test_regions_of_memory_do_not_overlap(memory_bytes):
     config = load_config(WIDE, {"memory_bytes": memory_bytes})
-    plan = plan_memory(config, Footprint.of(image()), Footprint.of(draft_image()), 512)
+    plan = plan_memory(lowered(image(), config), lowered(draft_image(), config), 0, 512)
     logits = 4 * image().architecture.vocab
     regions = [
-        (plan.base, len(image().memory)),
-        (plan.draft_base, len(draft_image().memory)),
+        (plan.base, lowered(image()).size),
+        (plan.draft_base, lowered(draft_image()).size),
         *((address, logits) for address in plan.draft_spills),
-        (plan.draft_cache, draft_image().cache_bytes(plan.context)),
-        *((address, image().cache_bytes(plan.context)) for address in plan.caches(plan.context)),
+        (plan.draft_cache, lowered(draft_image()).cache_bytes(plan.context)),
+        *(
+            (address, lowered(image()).cache_bytes(plan.context))
+            for address in plan.caches(plan.context)
+        ),
         *([(plan.histories, 2 * image().architecture.vocab)] if plan.histories else []),
         (plan.spill, plan.spill_nodes * logits),
         (plan.writable.stop, 0),

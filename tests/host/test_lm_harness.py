@@ -10,10 +10,10 @@ import pytest
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 
-from tercet.compiler.checkpoint import open_checkpoint
-from tercet.golden.reference import FloatModel
 from tercet.host import InputError, load_config
 from tercet.host.lm_harness import TercetLM
+from tercet.model.checkpoint import open_checkpoint
+from tercet.model.forward import FloatModel
 
 LLAMA3 = Path(__file__).parents[1] / "fixtures" / "llama3"
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from compiled import lowered
 from host_helpers import PROMPT, WIDE, Oracle, Spy, demo, draft_image, golden, image
 
 from tercet.checks.lockstep.device import Lockstep
@@ -62,7 +63,7 @@ def test_sequences_keep_their_own_histories_and_penalties():
     runner = load(image(), backend=Spy(), draft="auto")
     options = [PENALTY | {"repetition_penalty": x, "max_new": 9} for x in penalties]
     jobs = [runner.jobs.make([x], y)[0] for x, y in zip(prompts, options, strict=True)]
-    loop = runner.open_loop(5, 64)
+    loop = runner.open_scheduler(5, 64)
     loop.add(jobs)
     while loop.busy:
         loop.prefill() if loop.backlog else loop.decode()
@@ -94,7 +95,7 @@ def test_a_bad_penalty_is_refused(penalty):
 
 
 def test_a_memory_with_no_room_for_the_table_runs_all_else():
-    plan = plan_for(WIDE, image(), None)
+    plan = plan_for(lowered(image()), None)
     size = plan.writable.stop - (plan.spill - plan.histories)
     runner = load(image(), backend="golden", config=replace(WIDE, memory_bytes=size))
     assert len(runner.generate(PROMPT, max_new=2).tokens) == 2

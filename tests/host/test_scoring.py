@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tercet.host import InputError, load, load_config
-from tercet.host.resident import Resident
+from tercet.host.scheduling.loaded_model import LoadedModel
 from tercet.host.scoring import score_continuations
 
 QUESTION = list(range(20, 40))
@@ -45,8 +45,8 @@ def test_a_score_is_that_of_the_whole_text_run_alone(runner):
 
 @pytest.mark.parametrize(("length", "nodes"), [(1, 20), (3, 22 + 3 * 3)])
 def test_a_question_runs_once_for_all_its_answers(runner, monkeypatch, length, nodes):
-    ran, run = [], Resident.run
-    monkeypatch.setattr(Resident, "run", lambda *x, **y: ran.extend(x[1]) or run(*x, **y))
+    ran, run = [], LoadedModel.run
+    monkeypatch.setattr(LoadedModel, "run", lambda *x, **y: ran.extend(x[1]) or run(*x, **y))
     questions = [[first + length, *QUESTION[1:]] for first in (100, 200)]
     scores(runner, [(x, [answer] * length) for answer in range(4) for x in questions])
     assert len(ran) == 2 * nodes

@@ -51,8 +51,13 @@ def test_a_drafter_changes_neither_text_nor_logits(draft, sampling):
     generation = runner.generate(PROMPT, max_new=48, keep_logits=True, **SAMPLING[sampling])
     assert_same(generation, plain(sampling))
     assert any(record.nodes > 1 for record in generation.decode)
-    if sampling == "greedy":
-        assert generation.passes < plain().passes / EVERY_DRAFTER[draft]
+
+
+@pytest.mark.parametrize("draft", EVERY_DRAFTER)
+def test_a_drafter_saves_passes_on_texts_that_it_has_seen(draft):
+    runner, prompts = golden(draft, headed_image()), [PROMPT, "JULIET:\n", "KING HENRY VI:\nO"]
+    passes = [runner.generate(x, max_new=48).passes for x in prompts * 2][len(prompts) :]
+    assert sum(passes) < 47 * len(prompts) / EVERY_DRAFTER[draft]
 
 
 @pytest.mark.parametrize("draft", EVERY_DRAFTER)

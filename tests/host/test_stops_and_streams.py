@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.host import InputError, TercetError, load
-from tercet.host.transcript import Transcript
+from tercet.host.scheduling.transcript import Transcript
 from tercet.support import limits
 
 TOKENIZER = golden().tokenizer
@@ -104,15 +104,15 @@ def test_a_later_call_ends_a_stream():
         next(stream)
 
 
-@pytest.mark.parametrize(("waited", "host_seconds"), [(None, 3 * 2), (7, 3 * (2 + 3))])
+@pytest.mark.parametrize(("waited", "host_seconds"), [(10, 3 * 2), (7, 3 * (2 + 3))])
 def test_the_hosts_time_is_what_the_passes_leave(monkeypatch, waited, host_seconds):
     clock = [1.0]
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
 
     class Timed(Spy):
-        def run(self, request):
+        def run(self, request, meanwhile=None):
             clock[0] += 10
-            return replace(super().run(request), seconds=waited)
+            return replace(super().run(request, meanwhile), seconds=waited)
 
     class Slow:
         def propose(self, tokens, limit):

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.host import Guess, InputError
-from tercet.host.drafting.guest import checked
 from tercet.host.drafting.tree import grow, pruned
 from tercet.host.drafting.tree import paths_of as paths
+from tercet.host.drafting.user import checked
 from tercet.spec.config import MAX_TOKENS, SEGMENT
 from tercet.spec.passes import Node, place_nodes
 

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled import lowered, random_image
 
 from tercet.checks.lockstep.device import MismatchError
-from tercet.compiler.cycles import CycleModel
-from tercet.compiler.outline import Outline
-from tercet.compiler.random_model import random_image
-from tercet.compiler.workload import Workload, prefill
+from tercet.compiler.lowering.cycles import CycleModel
+from tercet.compiler.lowering.workload import Workload, prefill
 from tercet.golden import vector
-from tercet.perf.activity import count_activity
-from tercet.perf.bench import Bench
+from tercet.model.architecture import rope_frequencies
+from tercet.model.shapes import SHAPES
+from tercet.perf.bench.passes import PassBench
+from tercet.perf.estimates.activity import count_activity
 from tercet.spec.config import PRESETS, SEGMENT
-from tercet.spec.model import rope_frequencies
 from tercet.spec.sampling import Sampler
-from tercet.spec.shapes import SHAPES
 
 BENCH = ("bench", "--config", "tiny")
 RECORDED = Path(__file__).with_name("cycle_counts.json")
@@ -58,7 +57,7 @@ def image(preset):
 
 @cache
 def measured(preset, name):
-    with Bench(image(preset), PRESETS[preset]) as bench:
+    with PassBench(lowered(image(preset), PRESETS[preset])) as bench:
         return bench.measure(workload(preset, name))
 
 
@@ -74,7 +73,7 @@ def test_cycle_counts_do_not_regress(preset, name):
 @pytest.mark.parametrize(("preset", "name"), CASES)
 def test_the_model_is_within_five_percent(preset, name):
     config = PRESETS[preset]
-    model = CycleModel(Outline.of_shape("small", SMALL[preset], config, 3), config)
+    model = CycleModel(lowered(random_image("small", SMALL[preset], config, planes=3)))
     simulated = measured(preset, name).cycles
     assert model.cycles(workload(preset, name)) == pytest.approx(simulated, rel=0.05)
 
@@ -82,17 +81,17 @@ def test_the_model_is_within_five_percent(preset, name):
 @pytest.mark.parametrize(("preset", "name"), CASES)
 def test_the_energy_estimate_counts_the_bytes_that_cross_the_port(preset, name):
     config, counters = PRESETS[preset], measured(preset, name).counters
-    outline = Outline.of_image(image(preset), config)
-    counted = count_activity(outline, config, [workload(preset, name)])["dram_bytes"]
+    outline = lowered(image(preset), config)
+    counted = count_activity(outline, [workload(preset, name)])["dram_bytes"]
     beats = sum(count for counter, count in counters.items() if counter.endswith("_beats"))
     assert counted == pytest.approx(beats * config.port_bytes, rel=0.05)
 
 
 def test_the_model_prices_the_table_of_the_repetition_penalty():
     config, work = PRESETS["tiny"], workload("tiny", "decode")
-    with Bench(image("tiny"), config, Sampler(penalise=True)) as bench:
+    with PassBench(lowered(image("tiny"), config), Sampler(penalise=True)) as bench:
         simulated = bench.measure(work).cycles - measured("tiny", "decode").cycles
-    model = CycleModel(Outline.of_image(image("tiny"), config), config)
+    model = CycleModel(lowered(image("tiny"), config))
     estimated = model.cycles(replace(work, penalised=True)) - model.cycles(work)
     assert estimated == pytest.approx(simulated, rel=0.25)
 
@@ -114,7 +113,7 @@ def test_a_prompt_needs_the_head_only_once():
 def test_a_pass_that_differs_from_golden_gives_no_figure(monkeypatch):
     honest = vector.dequantise
     monkeypatch.setattr(vector, "dequantise", lambda *arguments: -honest(*arguments))
-    with pytest.raises(MismatchError), Bench(image("tiny"), PRESETS["tiny"]) as bench:
+    with pytest.raises(MismatchError), PassBench(lowered(image("tiny"), PRESETS["tiny"])) as bench:
         bench.measure(Workload(3, 1))
 
 
@@ -142,8 +141,8 @@ def test_bench_reports_every_phase(tercet, tmp_path):
 
 
 def test_random_layers_differ_and_use_every_plane():
-    memory = image("ecpix5").memory
-    program = Outline.of_image(image("ecpix5"), PRESETS["ecpix5"]).program
+    memory = lowered(image("ecpix5")).link()
+    program = lowered(image("ecpix5"), PRESETS["ecpix5"]).program
     starts = [memory[op.weights :][:4096] for op in program if hasattr(op, "weights")]
     assert len({start.tobytes() for start in starts}) == len(starts)
     assert all(len(np.unique(start)) > 200 for start in starts)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from compiled import lowered, random_image
 
-from tercet.compiler.outline import Outline
-from tercet.compiler.workload import Workload, prefill
+from tercet.compiler.lowering.workload import Workload, prefill
+from tercet.model.shapes import SHAPES
 from tercet.perf import estimate
-from tercet.perf.activity import count_activity
+from tercet.perf.estimates.activity import count_activity
 from tercet.spec.config import PRESETS
-from tercet.spec.shapes import SHAPES
 
 PRICED = {
     "dram_byte_pj": "dram_bytes",
@@ -38,16 +38,16 @@ def test_idle_power_is_paid_for_the_time(tercet):
 
 def test_the_counts_follow_from_the_shape():
     shape, config = replace(SHAPES["bitnet-0.7b"], layers=2, vocab=512), PRESETS["ecpix5"]
-    outline = Outline.of_shape("small", shape, config, 1)
-    counts = count_activity(outline, config, [Workload(99)])
+    outline = lowered(random_image("small", shape, config, planes=1))
+    counts = count_activity(outline, [Workload(99)])
     assert counts["multiplies"] == 2 * 2 * 100 * shape.heads * shape.head_size
     # An add for five weights, and a few more for padding, tables and accumulators.
     assert 1 < counts["adds"] / (config.tokens * outline.image.weights / 5) < 1.5
 
     passes = list(prefill(14, config))
-    apart = [count_activity(outline, config, [work]) for work in passes]
+    apart = [count_activity(outline, [work]) for work in passes]
     whole = {key: sum(x[key] for x in apart) for key in counts}
-    assert count_activity(outline, config, passes) == pytest.approx(whole)
+    assert count_activity(outline, passes) == pytest.approx(whole)
 
 
 @pytest.mark.parametrize(

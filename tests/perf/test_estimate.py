@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled import compile_model, lowered, random_image
 
 from tercet.cli.main import main
-from tercet.compiler.checkpoint import open_checkpoint, read_architecture
-from tercet.compiler.compile import compile_model
-from tercet.compiler.outline import Outline
+from tercet.fpga.area.model import area_by_unit, estimate_area
 from tercet.fpga.flow.synth import synthesise
+from tercet.fpga.targets import find_target, target_names
 from tercet.host import InputError
+from tercet.model.checkpoint import open_checkpoint, read_architecture
 from tercet.perf import estimate
-from tercet.perf.area_model import area_by_unit, estimate_area
-from tercet.perf.estimator import HEAD_GAIN
-from tercet.perf.targets import find_target, target_names
+from tercet.perf.estimates.estimator import HEAD_GAIN
 from tercet.sim.designs import build_unit
 from tercet.spec.config import PRESETS
 from tercet.spec.settings import load_config, to_toml
@@ -35,9 +34,9 @@ def tercet(capsys, *arguments):
 def test_an_outline_is_what_the_compiler_makes(family):
     config = PRESETS["ecpix5"]
     image = compile_model(open_checkpoint(FIXTURES / family), config, 3)
-    outline = Outline.of_shape(family, read_architecture(FIXTURES / family), config, 3)
-    assert outline.size == len(image.memory)
-    assert (outline.image.labels, outline.image.matrices) == (image.labels, image.matrices)
+    outline = lowered(random_image(family, read_architecture(FIXTURES / family), config, planes=3))
+    assert outline.size == lowered(image).size
+    assert (outline.labels, outline.image.matrices) == (lowered(image).labels, image.matrices)
 
 
 def test_a_config_json_is_enough(capsys, tmp_path):
@@ -124,7 +123,7 @@ def test_explore_ranks_cores_that_fit(capsys, tmp_path):
     assert {row["vector_lanes"] for row in rows} == {"2"}
 
     best, target = load_config(tmp_path / "best.toml"), find_target("ulx3s")
-    assert all(int(row["luts"]) <= target.room.luts for row in rows)
+    assert all(int(row["luts"]) < target.capacity.luts - target.around.luts for row in rows)
     assert target.overflow(estimate_area(replace(best, tokens=16, vector_lanes=16), "ecp5"))
     again = estimate(config=result["best"], board="ulx3s")
     assert again["fits"] and round(again["speculative_tokens_per_second"], 3) == points[0][0]
@@ -195,5 +194,5 @@ def test_a_long_prompt_is_priced_from_a_sample_of_its_passes(monkeypatch):
         return estimate(shape="smollm2-135m", prompt_tokens=1500)["prefill_cycles"]
 
     sampled = prefill()
-    monkeypatch.setattr("tercet.compiler.workload._PRICED_PASSES", 10**6)
+    monkeypatch.setattr("tercet.compiler.lowering.workload._PRICED_PASSES", 10**6)
     assert sampled == pytest.approx(prefill(), rel=0.002) and sampled != prefill()

@@ -2,14 +2,13 @@
 
 import csv
 import shutil
-from dataclasses import fields
 from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tercet.cli import main
-from tercet.compiler.recipe import Recipe
+from tercet.compiler.options import STORAGE_KEYS
 from tercet.perf import estimate
 from tercet.support.limits import MAX_SWEEP_ROWS
 
@@ -23,7 +22,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_plot(monkeypatch):
-    monkeypatch.setattr("tercet.perf.plots.plot_sweep", lambda *arguments: None)
+    monkeypatch.setattr("tercet.perf.plots.estimates.plot_sweep", lambda *arguments: None)
 
 
 def saved(result):
@@ -63,7 +62,7 @@ def test_a_combination_that_is_no_core_has_a_row_that_says_why(tercet, capsys):
     assert "1 2 - - - - - - no" in " ".join(capsys.readouterr().out.split())
 
 
-@pytest.mark.parametrize("key", [x.name for x in fields(Recipe)])
+@pytest.mark.parametrize("key", STORAGE_KEYS)
 def test_every_storage_flag_can_be_varied(tercet, no_plot, key):
     parser = main._parsers(main._commands("sweep"))[1]["sweep"]
     (flag,) = (x for x in parser._actions if x.dest == key)
@@ -83,9 +82,9 @@ def test_values_are_read_as_those_of_set_are(tercet, no_plot):
 def test_an_image_keeps_its_storage(tercet, no_plot):
     tercet("compile", "-o", "a.tercet", "--config", "tiny")
     assert len(tercet("sweep", "a.tercet", "--vary", "tokens=1,4")[1]["rows"]) == 2
-    for varied, message in (("planes=2,3", "is fixed"), ("port_bytes=4,8", "compiled for")):
-        status, result = tercet("sweep", "a.tercet", "--vary", varied)
-        assert status == 2 and message in result["error"]
+    assert len(tercet("sweep", "a.tercet", "--vary", "port_bytes=4,8")[1]["rows"]) == 2
+    status, result = tercet("sweep", "a.tercet", "--vary", "planes=2,3")
+    assert status == 2 and "is fixed" in result["error"]
 
 
 def test_a_name_is_no_formula_in_the_csv(tercet, no_plot):

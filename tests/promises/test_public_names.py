@@ -18,6 +18,7 @@ PUBLIC = {
     "tercet.host": "Drafter Generation Guess InputError PassRecord Runner TercetError Verdict "
     "load load_config",
     "tercet.host.lm_harness": "TercetLM",
+    "tercet.compiler": "compile",
     "tercet.perf": "estimate",
     "tercet.fpga.board": "Area Board DramChip Pins",
     "tercet.fpga.litex": "add_tercet",

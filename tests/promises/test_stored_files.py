@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from families import FIXTURES
 
+from tercet.compiler import compile
 from tercet.compiler.image_file import FORMAT_VERSION
 from tercet.host import load, load_config
 
@@ -71,7 +71,18 @@ def test_a_stored_image_keeps_its_draft_head(image):
 @pytest.mark.parametrize("file", CONFIGURATIONS, ids=label)
 def test_a_stored_configuration_opens_whole_and_gives_the_same_logits(file):
     assert tomllib.loads(file.read_text()).items() <= asdict(load_config(file)).items()
-    logits = [
-        load(FIXTURES / "llama3", config=x, backend="golden").logits([5, 6]) for x in (file, None)
-    ]
-    np.testing.assert_array_equal(*logits)
+    with load(image := file.with_name("llama3.tercet"), config=file, backend="golden") as runner:
+        assert_stored_logits(runner, image)
+
+
+@pytest.mark.parametrize("group", [1, 3, 5])
+@pytest.mark.parametrize("port_bytes", [2, 16, 64])
+@pytest.mark.parametrize("image", IMAGES, ids=label)
+def test_a_stored_image_gives_its_logits_on_any_core_and_in_the_new_format(
+    tmp_path, image, port_bytes, group
+):
+    compile(image, tmp_path / "new.tercet")
+    changes = {"port_bytes": port_bytes, "table_group": group, "memory_rate": 1, "tile_rows": 48}
+    config = load_config("kv260", changes | {"memory_bytes": 64 << 20})
+    with load(tmp_path / "new.tercet", config=config, backend="golden") as runner:
+        assert_stored_logits(runner, image)

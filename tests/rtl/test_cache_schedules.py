@@ -6,19 +6,16 @@ from functools import cache
 
 import numpy as np
 import pytest
+from compiled import random_image
 from host_helpers import Oracle
 
-from tercet.compiler.cache_format import CacheFormat
-from tercet.compiler.random_model import random_image
+from tercet.compiler.image import CacheFormat
 from tercet.golden.machine import Machine
 from tercet.host import load
-from tercet.host.driver import CoreDriver
+from tercet.model.architecture import rope_frequencies
+from tercet.model.shapes import SHAPES
 from tercet.sim.device import SimulatedCore
-from tercet.spec import registers as at
 from tercet.spec.config import PRESETS, SEGMENT
-from tercet.spec.model import rope_frequencies
-from tercet.spec.shapes import SHAPES
-from tercet.support.errors import InputError
 
 # One window ends within a tree. The other straddles the segment boundary for a while.
 SHAPE = replace(
@@ -33,7 +30,7 @@ FORMATS = {"wide": CacheFormat(), "narrow": CacheFormat(key_bits=4, value_bits=4
 
 
 def image(preset, name):
-    return random_image("windows", SHAPE, PRESETS[preset], 3, FORMATS[name])
+    return random_image("windows", SHAPE, PRESETS[preset], planes=3, **vars(FORMATS[name]))
 
 
 def generate(runner):
@@ -55,7 +52,7 @@ class Handover:
     def __getattr__(self, name):
         return getattr(self._device, name)
 
-    def run(self, request):
+    def run(self, request, meanwhile=None):
         if self._device is not self._rtl and request.nodes[0].position > len(PROMPT) - 12:
             self._rtl.upload(0, self._device.read(0, request.writable.stop))
             self._device = self._rtl
@@ -86,32 +83,3 @@ def test_every_schedule_gives_the_same_logits(preset, chunk, name):
 
 def test_the_two_widths_differ():
     assert not np.array_equal(plain("wide").logits[0], plain("narrow").logits[0])
-
-
-class FirstRelease:
-    """A bus to a core that reads 0 where the first release had nothing."""
-
-    def __init__(self, bus):
-        self._bus = bus
-
-    def __getattr__(self, name):
-        return getattr(self._bus, name)
-
-    def read_registers(self, offset, count):
-        later = range(4 * 20, at.REVISION + 4)
-        words = self._bus.read_registers(offset, count)
-        return [0 if offset + 4 * k in later else word for k, word in enumerate(words)]
-
-
-def test_a_core_of_the_first_release_runs_what_it_can_and_refuses_the_rest():
-    with closing(SimulatedCore(PRESETS["tiny"])) as rtl:
-        assert rtl.revision == at.CORE_REVISION
-        old = CoreDriver(FirstRelease(rtl.harness))
-        assert (old.revision, old.config) == (0, replace(rtl.config, attention_queries=1))
-        with pytest.raises(InputError, match="build the core again"):
-            load(image("tiny", "wide"), backend=old).logits([1])
-        with pytest.raises(InputError, match="too old for a repetition penalty"):
-            load(backend=old, config=old.config).generate([1], repetition_penalty=1.2)
-        rtl.harness.begin(1000, False)
-        logits = load(backend=old, config=old.config).logits([1])
-    np.testing.assert_array_equal(logits, load(backend="golden").logits([1]))

@@ -4,19 +4,17 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from compiled import compiled, lowered
 from host_helpers import PROMPT, demo
 
 from tercet.checks.lockstep.device import Lockstep, MismatchError
 from tercet.checks.lockstep.replay import Replay
-from tercet.compiler.compile import compile_model
-from tercet.compiler.cycles import CycleModel
-from tercet.compiler.outline import Outline
-from tercet.compiler.workload import Workload
+from tercet.compiler.lowering.cycles import CycleModel
+from tercet.compiler.lowering.workload import Workload
 from tercet.golden import machine
 from tercet.host import load
-from tercet.host.draft_heads import add_draft_head
 from tercet.host.drafting import DRAFTERS
-from tercet.perf.bench import Bench
+from tercet.perf.bench.passes import PassBench
 from tercet.spec.config import PRESETS
 
 CONFIG = PRESETS["ecpix5"]
@@ -24,7 +22,7 @@ CONFIG = PRESETS["ecpix5"]
 
 @pytest.fixture(scope="module")
 def image():
-    return add_draft_head(compile_model(demo(), CONFIG), demo())
+    return compiled(demo(), CONFIG, draft_head=True)
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +62,8 @@ def test_lockstep_sees_a_wrong_proposal_and_replays_it(image, device, monkeypatc
 
 def test_the_estimate_of_a_level_is_within_a_tenth(image):
     tree = Workload(20, CONFIG.tokens)
-    model = CycleModel(Outline.of_image(image, CONFIG), CONFIG)
-    with Bench(image, CONFIG) as bench:
+    model = CycleModel(lowered(image, CONFIG), CONFIG)
+    with PassBench(image, CONFIG) as bench:
         plain, drafting = (bench.measure(replace(tree, levels=n)).cycles for n in (0, 3))
     estimated = model.cycles(replace(tree, levels=3)) - model.cycles(tree)
     assert estimated == pytest.approx(drafting - plain, rel=0.1)

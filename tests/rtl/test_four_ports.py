@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from compiled import lowered, random_image
 from four_ports import FLAGS, SMALL, small_zynq_core
 
 from tercet.checks.lockstep.device import Lockstep
-from tercet.compiler.random_model import random_image
 from tercet.golden.machine import Machine
 from tercet.sim.benches.core import SHAPE
 from tercet.sim.designs import ZYNQ_CORE, unit_verilog
@@ -20,7 +20,7 @@ IMAGE = random_image("four ports", SHAPE, SMALL, planes=2)
 PASS = Pass(
     base=0,
     program=0,
-    instructions=IMAGE.instructions,
+    instructions=lowered(IMAGE).length(),
     nodes=(Node(token=3, root=True, cache=CACHE), Node(token=5, forced=True, parent=0)),
     writable=range(CACHE, END),
 )
@@ -30,14 +30,14 @@ HIGH = 0x8_0800_0000
 @pytest.fixture
 def core():
     with closing(small_zynq_core()) as device:
-        device.upload(0, IMAGE.memory)
+        device.upload(0, lowered(IMAGE).link())
         yield device
 
 
 @pytest.fixture(scope="module")
 def golden():
     machine = Machine(SMALL)
-    machine.upload(0, IMAGE.memory)
+    machine.upload(0, lowered(IMAGE).link())
     return machine.run(PASS).reports, machine.read(CACHE, END - CACHE).tobytes()
 
 
@@ -46,9 +46,9 @@ def test_every_instruction_equals_golden_on_uneven_ports(stalls):
     with closing(Lockstep(SMALL, unit_verilog(ZYNQ_CORE, SMALL))) as device:
         device.rtl.harness.share_rate([1, 5, 2, 4])
         device.rtl.harness.stall_randomly(stalls, seed=1)
-        device.upload(0, IMAGE.memory)
+        device.upload(0, lowered(IMAGE).link())
         device.run(PASS)
-        assert device.instructions == IMAGE.instructions
+        assert device.instructions == lowered(IMAGE).length()
 
 
 @pytest.mark.parametrize("base", [HIGH, 0x8_FFFF_8000])  # the second carries past bit 31

@@ -9,7 +9,7 @@ import pytest
 from families import FAMILIES
 
 from tercet.checks.lockstep.device import Lockstep
-from tercet.compiler.limits import exceeded_limits
+from tercet.compiler.lowering.limits import exceeded_limits
 from tercet.host import load
 from tercet.sim.designs import unit_verilog
 from tercet.sim.device import SimulatedCore
@@ -75,7 +75,7 @@ def test_a_busy_port_gets_exactly_the_sustained_rate():
     results = []
     with closing(SimulatedCore(slow, unit_verilog("core", tiny))) as device:
         run = device.run
-        device.run = lambda request: results.append(run(request)) or results[-1]
+        device.run = lambda *arguments: results.append(run(*arguments)) or results[-1]
         load(backend=device, config=slow).generate([5], max_new=1)
     counters = results[0].counters
     moved = slow.port_bytes * sum(n for name, n in counters.items() if name.endswith("_beats"))

@@ -1,5 +1,3 @@
-import hashlib
-import json
 import multiprocessing
 import os
 import shutil
@@ -11,8 +9,7 @@ import pytest
 from tercet.support import cache, manifest
 from tercet.support.cache import build_folder, cached_build, is_built, scratch_folder
 from tercet.support.cache_entry import release_holds
-from tercet.support.conda import CondaPackage
-from tercet.support.errors import InputError, TercetError
+from tercet.support.errors import InputError
 
 
 @pytest.fixture(autouse=True)
@@ -136,22 +133,6 @@ def test_a_copied_cache_is_not_built_again(tmp_path, monkeypatch):
     assert is_built(build_folder("test", []))
 
 
-@pytest.mark.parametrize("damaged_first", [False, True])
-def test_a_tool_from_the_first_release_is_kept_while_it_is_whole(monkeypatch, damaged_first):
-    monkeypatch.setenv("TERCET_NO_DOWNLOAD", "1")
-    package, prefix = CondaPackage("tool", "tool", ""), build_folder("tools", ["tool"])
-    (prefix / "conda-meta").mkdir(parents=True)
-    make_program(prefix)
-    paths = [{"_path": "bin/program", "sha256": hashlib.sha256(b"contents").hexdigest()}]
-    (prefix / "conda-meta/tool.json").write_text(json.dumps({"paths_data": {"paths": paths}}))
-    (prefix / ".complete").touch()
-    if not damaged_first:
-        assert package.require() == prefix
-    DAMAGE["changed"](prefix)
-    with pytest.raises(TercetError, match="the one in the cache is damaged"):
-        package.require()
-
-
 def sized(name, kind="test"):
     return cached_build(kind, [name], lambda folder: (folder / "data").write_bytes(bytes(10_000)))
 
@@ -196,18 +177,17 @@ def test_clearing_takes_only_what_is_tercets(tercet, tmp_path):
     names = "notes.txt verilog/top.v tools/mine/x verilog/0123456789abcdef/x benches/top-abcd1234/x"
     names += " other/0123456789abcdef/.complete other/0123456789abcdef.lock ../outside/x"
     mine = [root / name for name in names.split()]
-    old = [root / "proofs/0123456789abcdef/.complete", root / "proofs/0123456789abcdef.lock"]
-    for path in mine + old:
+    for path in mine:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     mine.append(shutil.copytree(entry, root / "verilog" / "saved") / "data")
     (entry / "link").symlink_to(tmp_path / "outside")
 
     status, shown = tercet("cache")
-    assert (status, list(shown["kinds"])) == (0, ["proofs", "tools", "verilog"])
+    assert (status, list(shown["kinds"])) == (0, ["tools", "verilog"])
     assert 20_000 < shown["bytes"] < 21_000 and shown["limit_bytes"] == 30 << 30
     assert 10_000 < tercet("cache", "--clear")[1]["freed_bytes"] < 11_000
-    assert tool.exists() and not any(path.exists() for path in [entry, *old])
+    assert tool.exists() and not entry.exists()
     assert tercet("cache", "--clear", "--tools")[1]["bytes"] == 0 and not tool.exists()
     assert all(path.exists() for path in mine)
 

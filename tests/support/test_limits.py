@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tercet.host import load_config
-from tercet.host.text.corpus import sample_text
-from tercet.perf.prompt_file import read_prompts
+from tercet.model.text.corpus import sample_text
+from tercet.model.text.prompt_file import read_prompts
 from tercet.support import limits
 from tercet.support.errors import InputError
 from tercet.support.quantities import format_size

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from families import FAMILIES
 
-from tercet.compiler.checkpoint import open_checkpoint
+from tercet.model.checkpoint import open_checkpoint
 from tercet.support.errors import InputError
 from tercet.support.textfile import PIECE_BYTES, read_bytes, read_text
 

@@ -9,10 +9,11 @@ from itertools import groupby
 import openai
 import psutil
 import pytest
+from compiled import lowered
 from host_helpers import PROMPT, golden, long_prompt
 from serving import MODEL, Board, Client, answer_of, serve_command, serving
 
-from tercet.host.job import Job
+from tercet.host.scheduling.job import Job
 
 ALONE = golden(model=MODEL)
 ENDLESS = {"prompt": "KING", "temperature": 0, "max_tokens": 500}
@@ -88,7 +89,7 @@ def test_four_clients_take_hardly_more_decoding_passes_than_one():
         texts = list(map(text_of, send_together(client, board, bodies)))
         four = client.health()["decoding_passes"] - one
     assert one == 20 and four <= 1.3 * one
-    assert one + four == sum(x.instructions == MODEL.instructions for x in board.requests)
+    assert one + four == sum(x.instructions == lowered(MODEL).length() for x in board.requests)
     expected = ALONE.generate_batch([x["prompt"] for x in bodies], max_new=20, temperature=1)
     assert texts == [generation.text for generation in expected]
 
@@ -107,7 +108,7 @@ def test_an_answer_goes_on_while_a_long_prompt_is_read():
     with serving(board) as client, client.complete(stream=True, **ENDLESS) as stream:
         next(stream)
         client.complete([5] * 121, max_tokens=1)
-    heads = [request.instructions == MODEL.instructions for request in board.requests]
+    heads = [request.instructions == lowered(MODEL).length() for request in board.requests]
     assert [len([*run]) for head, run in groupby(heads) if not head] == [8, 8, 8, 6]
 
 

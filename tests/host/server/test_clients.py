@@ -49,11 +49,11 @@ def test_a_small_request_gets_a_lane_from_a_large_one_whose_text_is_unchanged():
         expected = client.raw(many)[1]["choices"]
         whole_run, passes = board.run, []
 
-        def run(request):
+        def run(request, meanwhile):
             passes.append(request)
             if len(passes) == 25:
                 board.running.clear()
-            return whole_run(request)
+            return whole_run(request, meanwhile)
 
         board.run = run
         large = client.send(many)

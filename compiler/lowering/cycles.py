@@ -1,0 +1,190 @@
+"""The cycles of a pass by formula: each instruction in turn, beside the queue of fetched weights.
+
+Weights are fetched whenever the port is free and the queue has room. So the model carries one
+number from each instruction to the next: the beats queued. An instruction that is chained to a
+QUANTISE starts with a `lead` of so many cycles before that retires.
+The small constants are pipeline latencies, read off the RTL's timelines.
+"""
+
+from collections import Counter
+from itertools import pairwise
+
+from ...spec import isa
+from ...spec.config import BUCKETS, MIN_BURST_BYTES, SCALE_GROUP, Config, ceil_div
+from ...spec.layout import score_pitch
+from ...spec.sampling import HISTORY
+from . import attention_cycles
+from .attention_cycles import Cost, PortModel
+from .executable import Executable
+from .workload import Workload
+
+_ADDRESSES = {"address", "gains", "scales", "weights", "offset"}
+_UNITS = {isa.Matmul: "matmul", isa.Head: "head", isa.Attend: "attention"}
+_UNITS |= {
+    isa.Score: "head",
+    isa.Refine: "head",
+    isa.Store: "cache writes",
+    isa.Commit: "cache writes",
+}
+# Beats of reading that are lost to each group of SCORE's logits, beside its own bytes.
+_TURNAROUND = 0.55
+
+
+class CycleModel:
+    def __init__(self, model: Executable) -> None:
+        self._model, self._config = model, (config := model.config)
+        # Layers differ only in their addresses, so most of a pass is a look-up.
+        self._program, first = model.program, {}
+        self._order = [first.setdefault(_kind(op), n) for n, op in enumerate(self._program)]
+        self._leads = [0, *(_lead(*pair, config) for pair in pairwise(self._program)), 0]
+
+        self._depth = config.prefetch_beats
+        self._latency = config.memory_latency + 12  # with the core's own registers
+        self._in_flight = config.outstanding_bursts * config.burst_beats
+        self._beat_rate = min(
+            config.memory_rate / config.port_bytes,
+            self._in_flight / (self._latency + config.burst_beats),
+        )
+        self._byte_rate = self._beat_rate * config.port_bytes
+
+    def cycles(self, work: Workload) -> int:
+        return sum(self.by_unit(work).values())
+
+    def by_unit(self, work: Workload) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for index, cycles in enumerate(self.by_instruction(work)):
+            unit = _UNITS.get(type(self._program[index]), "vector")
+            totals[unit if index < self._model.length() else "draft head"] += cycles
+        return dict(totals)
+
+    def by_instruction(self, work: Workload) -> list[int]:
+        known: dict[tuple[int, int, int, int], tuple[int, int]] = {}
+        queued, costs = 0, []
+        for index, kind in enumerate(self._order[: self._model.length(work.head, work.levels)]):
+            key = kind, queued, self._leads[index], self._leads[index + 1]
+            if key not in known:
+                cycles, left = self._run(self._program[kind], work, *key[1:])
+                known[key] = round(cycles - self._leads[index]), round(left)
+            cycles, queued = known[key]
+            costs.append(cycles)
+        return costs
+
+    def _run(
+        self, op: isa.Instruction, work: Workload, queued: float, lead: int, next_lead: int
+    ) -> tuple[float, float]:
+        """The instruction's cycles, and the beats of weights queued when the next one starts."""
+        config, turns = self._config, ceil_div(work.tokens, self._config.vector_lanes)
+        ahead = min(self._depth - queued, self._in_flight)
+        port = PortModel(self._latency, self._byte_rate, ahead / self._beat_rate)
+        match op:
+            case isa.Refine():
+                return self._refine(op, work, turns, lead), 0
+            case isa.Matmul():
+                return self._matmul(op, work, turns, queued, lead)
+            case isa.Quantise():
+                cost = self._quantise(op, turns)
+            case isa.Attend():
+                cost = attention_cycles.attend(op, work, config, port, lead)
+            case isa.Store():
+                cost = attention_cycles.store(op, work, config, port, lead)
+            case isa.Commit():
+                cost = attention_cycles.commit(op, work, config, port)
+            case _:
+                assert isinstance(op, isa.Transfer)
+                cost = self._transfer(op, work, turns)
+        return cost.cycles, self._fetch(queued, cost.cycles - cost.port_cycles - next_lead)
+
+    def _fetch(self, queued: float, cycles: float, used: float = 0) -> float:
+        return min(queued + cycles * self._beat_rate - used, self._depth)
+
+    def _matmul(
+        self, op: isa.Matmul, work: Workload, turns: int, queued: float, lead: int
+    ) -> tuple[float, float]:
+        """A block of columns waits for its tables, its weights, and the vector lanes if last."""
+        config = self._config
+        fill, now, filled, bank_free = config.fill_cycles + 1, 0.0, 0.0, (0.0, 0.0)
+        head, band = isinstance(op, isa.Head), config.band_blocks if op.grouped else 1
+        blocks, width = op.blocks * band, _block_inputs(op.grouped, config)
+        scores = score_pitch(work.tokens, config) * isinstance(op, isa.Score)
+        # A row's scale, its token's histories, and SCORE's logits.
+        row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
+        row_beats /= config.port_bytes
+        row_beats += _TURNAROUND * scores / config.write_words
+        pace = max(turns, scores // config.write_words, row_beats / self._beat_rate)
+        for row in range(0, op.rows, op.tile_rows):
+            rows = min(op.tile_rows, op.rows - row)
+            for block in range(blocks):
+                has_factors = op.grouped and block % band == 0
+                beats = busy = rows * op.planes + has_factors * ceil_div(rows, config.factor_rows)
+                if block == blocks - 1:
+                    beats += rows * row_beats
+                    busy = max(busy, rows * pace)
+                supplied = min((op.first_block + block) * width, lead)
+                filled = max(filled, bank_free[0], supplied) + fill
+                start = max(now + 4, filled + 7)
+                queued = self._fetch(queued, start - now)
+                busy = max(busy, (beats - queued) / self._beat_rate)
+                queued = self._fetch(queued, busy, beats)
+                now = start + busy
+                bank_free = bank_free[1], now
+        drain = 50 + (30 * work.tokens + 48) * isinstance(op, (isa.Head, isa.Propose))
+        return now + drain, self._fetch(queued, drain)
+
+    def _refine(self, op: isa.Refine, work: Workload, turns: int, lead: int) -> float:
+        """Short reads, each at the pace of its slowest step. Then all the logits come back."""
+        config = self._config
+        bursts = 1 + (op.planes - 1) / config.burst_beats
+        charged = max(op.planes * config.port_bytes, bursts * MIN_BURST_BYTES)
+        in_flight = bursts * (self._latency + op.planes + 24) / config.outstanding_bursts
+        row = max(charged / config.memory_rate, in_flight, 2 + 5 * bursts)
+        # In the last block a row also reads its scale, and writes its logit.
+        extra = 2 * max(MIN_BURST_BYTES, config.port_bytes) / config.memory_rate
+        last = max(row + extra, in_flight + self._latency / config.outstanding_bursts, turns)
+        blocks = [row] * (op.blocks - 1) + [last]
+        tile = sum(max(op.tile_rows * cycles, config.fill_cycles) for cycles in blocks)
+        words = score_pitch(work.tokens, config)
+        # The reader holds two bursts, and asks for the next when one has gone.
+        burst = config.burst_beats * config.port_bytes / (4 * config.write_words)
+        group = max((self._latency + 12 + burst) / (2 * burst), 4 / self._byte_rate, 1)
+        replay = op.rows * words / config.write_words * group
+        fixed = max(config.fill_cycles, lead) + 3 * self._latency + 30 * work.tokens + 150
+        return work.tokens * BUCKETS / op.tile_rows * tile + replay + fixed
+
+    def _quantise(self, op: isa.Quantise, turns: int) -> Cost:
+        """Every element enters, and then the last block leaves."""
+        elements = turns * op.blocks * op.size
+        gains = 4 * elements / self._byte_rate if op.norm else 0
+        latency = 48 + 6 * op.rope + (2 << op.rotation if op.rotation else 0)
+        return Cost(max(elements, gains) + op.size + latency, gains)
+
+    def _transfer(self, op: isa.Transfer, work: Workload, turns: int) -> Cost:
+        match op:
+            case isa.Embed():  # it waits for the program, or for a choice
+                steps, size = work.tokens * op.count, 2 * work.tokens * op.count
+                wait = 2 * self._latency + 60
+            case isa.Load():
+                steps, size, wait = turns * op.count * (1 + op.multiply), 4 * op.count, 40
+            case _:
+                steps, size, wait = op.count, 4 * op.count, 6
+        return Cost(max(steps, size / self._byte_rate) + wait, size / self._byte_rate)
+
+
+def _lead(first: isa.Instruction, second: isa.Instruction, config: Config) -> int:
+    """The second starts once the first has given one head, or one block of columns."""
+    if not isinstance(first, isa.Quantise) or isinstance(first, isa.Transform):
+        return 0
+    if first.to_attention:
+        return (first.blocks - 1) * first.size * isinstance(second, (isa.Store, isa.Attend))
+    block = _block_inputs(first.grouped, config)
+    return max(first.size - block, 0) * isinstance(second, isa.Matmul)
+
+
+def _block_inputs(grouped: bool, config: Config) -> int:
+    """Elements of the input in a block of columns."""
+    if grouped:
+        return SCALE_GROUP * config.band_groups // config.band_blocks
+    return config.block_columns
+
+
+def _kind(op: isa.Instruction) -> tuple:
+    return type(op), *(value for name, value in vars(op).items() if name not in _ADDRESSES)

@@ -1,0 +1,83 @@
+"""Where things lie in a device's memory.
+
+model | draft model | draft's spills | draft's cache | caches | histories | spill
+                    '------------------------ writable -------------------------'
+
+A head in two stages works in the spill, whether or not the host wants the logits.
+"""
+
+from dataclasses import dataclass
+
+from ...spec.config import SEGMENT, ceil_div, round_up
+from ...spec.layout import ALIGNMENT, score_pitch
+from ...spec.sampling import history_bytes
+from .executable import Executable
+from .limits import exceeded_memory, too_large
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPlan:
+    context: int  # the longest sequence that the model, the core and the memory all allow
+    base: int
+    segments: range  # the address of each segment of KV cache; sequences divide them up
+    histories: int | None  # for the repetition penalty, if the caches leave room
+    spill: int
+    spill_nodes: int
+    draft_base: int
+    draft_spills: range  # one node's logits at each address
+    draft_cache: int
+    writable: range
+
+    def caches(self, positions: int) -> range:
+        """The addresses of as many caches of this length as there is room for."""
+        length = ceil_div(positions, SEGMENT)
+        return self.segments[: len(self.segments) - length + 1 : length]
+
+
+def plan_memory(
+    model: Executable, draft: Executable | None = None, appendix: int = 0, max_nodes: int = 0
+) -> MemoryPlan:
+    """Only the spill grows with `max_nodes`, so every backend has the same context and slots."""
+    config, image, node_bytes, segment_bytes = (
+        model.config,
+        model.image,
+        model.node_bytes,
+        model.segment_bytes,
+    )
+    draft_segment_bytes = draft.segment_bytes if draft else 0
+
+    draft_base = round_up(model.size + appendix, ALIGNMENT)
+    first_writable = draft_base + (draft.size if draft else 0)
+    draft_spill_bytes = node_bytes * (
+        score_pitch(1, config) if draft and draft.image.has_shortlist else 1
+    )
+    draft_cache = first_writable + (config.tokens - 1 if draft else 0) * draft_spill_bytes
+    fixed_bytes = draft_cache + config.tokens * node_bytes
+    room = (config.memory_bytes - fixed_bytes) // (segment_bytes + draft_segment_bytes)
+    if room < 1:
+        names = f"{image.name} with its draft model" if draft else image.name
+        needed = fixed_bytes + segment_bytes + draft_segment_bytes
+        raise too_large(names, config, exceeded_memory(needed, config))
+
+    context = min(image.architecture.context, config.max_context, room * SEGMENT)
+    slots = 1 if draft else config.tokens
+    segments = min(room, slots * ceil_div(context, SEGMENT))
+    caches = draft_cache + segments * draft_segment_bytes
+    histories = caches + segments * segment_bytes
+    table_bytes = round_up(history_bytes(image.architecture.vocab), ALIGNMENT)
+    has_table = histories + table_bytes + config.tokens * node_bytes <= config.memory_bytes
+    spill = histories + table_bytes * has_table
+    spill_nodes = min(max(max_nodes, config.tokens), (config.memory_bytes - spill) // node_bytes)
+    spill_nodes -= spill_nodes % config.write_words
+    return MemoryPlan(
+        context=context,
+        base=0,
+        segments=range(caches, histories, segment_bytes),
+        histories=histories if has_table else None,
+        spill=spill,
+        spill_nodes=spill_nodes,
+        draft_base=draft_base,
+        draft_spills=range(first_writable, draft_cache, draft_spill_bytes),
+        draft_cache=draft_cache,
+        writable=range(first_writable, spill + spill_nodes * node_bytes),
+    )

@@ -1,0 +1,119 @@
+"""One matrix, or several stacked, as MATMUL instructions and their packed weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...spec.config import BUCKETS, SCALE_GROUP, Config, ceil_div, round_up
+from ...spec.groups import pack_grouped_tile
+from ...spec.isa import Epilogue, Matmul, Refine
+from ...spec.layout import decode_planes, matmul_beats, pack_codes, pack_tile
+from ...spec.numbers import to_words
+from ...support.errors import InputError
+from ..image import STORED_GROUP, StoredMatrix, Trits
+from ..rounding.planes import rotation_for
+from .assembler import Assembler
+
+
+class InputForm(NamedTuple):
+    """How a matrix wants its input quantised."""
+
+    rotation: int
+    grouped: bool = False
+
+
+class Projection:
+    """Matrices with the same input and storage. Stacking them saves refilling the tables."""
+
+    def __init__(self, parts: Sequence[StoredMatrix], config: Config) -> None:
+        self._parts, self._config, first = parts, config, parts[0]
+        self.rows, self._planes, self._columns = (
+            sum(x.rows for x in parts),
+            first.planes,
+            first.columns,
+        )
+        self.form = InputForm(rotation_for(first.columns) * first.rotated, first.grouped)
+        # Each scale of a row takes an instruction, over these columns and the blocks that cover
+        # them.
+        width, block = first.columns // (1 if first.grouped else first.scales), config.block_columns
+        self._groups = [
+            (range(start, start + width), range(start // block, ceil_div(start + width, block)))
+            for start in range(0, first.columns, width)
+        ]
+        if first.grouped and config.tile_rows < config.factor_rows:
+            raise InputError(
+                f"Group scales need tile_rows of {config.factor_rows} or more. Raise it."
+            )
+        # Equal tiles: a short last one would end before the next tables were ready.
+        step = config.factor_rows if self.form.grouped else 1
+        tiles = ceil_div(self.rows, config.tile_rows // step * step)
+        self._tile_rows = round_up(ceil_div(self.rows, tiles), step)
+
+    def emit(
+        self,
+        assembler: Assembler,
+        label: str,
+        destination: int,
+        accumulate: bool = False,
+        epilogue: Epilogue = Epilogue.NONE,
+        kind: type[Matmul] = Matmul,
+        sigmoid: int = 0,
+    ) -> None:
+        config, grouped = self._config, self.form.grouped
+        bands = ceil_div(self._columns // SCALE_GROUP, config.band_groups)
+        for group, (_, blocks) in enumerate(self._groups):
+            op = kind(
+                destination=destination,
+                accumulate=accumulate or group > 0,
+                epilogue=epilogue if group == len(self._groups) - 1 else Epilogue.NONE,
+                sigmoid=sigmoid,
+                planes=self._planes,
+                grouped=grouped,
+                rows=self.rows,
+                tile_rows=self._tile_rows,
+                first_block=blocks.start,
+                blocks=bands if grouped else len(blocks),
+            )
+            chunks = (
+                self._grouped_tiles if grouped else partial(self._tiles, group, self._tile_rows)
+            )
+            if kind is Refine:
+                op = replace(op, tile_rows=min(1 << config.tile_rows.bit_length() - 1, BUCKETS))
+                chunks = partial(self._tiles, 0, self.rows)
+            scales = assembler.reserve(4 * self.rows, partial(self._scales, group))
+            weights = assembler.reserve(matmul_beats(op, config) * config.port_bytes, chunks)
+            assembler.emit(label, replace(op, scales=scales, weights=weights))
+
+    @cached_property
+    def _trits(self) -> Trits:
+        codes, *by_row = zip(*(part.read() for part in self._parts), strict=True)
+        return Trits(np.concatenate(codes, axis=1), *map(np.concatenate, by_row))
+
+    def _integers(self, rows: slice) -> NDArray[np.int8]:
+        return decode_planes(self._trits.codes[:, rows], STORED_GROUP)[:, : self._columns]
+
+    def _scales(self, group: int) -> Iterator[NDArray[np.uint32]]:
+        yield to_words(self._trits.scales[:, group])
+
+    def _grouped_tiles(self) -> Iterator[NDArray[np.uint8]]:
+        for row in range(0, self.rows, self._tile_rows):
+            rows = slice(row, row + self._tile_rows)
+            yield pack_grouped_tile(self._integers(rows), self._trits.factors[rows], self._config)
+        del self._trits
+
+    def _tiles(self, group: int, height: int) -> Iterator[NDArray[np.uint8]]:
+        (columns, blocks), config = self._groups[group], self._config
+        # A group may start within a block. The columns before it get zero trits.
+        margin = columns.start - blocks.start * config.block_columns
+        for rows in (slice(row, row + height) for row in range(0, self.rows, height)):
+            if config.table_group == STORED_GROUP and len(self._groups) == 1:
+                yield pack_codes(self._trits.codes[:, rows], config)
+            else:
+                tile = self._integers(rows)[:, columns.start : columns.stop]
+                yield pack_tile(np.pad(tile, ((0, 0), (margin, 0))), self._planes, config)
+        if group == len(self._groups) - 1:
+            del self._trits  # only one matrix is held at a time

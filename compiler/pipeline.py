@@ -1,0 +1,203 @@
+"""From whatever names a model to its image. Every command and `load` come through here."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..model.checkpoint import check_weights, open_checkpoint, read_architecture
+from ..model.provenance import fingerprint, provenance_of, without_home
+from ..model.random import random_model, random_planes, with_random_coarse_head
+from ..model.shapes import SHAPES
+from ..model.text.corpus import sample_text
+from ..model.text.template_file import with_chat_template
+from ..model.text.tokenizer import Tokenizer
+from ..model.weights import Model, TextFormat
+from ..spec.config import Config
+from ..support.cache import build_folder, cached_build, is_built
+from ..support.errors import InputError
+from ..support.limits import DEFAULT_DRAFT_TOKENS
+from ..support.progress import notice
+from ..support.sources import PACKAGE, source_digest
+from .draft_head.weights import DraftHead
+from .image import Image
+from .image_file import is_image_file, load_image, save_image
+from .lowering.executable import lower
+from .lowering.limits import exceeded_limits
+from .options import DEFAULT_WINDOWS, OWN_TEXT, CompileOptions, flags
+from .rounding.balance import balance
+from .rounding.storage import matrices_of, round_model
+
+ModelSource = str | Path | Model | Image | None
+# A smaller model is compiled in less time than it takes to look it up.
+_LEAST_CACHED_WEIGHTS = 10_000_000
+_CACHED_FILE = "image.tercet"
+_USUAL = CompileOptions()
+
+
+def open_model(
+    source: ModelSource = None,
+    *,
+    shape: str | None = None,
+    chat_template: str | Path | None = None,
+    weights: bool = True,
+) -> Model | Image:
+    """None is the demo model. A `shape`, or a checkpoint without its `weights`, gets random
+    ones.
+    """
+    if shape is not None:
+        if source:
+            raise InputError(f"Both {source} and --shape {shape} name a model. Give one.")
+        if chat_template:
+            raise InputError("A --shape has no tokenizer. Leave out --chat-template.")
+        if (name := shape.lower()) not in SHAPES:
+            raise InputError(f"There is no shape {shape!r}. Choose one of {', '.join(SHAPES)}.")
+        return random_model(name, SHAPES[name])
+    if isinstance(source, Model | Image):
+        model = source
+    elif source is not None and is_image_file(source):
+        model = load_image(source)
+    elif not weights:
+        return random_model(str(source or "demo"), read_architecture(source))
+    else:
+        model = open_checkpoint(source)
+        for line in model.notices:
+            notice(line)
+    text = with_chat_template(model.text, chat_template, model.architecture.vocab)
+    return model if text == model.text else replace(model, text=text)
+
+
+def outline(model: Model | Image, options: CompileOptions = _USUAL) -> Image:
+    """An image of the size and speed that `make_image` would give, at once. Its trits are
+    random.
+    """
+    if isinstance(model, Image):
+        options.check_describe(model)
+        return model
+    options = options.expanded()
+    model = with_random_coarse_head(model) if options.head == "shortlist" else model
+    planes = options.planes or int(options.mean_planes or 4)
+    image = round_model(
+        model, planes, lambda key, x, n: random_planes(key, x.shape, n), options.cache
+    )
+    return DraftHead.random(model.architecture).added_to(image) if options.draft_head else image
+
+
+def make_image(
+    model: Model | Image, options: CompileOptions = _USUAL, config: Config | None = None
+) -> Image:
+    """What does not fit `config` is refused before the long work."""
+    if isinstance(model, Model) and model.random and (options.calibrating or options.draft_tokens):
+        raise InputError(
+            "Random weights cannot be calibrated, nor train a draft head. Name a model."
+        )
+    if options.implied and isinstance(model, Model):
+        notice(f"--fast stands for {flags(options.implied)}")
+
+    def check_fit(model: Model | Image) -> Image:
+        image = outline(model, options)
+        if config:
+            lower(image, config).check_fit()
+        return image
+
+    if isinstance(model, Image) or model.random:
+        return check_fit(model)
+    options, shape = options.expanded(), model.architecture
+    windows = _calibration_windows(model, options)
+
+    def make() -> Image:
+        _notice_inexact(model, check_fit(model))
+        check_weights(model)
+        return _round(balance(model), options, windows)
+
+    sizes = [rows * columns for rows, columns in shape.projection_shapes.values()]
+    if shape.layers * sum(sizes) + shape.vocab * shape.hidden < _LEAST_CACHED_WEIGHTS:
+        image = make()
+    else:
+        if config and exceeded_limits(shape, config):
+            check_fit(random_model(model.name, shape))
+        choices = replace(
+            options, draft_head=False, draft_tokens=None, calibrate=None, windows=None
+        )
+        image = _cached(model, repr((shape, choices, windows)), make)
+        if config:
+            sized = DraftHead.random(shape).added_to(image) if options.draft_head else image
+            lower(sized, config).check_fit()
+    return _draft_head(model, options.draft_tokens).added_to(image) if options.draft_head else image
+
+
+def with_provenance(image: Image, model: Model | Image) -> Image:
+    """For a file, which may be handed on."""
+    origin = provenance_of(model) if isinstance(model, Model) and not model.random else image.origin
+    if origin and origin.source:
+        origin = replace(origin, source=without_home(origin.source))
+    return replace(image, name=without_home(image.name), origin=origin)
+
+
+def bundled_head_file(model: Model) -> Path:
+    """It is named after the weights that it was trained for."""
+    return PACKAGE / "model" / "demo" / f"{fingerprint(model)[:16]}.head"
+
+
+def has_bundled_head(model: Model | Image) -> bool:
+    return isinstance(model, Model) and model.name == "demo" and bundled_head_file(model).exists()
+
+
+def _draft_head(model: Model, tokens: int | None) -> DraftHead:
+    if not tokens and has_bundled_head(model):
+        return DraftHead.load(bundled_head_file(model))
+    from .draft_head.pipeline import train_draft_head
+
+    return train_draft_head(model, tokens or DEFAULT_DRAFT_TOKENS)
+
+
+def _calibration_windows(model: Model, options: CompileOptions) -> list | int | None:
+    """Or how many the model is to write."""
+    count = options.windows or DEFAULT_WINDOWS
+    if options.calibrate is None or options.calibrate == OWN_TEXT:
+        return count if options.calibrating else None
+    from .rounding.calibration import calibration_windows
+
+    text = sample_text(Path(options.calibrate), count)
+    if model.text.tokenizer_json is None:
+        raise InputError(
+            f"{model.name} has no tokenizer to read the calibration text with. Put a "
+            "tokenizer.json in the checkpoint's folder, or leave out --calibrate."
+        )
+    tokens = Tokenizer(model.text).encode(text, add_special_tokens=False)
+    return calibration_windows(model, tokens, count)
+
+
+def _round(model: Model, options: CompileOptions, windows: list | int | None) -> Image:
+    planes, shortlist = options.planes or 4, options.head == "shortlist"
+    if shortlist and model.head.ternary:
+        notice("the head is ternary, and so as small as a coarse one; it is stored whole")
+        shortlist = False
+    if windows is None and not shortlist:
+        return round_model(model, planes, cache=options.cache).held()
+    from .rounding.calibration import round_calibrated, round_with_shortlist
+
+    if windows is None:
+        return round_with_shortlist(model, planes, options.cache)
+    return round_calibrated(model, windows, planes, options.mean_planes, options.cache, shortlist)
+
+
+def _notice_inexact(model: Model, image: Image) -> None:
+    rounded = (key[1] for key, x in matrices_of(model) if x.ternary and image.matrices[key].rotated)
+    for role in dict.fromkeys(rounded):
+        notice(
+            f"the ternary {role} matrices have scales that the engine cannot hold exactly; they "
+            "are stored as trit planes"
+        )
+
+
+def _cached(model: Model, choices: str, make: Callable[[], Image]) -> Image:
+    """The weights themselves are hashed, so no change to a checkpoint can go unnoticed."""
+    inputs = [fingerprint(model), choices, source_digest("compiler/pipeline.py")]
+    if is_built(folder := build_folder("images", inputs)):
+        return replace(load_image(folder / _CACHED_FILE), name=model.name, text=model.text)
+    image = make()
+    weights_alone = replace(image, text=TextFormat())
+    with suppress(InputError, OSError):  # a full or read-only cache only costs time
+        cached_build("images", inputs, lambda new: save_image(weights_alone, new / _CACHED_FILE))
+    return image

@@ -1,0 +1,121 @@
+"""Balancing each channel's scale between what makes it and what uses it.
+
+Rounding spreads its error evenly over a row, and over a vector. So one huge gain, met by a tiny
+column, ruins both. Moving a factor from one side to the other leaves the float model as it
+was. docs/planes.md explains the rule.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.architecture import Architecture
+from ...model.checkpoint.matrices import scaled
+from ...model.weights import Layer, Matrix, Model
+from ...spec.numbers import Floats
+
+_MOST_OCTAVES = 24
+
+
+def balance(model: Model) -> Model:
+    layers = tuple(_balance_layer(layer, model.architecture) for layer in model.layers)
+    return _balance_norm(replace(model, layers=layers), "final_norm", ["head"])
+
+
+def _balance_layer(layer: Layer, shape: Architecture) -> Layer:
+    """Rows go first, as a huge one would hide the columns' sizes."""
+    layer = _balance_scores(layer, shape)
+    if layer.attention_sub_norm is None and not layer.o.ternary:
+        made = _row_sizes(layer.v, layer.attention_norm, layer.v_bias)
+        by_head = _column_sizes(layer.o).reshape(shape.kv_heads, -1, shape.head_size)
+        moved = _factors(made, _rms(by_head, 1).ravel())
+        for_each_head = np.broadcast_to(moved.reshape(shape.kv_heads, 1, -1), by_head.shape)
+        layer = _with_rows(layer, ["v", "v_bias"], 1 / moved)
+        layer = replace(layer, o=_with_columns(layer.o, for_each_head.ravel()))
+    if layer.ffn_sub_norm is None and not layer.down.ternary:
+        made = _row_sizes(layer.up, layer.ffn_norm) * _row_sizes(layer.gate, layer.ffn_norm)
+        moved = _factors(made, _column_sizes(layer.down))
+        layer = replace(_with_rows(layer, ["up"], 1 / moved), down=_with_columns(layer.down, moved))
+    layer = _balance_norm(layer, "attention_norm", ["q", "k", "v"])
+    layer = _balance_norm(layer, "attention_sub_norm", ["o"])
+    layer = _balance_norm(layer, "ffn_norm", ["gate", "up"])
+    return _balance_norm(layer, "ffn_sub_norm", ["down"])
+
+
+def _balance_norm(owner: Any, norm: str, users: Sequence[str]) -> Any:
+    """A ternary matrix has no scale for a column."""
+    gains, matrices = getattr(owner, norm), {x: getattr(owner, x) for x in users}
+    if gains is None or any(matrix.ternary for matrix in matrices.values()):
+        return owner
+    used = [np.exp2(_octaves(_column_sizes(matrix))) for matrix in matrices.values()]
+    moved = _factors(np.abs(gains), _rms(np.array(used), 0))
+    changed = {name: _with_columns(matrix, moved) for name, matrix in matrices.items()}
+    return replace(owner, **{norm: gains / moved}, **changed)
+
+
+def _balance_scores(layer: Layer, shape: Architecture) -> Layer:
+    """Between keys and queries. The two elements that RoPE turns together share a factor."""
+    if layer.q_norm is not None and layer.k_norm is not None:
+        names, sizes = (["k_norm"], ["q_norm"]), (layer.k_norm, layer.q_norm)
+    elif layer.q.ternary:  # its rows are of one size, and slow to read as floats
+        return layer
+    else:
+        names = ["k", "k_bias"], ["q", "q_bias"]
+        sizes = (_row_sizes(matrix, layer.attention_norm) for matrix in (layer.k, layer.q))
+    keys, queries = sizes
+    heads = len(keys) // shape.head_size
+    keys, queries = (x.reshape(heads, -1, 2, shape.head_size // 2) for x in (keys, queries))
+    moved = np.array([*map(_factors, _rms(keys, (1, 2)), _rms(queries, (1, 2)))])[:, None, None]
+    layer = _with_rows(layer, names[0], np.broadcast_to(1 / moved, keys.shape).ravel())
+    return _with_rows(layer, names[1], np.broadcast_to(moved, queries.shape).ravel())
+
+
+def _factors(made: NDArray, used: NDArray) -> Floats:
+    """What to take from each channel's maker and give to its user.
+
+    The error is least when the two are equal. But neither is taken below its usual size: a tiny
+    gain with an ordinary column may be taming a huge channel of the residual stream.
+    """
+    made, used = _octaves(made), _octaves(used)
+    shifts = np.clip((made - used) / 2, -np.maximum(used, 0), np.maximum(made, 0))
+    return np.exp2(shifts.clip(-_MOST_OCTAVES, _MOST_OCTAVES)).astype(np.float32)
+
+
+def _octaves(sizes: NDArray) -> NDArray:
+    """Above the usual size, which is the mean of the middle half."""
+    logs = np.log2(np.maximum(sizes, 1e-30, dtype=np.float64))
+    live = np.sort(logs[sizes > 0])
+    return (
+        logs - live[len(live) // 4 : len(live) - len(live) // 4].mean() if len(live) else 0 * logs
+    )
+
+
+def _rms(values: NDArray, axis: int | tuple[int, ...]) -> NDArray:
+    return np.sqrt(np.square(values, dtype=np.float64).mean(axis))
+
+
+def _row_sizes(matrix: Matrix, gains: Floats | None, bias: Floats | None = None) -> NDArray:
+    """Of its outputs, if its inputs are as large as their gains."""
+    energies = np.ones(matrix.shape[1]) if gains is None else np.square(gains, dtype=np.float64)
+    sums = np.hstack([np.square(x, dtype=np.float64) @ energies for x in matrix.row_blocks()])
+    return np.hypot(np.sqrt(sums), 0 if bias is None else bias)
+
+
+def _column_sizes(matrix: Matrix) -> NDArray:
+    return np.sqrt(sum(np.square(x, dtype=np.float64).sum(axis=0) for x in matrix.row_blocks()))
+
+
+def _with_rows(layer: Layer, names: Sequence[str], factors: NDArray) -> Layer:
+    parts = {name: x for name in names if (x := getattr(layer, name)) is not None}
+    changed = {
+        name: scaled(x, factors, f"The balanced {name}") if isinstance(x, Matrix) else x * factors
+        for name, x in parts.items()
+    }
+    return replace(layer, **changed)
+
+
+def _with_columns(matrix: Matrix, factors: Floats) -> Matrix:
+    return Matrix(shape=matrix.shape, rows=lambda start, stop: matrix.rows(start, stop) * factors)

@@ -1,0 +1,1 @@
+"""What a core takes of a chip, by formula, and what chips have."""

@@ -1,0 +1,89 @@
+"""The core's area by formula: what each unit repeats, times a cost read off Yosys's counts."""
+
+from typing import NamedTuple
+
+from ...spec.config import Config
+from ..flow.netlist import Area
+from .memories import memories, memory_area
+
+
+class _Part(NamedTuple):
+    """The cost of one copy. UltraScale+ has wider LUTs, and keeps delay lines in them."""
+
+    luts: float  # on ECP5, and near enough on Gowin
+    ffs: float
+    xcup_luts: float
+    xcup_ffs: float
+    dsps: float = 0
+
+
+_PARTS = {
+    "matmul": {
+        "once": _Part(480, 500, 250, 300, 2),
+        "token": _Part(220, 230, 110, 130),
+        "group and token": _Part(60, 70, 10, 10, 1),
+        "filler and token": _Part(25, 22, 25, 22),
+        "table and token": _Part(30, 22, 10.5, 22),
+        "adder and token": _Part(10.5, 22, 11.5, 23),
+    },
+    "vector": {
+        "once": _Part(1550, 2200, 900, 1200, 1),
+        "vector lane": _Part(5600, 5170, 2900, 2850, 16),
+        "token": _Part(40, 24, 20, 24),
+    },
+    "attention": {
+        "once": _Part(4200, 3800, 2900, 2700, 6),
+        "query": _Part(1100, 1500, 750, 900, 4),
+        "query and lane": _Part(75, 170, 17, 65, 2),
+        "attention lane": _Part(40, 20, 30, 20),
+        "merge lane": _Part(1400, 1700, 1000, 900, 2),
+        "port byte": _Part(100, 40, 45, 50),
+        "token": _Part(100, 10, 50, 10),
+    },
+    "shortlist": {
+        "once": _Part(1200, 1050, 650, 900, 2),
+        "vector lane": _Part(130, 300, 100, 100),
+        "port byte": _Part(55, 30, 14, 18),
+    },
+    "verify": {
+        "once": _Part(4900, 3650, 2500, 2100, 6),
+        "vector lane": _Part(2900, 3850, 1450, 2000, 3),
+        "port byte": _Part(60, 30, 34, 30),
+        "token": _Part(220, 250, 120, 200),
+    },
+    "control": {
+        "once": _Part(4200, 3280, 1900, 2000, 5),
+        "port byte": _Part(50, 75, 32, 70),
+        "token": _Part(155, 330, 100, 300),
+    },
+}
+
+
+def area_by_unit(config: Config, family: str) -> dict[str, Area]:
+    lookups = config.tables * config.tokens
+    copies = {
+        "once": 1,
+        "token": config.tokens,
+        "port byte": config.port_bytes,
+        "vector lane": config.vector_lanes,
+        "attention lane": config.attention_lanes,
+        "query": config.attention_queries,
+        "query and lane": config.attention_queries * config.attention_lanes,
+        "merge lane": config.merge_lanes,
+        "group and token": config.band_groups * config.tokens,
+        "filler and token": lookups // config.tables_per_filler,
+        "table and token": lookups,
+        "adder and token": lookups if config.table_group == 1 else 0,
+    }
+    units, stores = {}, memories(config)
+    for unit, parts in _PARTS.items():
+        costs = ([copies[name] * cost for cost in part] for name, part in parts.items())
+        total = _Part(*map(sum, zip(*costs, strict=True)))
+        luts, ffs = total[2:4] if family == "xcup" else total[:2]
+        logic = Area(luts=round(luts), ffs=round(ffs), dsps=round(total.dsps))
+        units[unit] = sum((memory_area(memory, family) for memory in stores[unit]), logic)
+    return units
+
+
+def estimate_area(config: Config, family: str) -> Area:
+    return sum(area_by_unit(config, family).values(), Area())

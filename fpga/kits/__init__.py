@@ -1,0 +1,1 @@
+"""Projects for Vivado, for chips that no open tool routes."""

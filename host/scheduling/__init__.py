@@ -1,0 +1,1 @@
+"""Sharing a device's passes among sequences."""

@@ -1,0 +1,159 @@
+"""A model that lies in a device's memory, and the passes that it runs."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ...compiler.image import Image
+from ...compiler.lowering.executable import LOGIT_BYTES, Executable
+from ...compiler.lowering.memory_plan import MemoryPlan
+from ...spec.device import Device, Meanwhile
+from ...spec.numbers import Floats
+from ...spec.passes import Node, Pass, Result
+from ...spec.sampling import Distribution, Penalty, Sampler
+from .histories import Histories
+
+_NO_PENALTY = Penalty()
+
+
+@lru_cache(maxsize=256)
+def amended(sampler: Sampler, **changes: int) -> Sampler:
+    """Every pass asks for the same few, and a record is slow to make."""
+    return replace(sampler, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassRecord:
+    """What one pass over the weights did."""
+
+    draft: bool  # it ran the draft model
+    head: bool  # it computed logits
+    nodes: int
+    context: int  # positions that were in its sequences' caches already
+    useful_bytes: float
+    cycles: int | None  # None on the golden model
+    seconds: float = field(default=0.0, compare=False)  # of wall time
+    levels: int = 0  # of the draft head
+    # The time of what the host did while it ran.
+    meanwhile_seconds: float = field(default=0.0, compare=False)
+
+
+@dataclass(eq=False)
+class KvCache:
+    """A KV cache on the device, and the tokens whose keys and values it holds."""
+
+    address: int
+    tokens: list[int] = field(default_factory=list)
+    history: int = 0  # its bit in the table of the repetition penalty
+    client: str | None = None
+    # The lengths at which a client's message, prompt or answer ends.
+    ends: set[int] = field(default_factory=set)
+
+    def reusable_length(self, tokens: Sequence[int], client: str | None) -> int:
+        """A client gets only whole messages back, or it could guess another's token by token."""
+        shared = self.shared_length(tokens) if client == self.client else 0
+        return shared if client is None else max((x for x in self.ends if x <= shared), default=0)
+
+    def shared_length(self, tokens: Sequence[int]) -> int:
+        pairs = enumerate(zip(self.tokens, tokens, strict=False))
+        differences = (index for index, (held, wanted) in pairs if held != wanted)
+        return next(differences, min(len(self.tokens), len(tokens)))
+
+    def rewind(self, tokens: Sequence[int]) -> None:
+        """Keep what `tokens` starts with. Their last must run again, for the token after it."""
+        del self.tokens[self.shared_length(tokens[:-1]) :]
+
+    def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
+        """The nodes that append known tokens, when they start at index `first` of a pass."""
+        place: dict = {"position": len(self.tokens), "cache": self.address, "history": self.history}
+        return [Node(token=tokens[0], root=True, seed=seed, **place)] + [
+            Node(token=token, forced=True, parent=parent, seed=seed)
+            for parent, token in enumerate(tokens[1:], first)
+        ]
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    device: Device
+    executable: Executable
+    base: int
+    plan: MemoryPlan
+    log: list[PassRecord]  # shared by the models of one device
+    is_draft: bool
+    histories: Histories | None = None  # shared too
+    program: int = 0  # where its instructions start, from the base
+
+    @property
+    def image(self) -> Image:
+        return self.executable.image
+
+    def penalty_for(self, penalty: Penalty | None, caches: Iterable[KvCache]) -> Penalty | None:
+        """The argument of `run` for a pass that continues these caches."""
+        if penalty is None:
+            return None
+        assert self.histories
+        self.histories.update({cache.history: cache.tokens for cache in caches})
+        return replace(penalty, histories=self.histories.address)
+
+    def run(
+        self,
+        nodes: Sequence[Node],
+        sampler: Sampler | None = None,
+        stop_ids: Sequence[int] = (),
+        drafts: Sequence[Distribution] = (),
+        penalty: Penalty | None = None,
+        levels: int = 0,
+        meanwhile: Meanwhile = None,
+    ) -> Result:
+        """Without a sampler, the pass only fills the cache and skips the head."""
+        head, sampler = sampler is not None, sampler or Sampler()
+        if not sampler.spill:  # a shortlist and a nucleus work there all the same
+            sampler = amended(sampler, spill_address=self.plan.spill)
+        request = Pass(
+            base=self.base,
+            program=self.base + self.program,
+            instructions=self.executable.length(head, levels),
+            nodes=tuple(nodes),
+            writable=self.plan.writable,
+            sampler=amended(sampler, penalise=penalty is not None),
+            stop_ids=tuple(stop_ids),
+            drafts=tuple(drafts),
+            penalty=penalty or _NO_PENALTY,
+            levels=levels,
+        )
+        roots = [node.position for node in nodes if node.root]
+        context, useful_bytes, spent = sum(roots), 0.0, 0.0
+
+        def work() -> None:
+            nonlocal useful_bytes, spent
+            began = time.perf_counter()
+            positions = context + len(nodes)
+            useful_bytes = self.image.useful_bytes(positions, head, len(nodes), len(roots), levels)
+            if meanwhile:
+                meanwhile()
+            spent = time.perf_counter() - began
+
+        result = self.device.run(request, work)
+        self.log.append(
+            PassRecord(
+                draft=self.is_draft,
+                head=head,
+                nodes=len(nodes),
+                context=context,
+                useful_bytes=useful_bytes,
+                cycles=result.counters.get("cycles"),
+                seconds=result.seconds,
+                levels=levels,
+                meanwhile_seconds=spent,
+            )
+        )
+        return result
+
+    def spilled_logits(self, address: int, nodes: int) -> Floats:
+        """[node, vocabulary]"""
+        vocab = self.image.architecture.vocab
+        spilled = self.device.read(address, LOGIT_BYTES * vocab * nodes)
+        return spilled.view("<f4").reshape(vocab, nodes).T.astype(np.float32, order="C")

@@ -1,0 +1,310 @@
+"""The scheduler. It is the same for every device, drafter and number of sequences."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ...spec.passes import MAX_STOP_IDS, Node
+from ...spec.sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from ..drafting.factory import DrafterFactory, Prefix, SequenceState
+from ..drafting.interface import Guess, Verdict
+from ..drafting.tree import pruned
+from .job import Job, SamplingParameters, Stop
+from .loaded_model import KvCache, LoadedModel, amended
+from .slots import Slot, Slots
+
+
+@dataclass(kw_only=True)
+class _Share:
+    """A slot's nodes in one pass: known tokens, then guesses."""
+
+    slot: Slot
+    first: int
+    known: list[int]
+    guesses: Sequence[Guess] = ()
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + len(self.known) + len(self.guesses))
+
+    @property
+    def wants_logits(self) -> bool:
+        return self.slot.job.wants_logits(len(self.slot.cache.tokens) + len(self.known) - 1)
+
+    def nodes(self) -> list[Node]:
+        seed, last_known = self.slot.job.seed, self.first + len(self.known) - 1
+        return self.slot.cache.chain(self.known, self.first, seed) + [
+            Node(token=token, parent=last_known + (0 if parent is None else 1 + parent), seed=seed)
+            for token, parent in self.guesses
+        ]
+
+
+class Scheduler:
+    """A running batch. Jobs may join and leave between any two passes.
+
+    Its user calls `prefill` while there is a `backlog`, and `decode` otherwise, or in between.
+    """
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        second: LoadedModel | None,
+        caches: Sequence[KvCache],
+        factory: DrafterFactory | None,
+        draft_nodes: int,
+    ) -> None:
+        self._model, self._second, self._plan = model, second, model.plan
+        self._factory, self._draft_nodes = factory, draft_nodes
+        self.slots = Slots(caches)
+        self._turns: list[
+            SamplingParameters
+        ] = []  # those that have waited longest for a pass come first
+        self._finished: list[Job] = []
+        self._draft_tokens = [] if (rows := model.image.draft_tokens) is None else rows.tolist()
+        model.log.clear()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.slots.running)
+
+    @property
+    def backlog(self) -> int:
+        """Prompt tokens that must run before every slot can decode."""
+        return sum(self._unread().values())
+
+    @property
+    def can_answer(self) -> bool:
+        """An answer is under way, or a request has had all its prompts read."""
+        reading = {slot.job.request for slot in self._unread()}
+        return any(x.job.request not in reading or x.is_answering for x in self.slots.running)
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        self.slots.add(jobs)
+        self._change_lanes()
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.slots.remove(job)
+        self._change_lanes()
+
+    def take_finished(self) -> list[Job]:
+        """The jobs that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def prefill(self) -> int:
+        """One pass of the backlog, without the head if possible. Returns how many tokens it ran."""
+        unread, size = self._unread(), self._model.device.max_nodes
+        if any(x.job.wants_logits(len(x.cache.tokens) + n - 1) for x, n in unread.items()):
+            size = min(size, self._plan.spill_nodes)
+        shares: list[_Share] = []
+        nodes: list[Node] = []
+        wanting: list[Slot] = []  # their logits share one penalty
+        work: Counter[object] = Counter()
+        for slot, count in unread.items():
+            work[slot.job.request] += count
+        for slot, count in sorted(unread.items(), key=lambda x: work[x[0].job.request]):
+            known = slot.pending[: min(count, size - len(nodes))]
+            share = _Share(slot=slot, first=len(nodes), known=known)
+            if not known:
+                break
+            if share.wants_logits:
+                if wanting and wanting[0].job.sampling.penalty != slot.job.sampling.penalty:
+                    continue
+                wanting.append(slot)
+            shares.append(share)
+            nodes += share.nodes()
+        if wanting:
+            self._model.run(nodes, self._spilling(Sampler()), penalty=self._penalty(wanting))
+        else:
+            self._model.run(nodes, meanwhile=self._deferred_work())
+        self._keep_logits(shares, [True] * len(nodes))
+        self._file_records()
+        for share in shares:
+            share.slot.cache.tokens += share.known
+        self._change_lanes()
+        return len(nodes)
+
+    def decode(self) -> None:
+        """One pass with the head, which gives at least one token to each slot whose turn it is."""
+        sampling, slots = self._next_turn()
+        spare = self._model.device.config.tokens - sum(len(slot.pending) for slot in slots)
+        shares: list[_Share] = []
+        nodes: list[Node] = []
+        distributions: Sequence[Distribution] = ()
+        for index, slot in enumerate(slots):
+            guesses, distributions = self._draft(slot, spare // (len(slots) - index))
+            spare -= len(guesses)
+            shares.append(_Share(slot=slot, first=len(nodes), known=slot.pending, guesses=guesses))
+            nodes += shares[-1].nodes()
+
+        sampler = amended(sampling.sampler, resample=bool(distributions))
+        if distributions or any(share.wants_logits for share in shares):
+            sampler = self._spilling(sampler)
+        stop_ids, penalty = sampling.stop_ids[:MAX_STOP_IDS], self._penalty(slots)
+        result = self._model.run(
+            nodes,
+            sampler,
+            stop_ids,
+            distributions,
+            penalty,
+            self._levels(slots),
+            self._deferred_work(),
+        )
+        self._keep_logits(shares, result.accepted)
+        self._file_records()
+        for index, share in enumerate(shares):
+            span, proposals = share.span, result.proposals[index:] or [()]
+            self._advance(share, result.accepted[span], result.reports[span], proposals[0])
+        self._change_lanes()
+
+    def _change_lanes(self) -> None:
+        """A finished job hands its cache on to the next that waits."""
+        while True:
+            for slot in self.slots.admit():
+                job = slot.job
+                job.stop = self._length_stop(job)
+                if self._factory and not job.stop:
+                    known = list(job.tokens)
+                    sequence = SequenceState(
+                        self._model,
+                        slot.cache,
+                        known,
+                        self._longest(job),
+                        job.sampling,
+                        job.seed,
+                        self._second,
+                        job.client,
+                    )
+                    slot.drafter = self._factory.follow(sequence)
+            finished = [slot.job for slot in self.slots.running if self._is_finished(slot)]
+            if not finished:
+                return
+            for job in finished:
+                job.done = True
+                self.slots.remove(job)
+            self._finished += finished
+
+    def _is_finished(self, slot: Slot) -> bool:
+        """A job with no room for a new token may still be owed the logits of its prompt."""
+        job = slot.job
+        owed = not job.answering and job.logits_from is not None and slot.pending
+        return job.stop is not None and not owed
+
+    def _groups(self) -> dict[SamplingParameters, list[Slot]]:
+        groups: dict[SamplingParameters, list[Slot]] = {}
+        for slot in self.slots.running:
+            groups.setdefault(slot.job.sampling, []).append(slot)
+        return groups
+
+    def _unread(self) -> dict[Slot, int]:
+        """How many of each slot's pending tokens go before its next pass with the head.
+
+        A prompt leaves for that pass what would not fill one of its own, if there is room.
+        """
+        tokens, unread = self._model.device.config.tokens, {}
+        for slots in self._groups().values():
+            spare = tokens - len(slots)
+            for slot in slots:
+                pending = len(slot.pending)
+                extra = (pending - 1) % tokens
+                width = 0 if slot.job.stop else 1 + (extra if extra <= spare else 0)
+                spare -= width - 1
+                if pending > width:
+                    unread[slot] = pending - width
+        return unread
+
+    def _next_turn(self) -> tuple[SamplingParameters, list[Slot]]:
+        groups, unread = self._groups(), self._unread()
+        waited = [sampling for sampling in self._turns if sampling in groups]
+        self._turns = waited + [sampling for sampling in groups if sampling not in waited]
+        sampling = next(x for x in self._turns if any(slot not in unread for slot in groups[x]))
+        self._turns.append(self._turns.pop(self._turns.index(sampling)))
+        return sampling, [slot for slot in groups[sampling] if slot not in unread]
+
+    def _longest(self, job: Job) -> int:
+        return min(job.max_length, self._plan.context)
+
+    def _draft(self, slot: Slot, spare: int) -> tuple[Sequence[Guess], Sequence[Distribution]]:
+        job, position = slot.job, len(slot.job.tokens) - 1
+        max_depth = self._longest(job) - len(job.tokens) - 1
+        limit = min(spare, self._draft_nodes - 1, self._plan.context - 1 - position)
+        if not (self._factory and slot.drafter and job.answering) or min(limit, max_depth) < 1:
+            return (), ()
+        guesses = pruned(slot.drafter.propose(job.tokens, limit), position, max_depth)
+        return guesses, self._factory.distributions[: len(guesses)]
+
+    def _levels(self, slots: Sequence[Slot]) -> int:
+        """Of the draft head, whose guesses are for the next pass."""
+        guesses = min(self._model.device.config.tokens // len(slots), self._draft_nodes) - 1
+        return self._factory.levels(self._model, guesses) if self._factory else 0
+
+    def _deferred_work(self) -> Callable[[], None] | None:
+        return self._factory.catch_up if self._factory and self._factory.behind else None
+
+    def _advance(
+        self,
+        share: _Share,
+        accepted: Sequence[bool],
+        reports: Sequence[NodeReport],
+        proposals: Sequence[Candidates],
+    ) -> None:
+        slot, job, last_known = share.slot, share.slot.job, len(share.known) - 1
+        before = Prefix(job.tokens)
+        for report, taken in zip(reports[last_known:], accepted[last_known:], strict=True):
+            # The device runs past stop strings, and past the stop ids that it has no room for.
+            if taken and not job.stop:
+                self._append(job, report.sample)
+        slot.cache.tokens += slot.pending[:-1]
+        now = time.perf_counter()
+        job.first_token_time = job.first_token_time or now
+        job.seconds = now - job.first_token_time
+        if slot.drafter:
+            verdict = Verdict(
+                tokens=before,
+                guesses=tuple(share.guesses),
+                candidates=tuple(report.candidates for report in reports[last_known:]),
+                new_tokens=tuple(job.tokens[len(before) :]),
+                proposals=self._as_tokens(proposals),
+            )
+            slot.drafter.observe(verdict)
+
+    def _as_tokens(self, proposals: Sequence[Candidates]) -> list[Candidates]:
+        tokens = self._draft_tokens
+        return [tuple([(tokens[row], logit) for row, logit in level]) for level in proposals]
+
+    def _append(self, job: Job, token: int) -> None:
+        job.tokens.append(token)
+        job.stop = "eos" if token in job.sampling.stop_ids else self._length_stop(job)
+        if job.stop != "eos":
+            job.transcript.push(token)
+        if job.stop:
+            job.transcript.finish()
+        if job.transcript.stopped:
+            job.stop = "stop"
+
+    def _length_stop(self, job: Job) -> Stop | None:
+        if len(job.tokens) >= job.max_length:
+            return "length"
+        return "context" if len(job.tokens) >= self._plan.context else None
+
+    def _penalty(self, slots: Sequence[Slot]) -> Penalty | None:
+        return self._model.penalty_for(slots[0].job.sampling.penalty, (x.cache for x in slots))
+
+    def _spilling(self, sampler: Sampler) -> Sampler:
+        return amended(sampler, spill=True, spill_address=self._plan.spill)
+
+    def _keep_logits(self, shares: list[_Share], accepted: Sequence[bool]) -> None:
+        if wanting := [share for share in shares if share.wants_logits]:
+            logits = self._model.spilled_logits(self._plan.spill, len(accepted))
+            for share in wanting:
+                job, rows = share.slot.job, logits[share.span][list(accepted[share.span])]
+                unwanted = (job.logits_from or 0) - len(share.slot.cache.tokens)
+                job.logits.append(rows[max(unwanted, 0) :])
+
+    def _file_records(self) -> None:
+        """A job's passes are all that the device ran while it held a slot."""
+        for slot in self.slots.running:
+            (slot.job.decode if slot.job.answering else slot.job.prefill).extend(self._model.log)
+        self._model.log.clear()

@@ -1,0 +1,1 @@
+"""What a model is: its architecture, weights and text, and its forward pass in floats."""

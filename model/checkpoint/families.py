@@ -1,0 +1,192 @@
+"""How each family of models differs from a Llama, in both file formats.
+
+The readers turn a `Family` into an `Architecture` and its weights. Nothing after them asks which
+family a model is of.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..architecture import Architecture
+from .fields import Fields
+from .hf import layers as hf_layers
+
+# Fields of `Folds`, from a file's settings.
+Multipliers = Callable[[Fields, Architecture], dict[str, float]]
+
+
+def _no_multipliers(settings: Fields, shape: Architecture) -> dict[str, float]:
+    return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gguf:
+    """As llama.cpp converts and runs it."""
+
+    names: tuple[str, ...]  # of its architecture
+    tensors: Mapping[str, str] = field(default_factory=dict)  # whose names are not a Llama's
+    interleaved: bool = False  # the halves of each head of Q and K, so that pairs are neighbours
+    scales: tuple[str, ...] = ()  # the keys of multipliers that it may have
+    multipliers: Multipliers = _no_multipliers  # that no key states
+    absent: tuple[str, ...] = ()  # keys of features that Tercet lacks
+    window_period: int = 0  # the last layer of so many sees everything
+    window_theta: float | None = None  # layers with a window have a plain RoPE of their own
+    rope_period: int = 0  # the last layer of so many has no RoPE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Fields from `classes` on describe config.json and safetensors, as transformers reads them."""
+
+    structure: Mapping[str, Any] = field(default_factory=dict)  # fields of `Architecture`
+    partial_rope: bool = False  # RoPE may turn only a part of each head
+    gguf: Gguf | None = None
+
+    classes: Mapping[str, tuple[str, ...]]  # by model_type, without their ForCausalLM
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # that are not a Llama's
+    absent: tuple[str, ...] = ()  # keys of features that Tercet lacks
+    activation_key: str = "hidden_act"
+    tensors: Mapping[str, str] = field(default_factory=dict)  # whose names are not a Llama's
+    gain_offset: float = 0  # is added to the weights of every norm
+    multipliers: Multipliers = _no_multipliers
+    windows: hf_layers.Windows = hf_layers.no_windows
+    ropes: hf_layers.Ropes = hf_layers.one_rope
+
+
+def _granite(config: Fields, shape: Architecture) -> dict[str, float]:
+    return {
+        "embedding": config.positive("embedding_multiplier", 1),
+        "residual": config.positive("residual_multiplier", 1),
+        "scores": config.positive("attention_multiplier", 1) * math.sqrt(shape.head_size),
+        "logits": 1 / config.positive("logits_scaling", 1),
+    }
+
+
+def _minicpm(config: Fields, shape: Architecture) -> dict[str, float]:
+    """transformers has no MiniCPM, so these are required: its makers' code gives their meaning."""
+    return {
+        "embedding": config.positive("scale_emb"),
+        "residual": config.positive("scale_depth") / math.sqrt(shape.layers),
+        "logits": config.positive("dim_model_base") / shape.hidden,
+    }
+
+
+def _gemma(shape: Architecture, score_divisor: float) -> dict[str, float]:
+    scores = math.sqrt(shape.head_size / score_divisor)
+    return {"embedding": math.sqrt(shape.hidden), "scores": scores}
+
+
+def _gemma_gguf(settings: Fields, shape: Architecture) -> dict[str, float]:
+    """The file lacks query_pre_attn_scalar. llama.cpp knows the 27B model by its depth."""
+    return _gemma(shape, shape.hidden // shape.heads if shape.layers == 62 else shape.head_size)
+
+
+_SCALES = ("embedding_scale", "residual_scale", "logit_scale")
+_QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
+
+FAMILIES = {
+    "llama": Family(
+        classes={"llama": ("Llama", "LLaMA", "Mistral", "Bitnet")},
+        gguf=Gguf(names=("llama",), interleaved=True),
+    ),
+    "mistral": Family(
+        # transformers saves a Mistral that has layer_types as a Ministral. In GGUF it is a Llama.
+        classes={"mistral": ("Mistral", "Llama"), "ministral": ("Ministral", "Mistral")},
+        defaults={
+            "max_position_embeddings": 131072,
+            "num_key_value_heads": 8,
+            "sliding_window": 4096,
+        },
+        windows=hf_layers.mistral_windows,
+    ),
+    "bitnet": Family(
+        structure={"activation": "relu2", "sub_norms": True},
+        classes={"bitnet": ("BitNet",)},
+        defaults={"num_key_value_heads": 5, "rms_norm_eps": 1e-5, "rope_theta": 500_000},
+        gguf=Gguf(names=("bitnet-b1.58", "bitnet-25")),
+    ),
+    "1bitllm": Family(
+        structure={"sub_norms": True},
+        classes={},  # it calls itself a Llama
+        tensors={
+            "attention_sub_norm": "self_attn.inner_attn_ln",
+            "ffn_sub_norm": "mlp.ffn_layernorm",
+        },
+        gguf=Gguf(names=("bitnet",)),
+    ),
+    "qwen2": Family(
+        structure={"qkv_bias": True},
+        classes={"qwen2": ("Qwen2",)},
+        defaults=_QWEN,
+        windows=hf_layers.qwen_windows,
+        gguf=Gguf(names=("qwen2",)),
+    ),
+    "qwen3": Family(
+        structure={"qk_norms": True},
+        classes={"qwen3": ("Qwen3",)},
+        defaults=_QWEN | {"head_dim": 128},
+        windows=hf_layers.qwen_windows,
+        gguf=Gguf(names=("qwen3",)),
+    ),
+    "phi3": Family(
+        partial_rope=True,
+        classes={"phi3": ("Phi3",)},
+        defaults={"max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
+        tensors=dict.fromkeys("qkv", "self_attn.qkv_proj")
+        | dict.fromkeys(("gate", "up"), "mlp.gate_up_proj"),
+        windows=hf_layers.phi_windows,
+        gguf=Gguf(names=("phi3",), tensors=dict.fromkeys("qkv", "attn_qkv") | {"gate": "ffn_up"}),
+    ),
+    "granite": Family(
+        classes={"granite": ("Granite",)},
+        multipliers=_granite,
+        gguf=Gguf(names=("granite",), interleaved=True, scales=(*_SCALES, "attention.scale")),
+    ),
+    "minicpm": Family(
+        classes={"minicpm": ("MiniCPM",)},
+        defaults={"tie_word_embeddings": True},
+        absent=("num_experts", "sparse_config"),
+        multipliers=_minicpm,
+        gguf=Gguf(names=("minicpm",), interleaved=True, scales=_SCALES),
+    ),
+    "olmo2": Family(
+        structure={"pre_norms": False, "post_norms": True, "qk_norms": True, "wide_qk_norms": True},
+        classes={"olmo2": ("Olmo2",)},
+        defaults={"rms_norm_eps": 1e-5},
+        gguf=Gguf(names=("olmo2",), absent=("attention.sliding_window",)),  # which is OLMo 3
+    ),
+    "smollm3": Family(
+        classes={"smollm3": ("SmolLM3",)},
+        defaults={
+            "max_position_embeddings": 32768,
+            "num_key_value_heads": 4,
+            "rope_theta": 2_000_000,
+            "tie_word_embeddings": True,
+        },
+        windows=hf_layers.smollm_windows,
+        ropes=hf_layers.smollm_ropes,
+        gguf=Gguf(names=("smollm3",), interleaved=True, rope_period=4),
+    ),
+    "gemma3": Family(
+        structure={"activation": "gelu_pytorch_tanh", "post_norms": True, "qk_norms": True},
+        classes={"gemma3_text": ("Gemma3", "Gemma3Text")},
+        defaults={
+            "head_dim": 256,
+            "max_position_embeddings": 131072,
+            "num_key_value_heads": 4,
+            "rope_theta": 1_000_000,
+            "sliding_window": 4096,
+            "tie_word_embeddings": True,
+        },
+        absent=("attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"),
+        activation_key="hidden_activation",
+        tensors={"ffn_norm": "pre_feedforward_layernorm"},
+        gain_offset=1,
+        multipliers=lambda config, x: _gemma(x, config.positive("query_pre_attn_scalar", 256)),
+        windows=hf_layers.gemma_windows,
+        ropes=hf_layers.gemma_ropes,
+        gguf=Gguf(names=("gemma3",), multipliers=_gemma_gguf, window_period=6, window_theta=10_000),
+    ),
+}

@@ -1,0 +1,278 @@
+"""GGUF checkpoints: their architectures, tensor names and row order."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....spec.numbers import Floats
+from ....support.errors import InputError
+from ....support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
+from ...architecture import Architecture, rope_frequencies
+from ...weights import Matrix, Model, TextFormat
+from .. import matrices
+from ..assemble import assemble
+from ..families import FAMILIES, Gguf
+from ..fields import DOWNLOAD_AGAIN, Fields
+from ..folding import Folds, fold
+from ..heads import read_heads
+from ..hf import text as hf_text
+from ..hf.layers import all_but_each, for_each_layer
+from ..inventory import Inventory
+from ..matrices import Shape
+from ..rope import Rope, describe_ropes
+from ..source import Files
+from . import text as gguf_text
+from .container import I2_S, GgufTensor, read_gguf
+from .tensors import decode_matrix, decode_vector
+
+_ARCHITECTURES = {
+    name: (key, x.gguf) for key, x in FAMILIES.items() if x.gguf for name in x.gguf.names
+}
+_BITNETS = ("bitnet", "1bitllm")
+_NAMES = {"embedding": "token_embd", "final_norm": "output_norm", "head": "output"}
+_LAYER_NAMES = {
+    "attention_norm": "attn_norm",
+    "q": "attn_q",
+    "k": "attn_k",
+    "v": "attn_v",
+    "o": "attn_output",
+    "q_norm": "attn_q_norm",
+    "k_norm": "attn_k_norm",
+    "attention_sub_norm": "attn_sub_norm",
+    "attention_post_norm": "post_attention_norm",
+    "ffn_norm": "ffn_norm",
+    "gate": "ffn_gate",
+    "up": "ffn_up",
+    "down": "ffn_down",
+    "ffn_sub_norm": "ffn_sub_norm",
+    "ffn_post_norm": "post_ffw_norm",
+}
+_SCALES = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
+_ABSENT_FEATURES = (
+    "expert_count",
+    "attention.clamp_kqv",
+    "attention.max_alibi_bias",
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+)
+_ROPE_KEYS = (
+    *("dimension_count", "freq_base", "scale_linear", "scaling.type", "scaling.factor"),
+    *("scaling.attn_factor", "scaling.original_context_length", "scaling.finetuned"),
+    *("scaling.yarn_beta_fast", "scaling.yarn_beta_slow"),
+)
+
+
+def open_gguf(files: Files, file_name: str) -> Model:
+    path = files.fetch(file_name)
+    settings, tensors = read_gguf(path)
+    if settings.values.get("general.type") == "adapter":
+        raise settings.unsupported(
+            "general.type", "Merge it into its model with llama-export-lora."
+        )
+    if not tensors:
+        raise InputError(f"{path} holds settings or a vocabulary, but no weights. Name a model.")
+    inventory = Inventory(str(path), tensors)
+    notices: list[str] = []
+    name = settings.choice("general.architecture", _ARCHITECTURES)
+    architecture, folds = _architecture(settings, name, inventory, notices)
+    if any(tensor.type == I2_S for tensor in tensors.values()):
+        architecture = replace(architecture, int8_activations=True)
+    text = _text_format(files, settings, architecture.vocab, notices)
+    weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture.head_size)
+    return fold(assemble(path.stem, architecture, weights, text, notices), folds)
+
+
+def _text_format(files: Files, settings: Fields, vocab: int, notices: list[str]) -> TextFormat:
+    """The file's own tokenizer or, if it has none that can be used, the one beside it."""
+    own = gguf_text.read_text_format(settings, vocab)
+    if own.tokenizer_json is not None:
+        return own
+    beside = hf_text.read_text_format(files, files.settings("config.json"), vocab, notices)
+    if beside.tokenizer_json is not None:
+        notices.append("The file has no tokenizer that can be used, so the one beside it is.")
+        stop_ids = tuple(sorted({*own.stop_ids, *beside.stop_ids}))
+        template = beside.chat_template or own.chat_template
+        special_tokens = tuple((dict(own.special_tokens) | dict(beside.special_tokens)).items())
+        return replace(
+            beside,
+            chat_template=template,
+            special_tokens=special_tokens,
+            stop_ids=stop_ids,
+            sampling=own.sampling or beside.sampling,
+        )
+    if kind := gguf_text.tokenizer_kind(settings):
+        notices.append(
+            f"The tokenizer ({kind}) is not supported. Give token ids, or put the model's "
+            "tokenizer.json beside the file."
+        )
+    return own
+
+
+def _architecture(
+    settings: Fields, name: str, tensors: Inventory[GgufTensor], notices: list[str]
+) -> tuple[Architecture, Folds]:
+    family, gguf = _family(settings, name, notices), _ARCHITECTURES[name][1]
+    hidden = settings.count(f"{name}.embedding_length", limit=MAX_WIDTH)
+    context = settings.count(f"{name}.context_length")
+    attention = f"{name}.attention"
+    heads, kv_heads, head_size = read_heads(
+        settings,
+        f"{attention}.head_count",
+        f"{attention}.head_count_kv",
+        f"{attention}.key_length",
+        hidden,
+    )
+    settings.require_neutral(f"{attention}.value_length", head_size)
+    settings.require_neutral(f"{attention}.causal", True)
+    layers = settings.count(f"{name}.block_count", limit=MAX_LAYERS)
+    for feature in (*_ABSENT_FEATURES, *gguf.absent, *(x for x in _SCALES if x not in gguf.scales)):
+        settings.require_neutral(f"{name}.{feature}", 0)
+    vocab = settings.within("the vocabulary", tensors.peek("token_embd.weight").shape[0], MAX_VOCAB)
+    if vocab == 0:
+        raise InputError(f"{settings.origin}: the embedding has no rows. {DOWNLOAD_AGAIN}")
+    windows = _windows(settings, f"{attention}.sliding_window", gguf, layers, context, notices)
+    rope, folds = describe_ropes(_ropes(settings, name, head_size, windows, tensors), head_size)
+    architecture = Architecture(
+        family=family,
+        layers=layers,
+        hidden=hidden,
+        ffn=settings.count(f"{name}.feed_forward_length", limit=MAX_FFN),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_size=head_size,
+        vocab=vocab,
+        context=context,
+        norm_eps=settings.positive(f"{attention}.layer_norm_rms_epsilon"),
+        windows=tuple(windows) if 0 < max(windows) < context else (),
+        int8_activations=family in _BITNETS,
+        tied_head="output.weight" not in tensors,
+        **FAMILIES[family].structure,
+        **rope,
+    )
+    folds = folds.times(_scales(settings, name, head_size) if gguf.scales else {})
+    return architecture, folds.times(gguf.multipliers(settings, architecture))
+
+
+def _scales(settings: Fields, name: str, head_size: int) -> dict[str, float]:
+    embedding, residual, logits, scores = (f"{name}.{key}" for key in _SCALES)
+    return {
+        "embedding": settings.positive(embedding),
+        "residual": settings.positive(residual),
+        "logits": 1 / settings.positive(logits),
+        "scores": settings.positive(scores) * head_size**0.5 if settings.values.get(scores) else 1,
+    }
+
+
+def _family(settings: Fields, name: str, notices: list[str]) -> str:
+    """Converters give both BitNets one name and record no activation; their tokenizers differ."""
+    named = _ARCHITECTURES[name][0]
+    if named not in _BITNETS:
+        return named
+    tokenizer = settings.get("tokenizer.ggml.model", str, "")
+    family = {"gpt2": "bitnet", "llama": "1bitllm"}.get(tokenizer, named)
+    if family != named:
+        model, activation = ("BitNet 2B-4T", "ReLU²") if family == "bitnet" else ("1bitLLM", "SiLU")
+        notices.append(
+            f"The file names no activation. Its architecture is {name!r} but its tokenizer is of "
+            f"{model}'s kind, so it runs with {activation}. The model's safetensors leave no doubt."
+        )
+    return family
+
+
+def _windows(
+    settings: Fields, key: str, gguf: Gguf, layers: int, context: int, notices: list[str]
+) -> list[int]:
+    window, pattern = settings.index(key, 0), f"{key}_pattern"
+    if not window:
+        return [0] * layers
+    if isinstance(settings.values.get(pattern), list):
+        sliding = for_each_layer(settings, pattern, int, layers)
+    else:
+        sliding = all_but_each(settings.index(pattern, gguf.window_period), layers)
+    if any(sliding) and window < context and not gguf.window_period:
+        notices.append(f"{key} is followed. llama.cpp leaves it unused for this architecture.")
+    return [window if slides else 0 for slides in sliding]
+
+
+def _ropes(
+    settings: Fields, name: str, head_size: int, windows: list[int], tensors: Inventory[GgufTensor]
+) -> list[Rope]:
+    family, gguf = _ARCHITECTURES[name]
+    prefix = f"{name}.rope"
+    known = (*_ROPE_KEYS, "freq_base_swa") if gguf.window_theta else _ROPE_KEYS
+    block = {key: value for key, value in settings.values.items() if key.startswith(prefix)}
+    if not FAMILIES[family].partial_rope:
+        settings.require_neutral(f"{prefix}.dimension_count", head_size)
+    rope = local = _rope(settings, name, head_size, tensors)
+    Fields(settings.origin, block).refuse_unknown([f"{prefix}.{key}" for key in known])
+    if gguf.window_theta:
+        theta = settings.positive(f"{prefix}.freq_base_swa", gguf.window_theta)
+        local = Rope(rope_frequencies(head_size, theta))
+    turning = all_but_each(gguf.rope_period, len(windows))
+    return [
+        rope.stopped() if not turns else local if window else rope
+        for turns, window in zip(turning, windows, strict=True)
+    ]
+
+
+def _rope(settings: Fields, name: str, head_size: int, tensors: Inventory[GgufTensor]) -> Rope:
+    prefix, context = f"{name}.rope", settings.count(f"{name}.context_length")
+    if "rope_factors_long.weight" in tensors:
+        raise InputError(
+            f"{settings.origin} has longrope, which is not supported in a GGUF file. Use the "
+            "model's safetensors."
+        )
+    if (turned := settings.count(f"{prefix}.dimension_count", head_size, head_size)) % 2:
+        raise settings.invalid(f"{prefix}.dimension_count", "even")
+    settings.require_neutral(f"{prefix}.scaling.attn_factor", 1)
+    theta = settings.positive(f"{prefix}.freq_base", 10_000)
+    frequencies = np.array(rope_frequencies(turned, theta))
+    kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear", "yarn"), "linear")
+    if kind == "linear":
+        old_factor = settings.positive(f"{prefix}.scale_linear", 1)
+        frequencies /= settings.positive(f"{prefix}.scaling.factor", old_factor)
+    # Llama 3's scaling is stored as a divisor for each frequency.
+    if "rope_freqs.weight" in tensors:
+        tensor = tensors.take("rope_freqs.weight", (turned // 2,))
+        divisors = decode_vector(tensor)
+        if divisors.min() <= 0:
+            raise InputError(f"{tensor.label} must be positive. {DOWNLOAD_AGAIN}")
+        frequencies /= divisors
+    rope, scaling = Rope(tuple(frequencies.tolist())), f"{prefix}.scaling"
+    if kind != "yarn":
+        return rope
+    if theta <= 1:
+        raise settings.invalid(f"{prefix}.freq_base", "above 1")
+    original = settings.count(f"{scaling}.original_context_length", context)
+    fast = settings.positive(f"{scaling}.yarn_beta_fast", 32)
+    slow = settings.positive(f"{scaling}.yarn_beta_slow", 1)
+    return rope.with_yarn(theta, settings.positive(f"{scaling}.factor"), original, (fast, slow))
+
+
+class _Weights:
+    def __init__(self, tensors: Inventory[GgufTensor], gguf: Gguf, head_size: int):
+        in_layers = {**_LAYER_NAMES, **gguf.tensors}
+        self.names = _NAMES | {role: f"blk.{{}}.{name}" for role, name in in_layers.items()}
+        self._tensors, self._interleaved, self._head_size = tensors, gguf.interleaved, head_size
+
+    def has(self, name: str) -> bool:
+        return f"{name}.weight" in self._tensors
+
+    def vector(self, name: str, size: int, suffix: str = "weight") -> Floats:
+        return decode_vector(self._tensors.take(f"{name}.{suffix}", (size,)))
+
+    def table(self, name: str, shape: Shape) -> Matrix:
+        return decode_matrix(self._tensors.take(f"{name}.weight", shape))
+
+    def projection(self, name: str, shape: Shape) -> Matrix:
+        label = self._tensors.peek(f"{name}.weight").label
+        matrix = self.table(name, shape)
+        if f"{name}.scale" in self._tensors:
+            matrix = matrices.scaled(matrix, self.vector(name, 1, "scale")[0], label)
+        if self._interleaved and name.endswith(("attn_q", "attn_k")):
+            pairs = np.arange(shape[0]).reshape(-1, self._head_size // 2, 2)
+            matrix = matrices.reordered(matrix, pairs.transpose(0, 2, 1).ravel())
+        return matrix
+
+    def refuse_unused(self) -> None:
+        self._tensors.refuse_unused()

@@ -1,0 +1,1 @@
+"""Every kind of tokenizer file, folded into one tokenizer.json."""

@@ -1,0 +1,87 @@
+"""Published model shapes, for benchmarks and estimates that need no weights."""
+
+from dataclasses import replace
+
+from ..spec.config import SCALE_GROUP
+from .architecture import Architecture, rope_frequencies
+
+# A shape has no context limit of its own, so the configuration's limit always comes first.
+_ANY_CONTEXT = 2**31 - 1
+
+SHAPES: dict[str, Architecture] = {
+    # 1bitLLM/bitnet_b1_58-large
+    "bitnet-0.7b": Architecture(
+        family="1bitllm",
+        layers=24,
+        hidden=1536,
+        ffn=4096,
+        heads=16,
+        kv_heads=16,
+        head_size=96,
+        vocab=32002,
+        context=_ANY_CONTEXT,
+        norm_eps=1e-5,
+        activation="silu",
+        rope_frequencies=rope_frequencies(96, 10_000),
+        int8_activations=True,
+        sub_norms=True,
+        ternary=True,
+        tied_head=True,
+    ),
+    # microsoft/bitnet-b1.58-2B-4T
+    "bitnet-2b": Architecture(
+        family="bitnet",
+        layers=30,
+        hidden=2560,
+        ffn=6912,
+        heads=20,
+        kv_heads=5,
+        head_size=128,
+        vocab=128256,
+        context=_ANY_CONTEXT,
+        norm_eps=1e-5,
+        activation="relu2",
+        rope_frequencies=rope_frequencies(128, 500_000),
+        int8_activations=True,
+        sub_norms=True,
+        ternary=True,
+        tied_head=True,
+    ),
+    # HuggingFaceTB/SmolLM2-135M-Instruct
+    "smollm2-135m": Architecture(
+        family="llama",
+        layers=30,
+        hidden=576,
+        ffn=1536,
+        heads=9,
+        kv_heads=3,
+        head_size=64,
+        vocab=49152,
+        context=_ANY_CONTEXT,
+        norm_eps=1e-5,
+        activation="silu",
+        rope_frequencies=rope_frequencies(64, 100_000),
+        tied_head=True,
+    ),
+}
+
+# Qwen/Qwen3-1.7B, ternary throughout: with a scale a row, and grouped as Ternary Bonsai is.
+SHAPES["ternary-1.7b"] = Architecture(
+    family="qwen3",
+    layers=28,
+    hidden=2048,
+    ffn=6144,
+    heads=16,
+    kv_heads=8,
+    head_size=128,
+    vocab=151936,
+    context=_ANY_CONTEXT,
+    norm_eps=1e-6,
+    activation="silu",
+    rope_frequencies=rope_frequencies(128, 1_000_000),
+    qk_norms=True,
+    ternary=True,
+    tied_head=True,
+    scale_columns=6144,
+)
+SHAPES["ternary-1.7b-grouped"] = replace(SHAPES["ternary-1.7b"], scale_columns=SCALE_GROUP)

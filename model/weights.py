@@ -1,0 +1,109 @@
+"""A language model as checkpoint readers describe it and as the compiler consumes it.
+
+Weights stay in their files until they are asked for, so a model larger than memory can be
+compiled a matrix at a time.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec.numbers import Floats
+from .architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Ternary:
+    """An exactly ternary matrix: weight[r, c] = trits[r, c] * scales[r, c // group width]."""
+
+    trits: NDArray[np.int8]  # [rows, columns]
+    scales: Floats  # [rows, groups], for equally wide groups of columns
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrix:
+    """A [rows, columns] matrix that maps `columns` inputs to `rows` outputs."""
+
+    shape: tuple[int, int]
+    # The real weights of rows start..stop, whichever way they are stored.
+    rows: Callable[[int, int], Floats]
+    # Present when the matrix is exactly ternary.
+    ternary: Callable[[], Ternary] | None = None
+
+    def row_blocks(self, weights: int = 1 << 20) -> Iterator[Floats]:
+        """All rows in order, about `weights` numbers at a time."""
+        height, width = self.shape
+        step = max(1, weights // width)
+        for start in range(0, height, step):
+            yield self.rows(start, min(start + step, height))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """model/layer.py says what it computes. A step whose weights are None is left out."""
+
+    q: Matrix
+    k: Matrix
+    v: Matrix
+    o: Matrix
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+    q_bias: Floats | None = None
+    k_bias: Floats | None = None
+    v_bias: Floats | None = None
+    attention_norm: Floats | None = None  # of each block's input
+    ffn_norm: Floats | None = None
+    attention_post_norm: Floats | None = None  # of its output, before that joins the residual
+    ffn_post_norm: Floats | None = None
+    q_norm: Floats | None = None  # before RoPE; as long as one head, or as all of them
+    k_norm: Floats | None = None
+    attention_sub_norm: Floats | None = None  # across all heads, before `o`
+    ffn_sub_norm: Floats | None = None  # after gating, before `down`
+    key_centre: Floats | None = None  # the keys' mean after RoPE, if calibration measured it
+
+    @property
+    def projections(self) -> dict[str, Matrix]:
+        names = ("q", "k", "v", "o", "gate", "up", "down")
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class CoarseHead:
+    """`rows` times `basis` is roughly the head, in about 1.25 trits a weight."""
+
+    basis: Matrix  # [columns, hidden]
+    rows: Matrix  # [vocab, columns], ternary
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFormat:
+    """What turns text into token ids and back. It is stored in images as it stands."""
+
+    tokenizer_json: str | None = None
+    chat_template: str | None = None
+    # The names a chat template may use, such as bos_token, and their text.
+    special_tokens: tuple[tuple[str, str], ...] = ()
+    stop_ids: tuple[int, ...] = ()
+    # Special tokens in a text are spelled out like any other words.
+    split_special_tokens: bool = False
+    # What its authors recommend: do_sample, temperature, top_k, top_p, min_p, repetition_penalty.
+    sampling: tuple[tuple[str, bool | int | float], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    name: str
+    architecture: Architecture
+    embedding: Matrix  # [vocab, hidden]
+    layers: tuple[Layer, ...]
+    final_norm: Floats
+    head: Matrix  # [vocab, hidden]; the same object as `embedding` when they are equal
+    text: TextFormat
+    # Things the user should hear about how the checkpoint was read.
+    notices: tuple[str, ...] = ()
+    coarse_head: CoarseHead | None = None  # with one, the head is compiled in two stages
+    source: str | None = None  # the name that it was opened by; None for the demo model
+    random: bool = False  # its weights only stand in, to give a shape its size and speed

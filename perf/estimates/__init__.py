@@ -1,0 +1,1 @@
+"""Speed, area and energy by formula."""
