@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from ..spec.config import MAX_PLANES, Config, ceil_div
 from ..spec.layout import pack_tile
 from ..support.errors import InputError
-from . import matmul
 
 __all__ = ["PackedWeights", "multiply", "pack_weights"]
 
@@ -25,7 +24,7 @@ def multiply(weights: ArrayLike, inputs: ArrayLike) -> NDArray[np.int64]:
     """What the engine makes of [rows, columns] and [tokens, columns]: [tokens, rows]."""
     matrix = checked_weights(weights)
     vectors = checked_inputs(inputs, matrix.shape[1])
-    return matmul.multiply(matrix, vectors, MAX_PLANES).astype(np.int64)
+    return (vectors @ matrix.T.astype(np.float64)).astype(np.int64)
 
 
 def pack_weights(weights: ArrayLike, config: Config) -> PackedWeights:

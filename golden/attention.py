@@ -5,83 +5,120 @@ alone. So neither the slots that a node's ancestors occupy nor the other nodes o
 change its result. Segments then merge in ascending order.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.curves import EXP2
-from ..spec.numbers import (
-    EXPONENT_BIAS,
-    SCORE_BITS,
-    SCORE_FRACTION,
-    Integers,
-    Reals,
-    round_float,
+from ..spec.config import SEGMENT
+from ..spec.elementwise import Number, whole
+from ..spec.numbers import EXPONENT_BIAS, SCORE_BITS, SCORE_FRACTION, Reals, round_float, value_of
+from .arithmetic import (
+    add,
+    exp2,
+    exponent_of,
+    multiply,
+    reciprocal,
+    scale,
+    significand_of,
+    to_fixed,
 )
-from .arithmetic import add, fields, multiply, reciprocal, scale, to_fixed
+from .cache import head_at, int8_row, scales_at, seen_rows
+from .jit import Address, array_at, inlined, kernel, local
+from .program import Nodes, Op
+from .simd import LANES, add_products, load, no_sums, total
 
+Whole = NDArray[np.int32]
 _UNSEEN = -(1 << 30)
 
 
-class Segment(NamedTuple):
-    """The cached rows of one segment, for every KV head."""
-
-    keys: NDArray[np.int8]  # [kv_heads, rows, head_size]
-    values: NDArray[np.int8]
-    key_scales: Reals  # [kv_heads, rows]
-    value_scales: Reals
-    visible: NDArray[np.bool_]  # [nodes, rows]
-
-
+@kernel
 def attend(
-    queries: NDArray[np.int8], scales: Reals, kv_heads: int, segments: Iterable[Segment]
-) -> Reals:
-    """One sequence's queries [nodes, heads, head_size], to outputs [nodes, heads * head_size].
+    op: Op,
+    memory: Address,
+    nodes: Nodes,
+    node: int,
+    kv_head: int,
+    head: NDArray[np.int16],
+    head_scale: float,
+    out: Reals,
+) -> None:
+    """One query. Its scale includes log2(e) / sqrt(head_size)."""
+    size, position = op.head_size, nodes[node].position
+    query, wide = local(size + LANES, np.int16), local(2 * (size + LANES), np.int8)
+    rows, numerators = local(SEGMENT, np.int32), local(size, np.int32)
+    scores, weights = local(SEGMENT, np.int32), local(SEGMENT, np.int32)
+    scale_words = local(2 * SEGMENT, np.uint32)
+    for k in range(len(query)):
+        query[k] = head[k] if k < size else 0
+    # The sums and the softmax's denominator are relative to 2^peak.
+    out[:size], denominator, peak = 0, 0.0, _UNSEEN
+    first = max(position + 1 - op.window, 0) if op.window else 0
+    for segment in range(first // SEGMENT, position // SEGMENT + 1):
+        seen = rows[: seen_rows(nodes, node, segment, first, rows)]
+        stored = head_at(op, memory + nodes[node].cache, segment, kv_head)
+        pairs = array_at(scales_at(op, stored), 2 * SEGMENT, np.uint32)
+        for k in range(len(seen)):
+            row = seen[k]
+            scores[k] = _dot(
+                query, array_at(int8_row(op, stored, row, False, wide), size, np.int8), size
+            )
+            scale_words[k], scale_words[SEGMENT + k] = pairs[2 * row], pairs[2 * row + 1]
+        part, part_peak, value_peak = _weigh(scores[: len(seen)], head_scale, scale_words, weights)
 
-    Their scales [nodes, heads] include log2(e) / sqrt(head_size).
+        numerators[:] = 0
+        for k in range(len(seen)):
+            values = array_at(int8_row(op, stored, seen[k], True, wide), size, np.int8)
+            weight = weights[k]
+            for element in range(size):
+                numerators[element] += weight * values[element]
+
+        new_peak, power = max(peak, part_peak), value_peak - EXPONENT_BIAS - 14
+        for k in range(size):
+            out[k] = add(scale(out[k], peak - new_peak), scale(numerators[k], power - new_peak))
+        denominator = add(
+            scale(denominator, peak - new_peak), scale(part, part_peak - 15 - new_peak)
+        )
+        peak = new_peak
+    share = reciprocal(denominator)
+    for k in range(size):
+        out[k] = multiply(out[k], share)
+
+
+@inlined
+def _dot(query: NDArray[np.int16], key: NDArray[np.int8], size: int) -> int:
+    sums = no_sums()
+    for k in range(0, size, LANES):
+        sums = add_products(sums, load(query, k), load(key, k))
+    return total(sums)
+
+
+@kernel
+def _weigh(
+    scores: Whole, query_scale: float, scales: NDArray[np.uint32], weights: Whole
+) -> tuple[Number, Number, Number]:
+    """From dot products to the weights of the values. `scales` has the keys', then the values'.
+
+    Returns the softmax's denominator, the largest whole score, and the weights' exponent.
     """
-    count, _, size = queries.shape
-    queries = queries.reshape(count, kv_heads, -1, size).swapaxes(0, 1)
-    scales = scales.reshape(count, kv_heads, -1).swapaxes(0, 1)
-    # The last element is the softmax's denominator. All are relative to 2^peak.
-    sums = np.zeros((*scales.shape, size + 1))
-    peak = np.full((*scales.shape, 1), _UNSEEN)
-    for segment in segments:
-        nodes = np.s_[:, np.flatnonzero(segment.visible.any(axis=-1))]
-        segment = segment._replace(visible=segment.visible[nodes[1]])
-        part, power, part_peak = _attend_segment(queries[nodes], scales[nodes], segment)
-        new_peak = np.maximum(peak[nodes], part_peak)
-        sums[nodes] = add(scale(sums[nodes], peak[nodes] - new_peak), scale(part, power - new_peak))
-        peak[nodes] = new_peak
-    return multiply(sums[..., :-1], reciprocal(sums[..., -1:])).swapaxes(0, 1).reshape(count, -1)
+    count, value_scales = len(scores), scales[SEGMENT:]
+    powers, peak, value_peak = local(count, np.int32), np.int32(_UNSEEN), np.int32(_UNSEEN)
+    for k in range(count):
+        both = multiply(query_scale, value_of(scales[k]))
+        score = multiply(round_float(float(scores[k])), both)
+        scores[k] = to_fixed(score, SCORE_BITS, SCORE_FRACTION)
+    for k in range(count):
+        powers[k] = (scores[k] >> SCORE_FRACTION) + exponent_of(value_of(value_scales[k]))
+        peak, value_peak = max(peak, whole(scores[k] >> SCORE_FRACTION)), max(value_peak, powers[k])
+    for k in range(count):
+        weights[k] = exp2(scores[k] & (1 << SCORE_FRACTION) - 1)
+    denominator = np.int32(0)
+    for k in range(count):
+        denominator = whole(denominator + _align(weights[k], peak - (scores[k] >> SCORE_FRACTION)))
+        scaled = weights[k] * significand_of(value_of(value_scales[k])) >> 16
+        weights[k] = _align(scaled, value_peak - powers[k])
+    return denominator, peak, value_peak
 
 
-def _attend_segment(
-    queries: NDArray[np.int8], scales: Reals, segment: Segment
-) -> tuple[Reals, Integers, Integers]:
-    """Integer sums, the power of two that each is in units of, and the largest whole score."""
-    kv_heads, nodes, group, size = queries.shape
-    flat = queries.reshape(kv_heads, -1, size).astype(np.float32)
-    dots = (flat @ segment.keys.astype(np.float32).mT).reshape(kv_heads, nodes, group, -1)
-    both_scales = multiply(scales[..., None], segment.key_scales[:, None, None])
-    scores = to_fixed(multiply(round_float(dots), both_scales), SCORE_BITS, SCORE_FRACTION)
-
-    whole = np.where(segment.visible[:, None], scores >> SCORE_FRACTION, _UNSEEN)
-    weight = EXP2.values[scores & (1 << SCORE_FRACTION) - 1]
-    denominators, peak = _align(weight, whole)
-    exponent, significand = fields(segment.value_scales[:, None, None])
-    weights, value_peak = _align(weight * significand >> 16, whole + exponent)
-
-    flat = weights.reshape(kv_heads, nodes * group, -1).astype(np.float64)
-    numerators = (flat @ segment.values.astype(np.float64)).reshape(queries.shape)
-    sums = np.concatenate([numerators, denominators.sum(axis=-1, keepdims=True)], axis=-1)
-    numerator_power = np.repeat(value_peak - EXPONENT_BIAS - 14, size, axis=-1)
-    return sums, np.concatenate([numerator_power, peak - 15], axis=-1), peak
-
-
-def _align(significands: Integers, exponents: Integers) -> tuple[Integers, Integers]:
-    """Round every significand to the largest exponent of its row."""
-    peak = exponents.max(axis=-1, keepdims=True)
-    return (significands << 1 >> np.minimum(peak - exponents, 17)) + 1 >> 1, peak
+@inlined
+def _align(significand: Number, places: Number) -> Number:
+    """Round a significand to an exponent that is so much higher."""
+    return (np.uint32(significand << 1) >> np.uint32(min(whole(places), np.int32(17)))) + 1 >> 1

@@ -1,13 +1,10 @@
 """A head in two stages: SCORE's shortlists, and REFINE's logits. Twin of rtl/shortlist."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..spec.config import BUCKETS, Config, round_up
-from ..spec.isa import Refine
-from ..spec.layout import SCORE_ALIGNMENT, score_pitch, unpack_tile
+from ..spec.layout import SCORE_ALIGNMENT, score_pitch
 from ..spec.numbers import RANK_BITS, Integers, Reals, from_words, to_words
-from . import matmul
 from .memory import Memory
 
 
@@ -20,21 +17,6 @@ def shortlists(coarse: Reals) -> Integers:
     ranks[:, :vocab] = np.where(top & sign, 2 * sign - 1 - top, sign + top)
     tokens = ranks.reshape(nodes, -1, BUCKETS).argmax(axis=1) * BUCKETS + np.arange(BUCKETS)
     return tokens[:, :vocab]
-
-
-def full_products(
-    op: Refine,
-    packed: NDArray[np.uint8],
-    tokens: Integers,
-    inputs: NDArray[np.int8],
-    config: Config,
-) -> Reals:
-    """Each node's input times the rows of its own tokens."""
-    wanted, places = np.unique(tokens, return_inverse=True)
-    beats = packed.reshape(op.blocks, op.rows, -1)[:, wanted].ravel()
-    rows = unpack_tile(beats, len(wanted), op.planes, config)
-    pairs = zip(places.reshape(tokens.shape), inputs, strict=True)
-    return np.vstack([matmul.multiply(rows[own], x[None], op.planes) for own, x in pairs])
 
 
 class Scores:

@@ -1,126 +1,178 @@
-"""The vector unit: what leaves the matmul engine, and what enters it. Twin of rtl/vector."""
+"""The vector unit: what leaves the matmul engine, and what enters it. Twin of rtl/vector.
+
+Each kernel works on one token.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.isa import Epilogue, Load, Matmul, Quantise
+from ..spec.elementwise import bits_of, from_bits, whole
+from ..spec.isa import Epilogue
 from ..spec.numbers import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     PHASE_BITS,
     ROTATION_BITS,
     SQUARE_STEP,
-    Integers,
     Reals,
-    float_value,
-    hadamard,
     round_float,
+    value_of,
 )
 from .arithmetic import (
     add,
     exponent_of,
-    fields,
     inverse_root,
     multiply,
+    power_of_two,
     reciprocal,
     scale,
     sigmoid,
+    significand_of,
     sine,
     to_fixed,
 )
+from .jit import inlined, kernel, local
+from .program import Op
 
-Turns = tuple[Reals, Reals]  # cosines and sines
-
-
-def load(op: Load, constants: Reals, scratch: Reals) -> Reals:
-    """What the destination [tokens, count] is to hold."""
-    v = np.broadcast_to(round_float(constants), (len(scratch), op.count))
-    if op.multiply:
-        v = multiply(v, scratch[:, op.source : op.source + op.count])
-    return add(v, scratch[:, op.destination : op.destination + op.count]) if op.accumulate else v
+Words = NDArray[np.uint32]
 
 
-def dequantise(
-    op: Matmul, products: Reals, row_scales: Reals, token_scales: Reals, held: Reals
-) -> Reals:
-    """Products [tokens, rows] as floats. `held` is what the destination holds."""
-    v = multiply(multiply(round_float(products), row_scales), token_scales[:, None])
+@kernel
+def embed(row: NDArray[np.uint16], out: Reals) -> None:
+    for k in range(len(row)):
+        out[k] = round_float(value_of(np.int64(row[k]) << 16))
+
+
+@kernel
+def load(op: Op, constants: Words, scratch: Reals) -> None:
+    source, held = scratch[op.source :], scratch[op.destination :]
+    for k in range(op.count):
+        v = round_float(value_of(constants[k]))
+        if op.multiply:
+            v = multiply(v, source[k])
+        held[k] = add(v, held[k]) if op.accumulate else v
+
+
+@kernel
+def dequantise(op: Op, v: Reals, row_scales: Reals, token_scale: float, held: Reals) -> None:
+    """From the products in v to the destination, which `held` is. A loop a step is fastest."""
+    rows, which = range(len(held)), op.sigmoid
+    for k in rows:
+        v[k] = multiply(multiply(round_float(v[k]), row_scales[k]), token_scale)
     if op.accumulate:
-        v = add(v, held)
-    match op.epilogue:
-        case Epilogue.NONE:
-            return v
-        case Epilogue.SIGMOID:
-            return multiply(v, sigmoid(v, op.sigmoid))
-        case Epilogue.RELU2:
-            return multiply(v, np.maximum(v, 0))
-        case Epilogue.GATE:
-            return multiply(v, held)
+        for k in rows:
+            v[k] = add(v[k], held[k])
+    if op.epilogue == Epilogue.SIGMOID:
+        for k in rows:
+            held[k] = sigmoid(v[k], which)
+    elif op.epilogue == Epilogue.RELU2:
+        for k in rows:
+            held[k] = max(v[k], 0.0)
+    if op.epilogue == Epilogue.NONE:
+        for k in rows:
+            held[k] = v[k]
+    else:
+        for k in rows:
+            held[k] = multiply(v[k], held[k])
 
 
-def quantise(
-    op: Quantise, x: Reals, gains: Reals | None, turns: Turns | None
-) -> tuple[NDArray[np.int8], Reals]:
-    """Floats [tokens, blocks, size] as int8, and their scales [tokens, blocks].
+@kernel
+def quantise(op: Op, block: Reals, gains: Words, turns: Reals, out: NDArray[np.int16]) -> float:
+    """One block as int8. Returns its scale.
 
     RMSNorm's divisor is the same for a whole block, so it goes into the scale alone.
     """
-    x, inverse_length = _prepare(op, x, gains, turns)
-    peak = np.abs(x).max(axis=-1)
-    values = to_fixed(multiply(x, multiply(reciprocal(peak), 127.0)[..., None]), 8)
-    return values.astype(np.int8), multiply(multiply(peak, float_value(op.factor)), inverse_length)
+    x = local(len(block), np.float64)
+    inverse_length = _prepare(op, block, gains, turns, x)
+    peak = _peak(x)
+    stretch = multiply(reciprocal(peak), 127.0)
+    for k in range(len(x)):
+        out[k] = to_fixed(multiply(x[k], stretch), 8, 0)
+    return multiply(multiply(peak, value_of(op.factor << 8)), inverse_length)
 
 
-def transform(op: Quantise, x: Reals, gains: Reals | None, turns: Turns | None) -> Reals:
-    """The floats that `quantise` would round, times `op.factor`."""
-    x, inverse_length = _prepare(op, x, gains, turns)
-    return multiply(x, multiply(inverse_length, float_value(op.factor))[..., None])
+@kernel
+def transform(op: Op, block: Reals, gains: Words, turns: Reals) -> None:
+    """Replace a block with the floats that `quantise` would round, times `op.factor`."""
+    x = local(len(block), np.float64)
+    factor = multiply(_prepare(op, block, gains, turns, x), value_of(op.factor << 8))
+    for k in range(len(x)):
+        block[k] = multiply(x[k], factor)
 
 
-def _prepare(
-    op: Quantise, x: Reals, gains: Reals | None, turns: Turns | None
-) -> tuple[Reals, Reals]:
-    """The blocks after their gains, RoPE and rotation, and the factor that RMSNorm still owes."""
-    inverse_length = np.ones(x.shape[:-1])
-    if gains is not None:
-        inverse_length = inverse_root(add(sum_of_squares(x), float_value(op.epsilon)))
-        x = multiply(x, gains)
-    if turns is not None:
-        x = rope(x, *turns)
-    return rotate(x, op.rotation) if op.rotation else x, inverse_length
+@kernel
+def _prepare(op: Op, block: Reals, gains: Words, turns: Reals, x: Reals) -> float:
+    """Put the block in x after its gains, RoPE and rotation. Returns what RMSNorm still owes."""
+    inverse_length = 1.0
+    if op.norm:
+        inverse_length = inverse_root(add(sum_of_squares(block), value_of(op.epsilon << 8)))
+        for k in range(len(x)):
+            x[k] = multiply(block[k], value_of(gains[k]))
+    else:
+        for k in range(len(x)):
+            x[k] = block[k]
+    if op.rope:
+        for k in range(len(x) >> 1):
+            even, odd, cos, sin = x[2 * k], x[2 * k + 1], turns[2 * k], turns[2 * k + 1]
+            x[2 * k] = add(multiply(even, cos), multiply(odd, -sin))
+            x[2 * k + 1] = add(multiply(odd, cos), multiply(even, sin))
+    if op.rotation:
+        rotate(x, op.rotation)
+    return inverse_length
 
 
-def sum_of_squares(x: Reals) -> Reals:
-    """Sum along the last axis in an integer that shifts down whenever a larger term arrives."""
-    exponent, significand = fields(x)
-    level, within = np.divmod(exponent, SQUARE_STEP // 2)
-    running = np.maximum.accumulate(level, axis=-1)
-    terms = significand**2 >> 8 << 2 * within >> np.minimum(SQUARE_STEP * (running - level), 63)
-    final = running[..., -1]
-    total = np.zeros_like(final)
-    for current in range(running.min(), final.max() + 1):
-        arrived = np.where(running == current, terms, 0).sum(axis=-1)
-        total = np.where(current <= final, (total >> SQUARE_STEP) + arrived, total)
-    return scale(total, SQUARE_STEP * final + 8 - 2 * (EXPONENT_BIAS + FRACTION_BITS))
+@inlined
+def _peak(x: Reals) -> float:
+    """Sizes are ordered as their bits are, and integers are quicker to compare."""
+    peak = 0
+    for k in range(len(x)):
+        peak = max(peak, bits_of(abs(x[k])))
+    return from_bits(peak)
 
 
-def rope_turns(positions: Integers, frequencies: Integers) -> Turns:
-    """Cosines and sines [tokens, 1, pairs]."""
-    phase = positions[:, None, None] * frequencies % 2**32 >> 32 - PHASE_BITS
-    return sine(phase + (1 << PHASE_BITS - 2)), sine(phase)
+@kernel
+def sum_of_squares(x: Reals) -> float:
+    """Sum in an integer that shifts down whenever a larger term arrives."""
+    total = running = 0
+    for k in range(len(x)):
+        exponent = exponent_of(x[k])
+        level, within = exponent // (SQUARE_STEP // 2), exponent % (SQUARE_STEP // 2)
+        if level > running:
+            total, running = total >> min(SQUARE_STEP * (level - running), 63), level
+        square = significand_of(x[k]) * significand_of(x[k]) >> 8 << 2 * within
+        total += square >> min(SQUARE_STEP * (running - level), 63)
+    return scale(total, SQUARE_STEP * running + 8 - 2 * (EXPONENT_BIAS + FRACTION_BITS))
 
 
-def rope(x: Reals, cos: Reals, sin: Reals) -> Reals:
-    even, odd = x[..., 0::2], x[..., 1::2]
-    turned = np.empty_like(x)
-    turned[..., 0::2] = add(multiply(even, cos), multiply(odd, -sin))
-    turned[..., 1::2] = add(multiply(odd, cos), multiply(even, sin))
-    return turned
+@kernel
+def rope_turns(position: int, frequencies: Words, turns: Reals) -> None:
+    """A cosine and a sine for each pair."""
+    for k in range(len(frequencies)):
+        phase = (position * frequencies[k] & 0xFFFF_FFFF) >> 32 - PHASE_BITS
+        turns[2 * k], turns[2 * k + 1] = sine(phase + (1 << PHASE_BITS - 2)), sine(phase)
 
 
-def rotate(x: Reals, rotation: int) -> Reals:
+@kernel
+def rotate(x: Reals, rotation: int) -> None:
     """The unscaled Hadamard transform of each 2^rotation elements, in block floating point."""
-    points = x.reshape(-1, 1 << rotation)
-    peak = exponent_of(np.abs(points).max(axis=-1, keepdims=True))
-    unit = np.ldexp(1.0, peak - (EXPONENT_BIAS + ROTATION_BITS - 1))
-    return multiply(np.trunc(points / unit) @ hadamard(rotation), unit).reshape(x.shape)
+    points, count, half = 1 << rotation, len(x) >> rotation, len(x) >> 1
+    units, now, then = local(count, np.float64), local(len(x), np.int32), local(len(x), np.int32)
+    for index in range(count):
+        own, fixed = x[index * points :][:points], now[index * points :]
+        power = exponent_of(_peak(own)) - (EXPONENT_BIAS + ROTATION_BITS - 1)
+        units[index], steps = power_of_two(power), power_of_two(-power)
+        for k in range(points):
+            fixed[k] = whole(own[k] * steps)
+    # Every stage pairs neighbours, so the results end up in [point, transform] order.
+    for _ in range(rotation):
+        differences = then[half:]
+        for k in range(half):
+            even, odd = now[2 * k], now[2 * k + 1]
+            then[k], differences[k] = even + odd, even - odd
+        now, then = then, now
+    for index in range(count):
+        own, unit = x[index * points :], units[index]
+        for k in range(points):
+            own[k] = now[np.uint64(k * count + index)]
+        for k in range(points):
+            own[k] = multiply(own[k], unit)

@@ -82,7 +82,7 @@ def _report(logits: Reals, request: Pass, index: int, position: int, accepted: b
         return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
     if inverse_temperature_of(sampler):
         choices = survivors(logits, sampler)
-        sample = int(choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE))
+        sample = choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE)
         if sampler.spill and not sampler.cuts_vocabulary:
             address = (sampler.spill_address & ~3) + 4 * index
             distribution = describe(logits, choices, sampler, address)
@@ -145,4 +145,4 @@ def _judge(
     choices = residual(target, draft)
     if not len(choices.tokens):  # only rounding rejected it: p and q are all but equal
         return report.sample
-    return int(choices.draw(seed, position, Purpose.RESIDUAL))
+    return choices.draw(seed, position, Purpose.RESIDUAL)

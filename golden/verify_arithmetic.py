@@ -1,72 +1,89 @@
 """Noise, scores and weights (see spec/verify.py). Twin of rtl/verify/arithmetic.py."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from ..spec.curves import EXP2
-from ..spec.numbers import FRACTION_BITS, SCORE_BITS, SCORE_FRACTION, Integers, Reals
+from ..spec.elementwise import Number, bits_of, real
+from ..spec.numbers import FRACTION_BITS, SCORE_BITS, SCORE_FRACTION, Integers
 from ..spec.verify import (
     GUMBEL,
     LOG2,
     LOG2_BITS,
+    NOISE_BITS,
     OCTAVE_BITS,
     THREEFRY_PARITY,
     THREEFRY_ROTATIONS,
     THREEFRY_ROUNDS,
     UNIFORM_BITS,
     WEIGHT_FRACTION,
-    Purpose,
 )
-from .arithmetic import multiply, to_fixed
+from .arithmetic import exp2, interpolate, multiply, table_of, to_fixed
+from .jit import compiled, inlined
 
-Words = NDArray[np.uint32]
+_GUMBEL, _LOG2 = table_of(GUMBEL), table_of(LOG2)
+_WORD = 2**32 - 1
 
 
-def threefry(counter: tuple[ArrayLike, ArrayLike], key: tuple[int, int]) -> tuple[Words, Words]:
-    keys = (*key, key[0] ^ key[1] ^ THREEFRY_PARITY)
-    a, b = (np.array(x, np.uint32, ndmin=1) for x in np.broadcast_arrays(*counter))
+@inlined
+def threefry(a: Number, b: Number, key: tuple[int, int]) -> tuple[Number, Number]:
+    """Of the counter (a, b)."""
+    keys = key[0], key[1], key[0] ^ key[1] ^ THREEFRY_PARITY
     for number in range(THREEFRY_ROUNDS):
         if number % 4 == 0:
             injection = number // 4
-            a += keys[injection % 3]
-            b += (keys[(injection + 1) % 3] + injection) % 2**32
-        places = THREEFRY_ROTATIONS[number % 8]
-        a += b
-        b[:] = (b << places | b >> 32 - places) ^ a
+            a, b = a + keys[injection % 3], b + keys[(injection + 1) % 3] + injection & _WORD
+        places, a = THREEFRY_ROTATIONS[number % 8], a + b & _WORD
+        b = (b << places & _WORD | b >> 32 - places) ^ a
     return a, b
 
 
-def uniform(seed: ArrayLike, position: int, tokens: ArrayLike, purpose: Purpose) -> Integers:
+@inlined
+def uniform(seed: Number, position: int, tokens: Number, purpose: int) -> Number:
     """32 random bits for each token."""
-    return threefry((tokens, seed), (position, int(purpose)))[0].astype(np.int64)
+    return threefry(tokens, seed, (position, purpose + 0))[0]
 
 
-def gumbel(bits: Integers) -> Integers:
+@inlined
+def gumbel(bits: Number) -> Number:
     """Gumbel noise, as a score, from uniform bits."""
-    upper, distance = bits >> UNIFORM_BITS - 1, (bits << 1 | 1) % 2**UNIFORM_BITS
+    upper, distance = bits >> UNIFORM_BITS - 1, (bits << 1 | 1) & _WORD
     power, place = _split(distance, OCTAVE_BITS)
     octave = UNIFORM_BITS - 1 - power
-    return GUMBEL.values[(upper * UNIFORM_BITS + octave) << OCTAVE_BITS | place]
+    return interpolate(_GUMBEL, (upper * UNIFORM_BITS + octave) << OCTAVE_BITS | place)
 
 
-def score(logits: Reals, inverse_temperature: float) -> Integers:
+@inlined
+def score(logits: Number, inverse_temperature: float) -> Number:
     return to_fixed(multiply(logits, inverse_temperature), SCORE_BITS, SCORE_FRACTION)
+
+
+@compiled
+def best_with_noise(
+    tokens: Integers, scores: Integers, seed: int, position: int, purpose: int
+) -> int:
+    """Gumbel-max. The first of equals wins."""
+    best, most = 0, -(1 << SCORE_BITS + 2)
+    for k in range(len(tokens)):
+        if scores[k] + (1 << NOISE_BITS) > most:
+            noisy = scores[k] + gumbel(uniform(seed, position, tokens[k], purpose))
+            best, most = (k, noisy) if noisy > most else (best, most)
+    return tokens[best]
 
 
 def weight(difference: Integers) -> Integers:
     """min(1, 2^difference)."""
     whole, fraction = np.divmod(np.minimum(difference, 0), 1 << SCORE_FRACTION)
-    return EXP2.values[fraction] << WEIGHT_FRACTION - FRACTION_BITS >> np.minimum(-whole, 63)
+    return exp2(fraction) << WEIGHT_FRACTION - FRACTION_BITS >> np.minimum(-whole, 63)
 
 
 def logarithm(weights: Integers) -> Integers:
     """The score of positive weights."""
-    power, fraction = _split(weights, LOG2_BITS)
-    return (power - WEIGHT_FRACTION << SCORE_FRACTION) + LOG2.values[fraction]
+    excess = np.where(weights >> 53, 11, 0)
+    power, fraction = _split(weights >> excess, LOG2_BITS)
+    return (power + excess - WEIGHT_FRACTION << SCORE_FRACTION) + interpolate(_LOG2, fraction)
 
 
-def _split(values: Integers, keep: int) -> tuple[Integers, Integers]:
-    """The place of each leading one, and the `keep` bits below it."""
-    power = np.frexp(values)[1].astype(np.int64) - 1
-    power -= values >> power == 0  # converting to a float may have rounded up
-    return power, (values << 62 - power >> 62 - keep) - (1 << keep)
+@inlined
+def _split(values: Number, keep: int) -> tuple[Number, Number]:
+    """The place of each leading one, and the `keep` bits below it. They fit a float64."""
+    bits = bits_of(real(values))
+    return (bits >> 52) - 1023, bits >> 52 - keep & (1 << keep) - 1

@@ -23,7 +23,7 @@ from ..spec.verify import (
     WEIGHT_FRACTION,
     Purpose,
 )
-from .verify_arithmetic import gumbel, logarithm, score, uniform, weight
+from .verify_arithmetic import best_with_noise, logarithm, score, uniform, weight
 
 _ONE = 1 << WEIGHT_FRACTION
 _LAST_TOKEN = 2**18 - 1
@@ -36,10 +36,8 @@ class Choices:
     tokens: Integers
     scores: Integers
 
-    def draw(self, seeds: ArrayLike, position: int, purpose: Purpose) -> Integers:
-        """A token for each seed, by Gumbel-max. The lowest of equals wins."""
-        noise = gumbel(uniform(np.expand_dims(seeds, -1), position, self.tokens, purpose))
-        return self.tokens[np.argmax(self.scores + noise, axis=-1)]
+    def draw(self, seed: int, position: int, purpose: Purpose) -> int:
+        return best_with_noise(self.tokens, self.scores, seed, position, int(purpose))
 
     def favoured(self, noise: Integers | int, guesses: Sequence[int], margin: int) -> int | None:
         """The best of the guesses, if it is less than the margin below the best of all."""

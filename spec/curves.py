@@ -34,14 +34,6 @@ class Curve:
         )
         return start, end - start
 
-    @cached_property
-    def values(self) -> Integers:
-        """The output for every input."""
-        base, slope = self.table
-        steps = slope[:, None] * np.arange(1 << self.fraction_bits)
-        half = 1 << self.fraction_bits - 1
-        return (base[:, None] + (steps + half >> self.fraction_bits)).ravel()
-
 
 def _significand(index_bits: int, fraction_bits: int, f: Callable[[Reals, float], Reals]) -> Curve:
     return Curve(

@@ -134,19 +134,3 @@ def ring_bytes(config: Config) -> int:
     across = max(config.port_bytes, config.attention_lanes)
     largest = SEGMENT * row_pitch(config.max_head_size, False, config)
     return max(next_power_of_two(largest), config.uram * URAM_DEPTH * across)
-
-
-def narrow_rows(rows: NDArray[np.int8]) -> NDArray[np.uint8]:
-    """Rows of an even length at four bits an element, the first of each pair in the low bits.
-
-    The code c stands for 16 c + 8. These sixteen levels lie evenly about zero, and so do the
-    steps between them.
-    """
-    codes = (rows.astype(np.int16) - ((rows < 0) & (rows > -128)) >> 4 & 15).astype(np.uint8)
-    return (codes[..., 0::2] | codes[..., 1::2] << 4).astype(np.uint8)
-
-
-def widen_rows(packed: NDArray[np.uint8]) -> NDArray[np.int8]:
-    """The levels that `narrow_rows` chose."""
-    pairs = np.stack([packed << 4, packed & 0xF0], axis=-1)
-    return (pairs | 8).view(np.int8).reshape(*packed.shape[:-1], -1)

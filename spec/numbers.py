@@ -13,6 +13,8 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .elementwise import Number, bits_of, choose, clamp, from_bits
+
 Floats = NDArray[np.float32]
 Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -36,41 +38,33 @@ SIGMOID_FRACTION = 11
 # A shortlist compares logits by so many of their top bits.
 RANK_BITS = 18
 
-# The golden model rounds thousands of short vectors a pass. NumPy takes arrays faster than numbers.
-_HALF, _KEPT = np.array(1 << 51 - FRACTION_BITS), np.array(-(1 << 52 - FRACTION_BITS))
-_WORD_KEPT, _WORD_EXPONENT = np.array(0xFFFF_FF00, np.uint32), np.array(0x7F80_0000, np.uint32)
+_DROPPED = 52 - FRACTION_BITS
+_REBIAS = 1023 - EXPONENT_BIAS << 52
 
 
-def round_float(values: ArrayLike) -> Reals:
+def round_float(values: Number) -> Number:
     """Round to the nearest 24-bit float."""
-    raw = np.asarray(values, np.float64).view(np.int64)
-    rounded = np.asarray((raw + _HALF) & _KEPT).view(np.float64)
-    magnitude = np.abs(rounded).ravel()
-    if magnitude.size:
-        # argmin and argmax start several times faster than min and max.
-        if not magnitude[magnitude.argmin()] >= FLOAT_MIN:
-            rounded[np.abs(rounded) < FLOAT_MIN] = 0.0
-        if magnitude[magnitude.argmax()] > FLOAT_MAX:
-            np.clip(rounded, -FLOAT_MAX, FLOAT_MAX, out=rounded)
-    return rounded
+    rounded = from_bits(bits_of(values) + (1 << _DROPPED - 1) & -(1 << _DROPPED))
+    return choose(np.abs(rounded) < FLOAT_MIN, 0.0, clamp(rounded, -FLOAT_MAX, FLOAT_MAX))
+
+
+def word_of(value: Number) -> Number:
+    """A float as it lies in memory."""
+    bits = bits_of(value)
+    return choose(value == 0, 0, bits >> 32 & 1 << 31 | bits - _REBIAS >> 29 & (1 << 31) - 1)
+
+
+def value_of(word: Number) -> Number:
+    size = from_bits(((word & 0x7FFF_FF00) << 29) + _REBIAS | (word & 1 << 31) << 32)
+    return choose(word & 0x7F80_0000 == 0, 0.0, size)
 
 
 def to_words(values: ArrayLike) -> NDArray[np.uint32]:
-    """Floats as they lie in memory."""
-    return round_float(values).astype(np.float32).view(np.uint32)
+    return word_of(round_float(values)).astype(np.uint32)
 
 
 def from_words(words: ArrayLike) -> Reals:
-    raw = np.asarray(words)
-    if raw.dtype == np.uint32 and raw.ndim and raw.size:
-        exponents = (raw & _WORD_EXPONENT).ravel()
-        if exponents[exponents.argmin()] and exponents[exponents.argmax()] != _WORD_EXPONENT:
-            return (raw & _WORD_KEPT).view(np.float32).astype(np.float64)  # all are normal numbers
-    raw = raw.astype(np.int64)
-    exponent = raw >> 23 & 0xFF
-    significand = (raw >> 8 & (1 << FRACTION_BITS) - 1) + (1 << FRACTION_BITS)
-    signed = np.where(exponent == 0, 0, np.where(raw >> 31 & 1, -significand, significand))
-    return np.ldexp(signed.astype(np.float64), exponent - EXPONENT_BIAS - FRACTION_BITS)
+    return value_of(np.asarray(words, np.int64))
 
 
 def float_bits(value: float) -> int:

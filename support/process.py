@@ -1,5 +1,6 @@
 """Running external tools with their output kept in a log, and ending them on a signal."""
 
+import os
 import re
 import shlex
 import signal
@@ -8,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -117,3 +119,11 @@ def _interrupt(number: int, frame: object) -> NoReturn:
                 process.terminate()
                 process.resume()
     raise Interrupted(number)
+
+
+@cache
+def thread_count() -> int:
+    """The cores that this process may use, or fewer if OMP_NUM_THREADS or Numba's variable says."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
+    return min([cores, *(int(text) for text in limits if text.isdecimal() and int(text))])

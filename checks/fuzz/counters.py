@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...golden.machine import Step
+from ...golden.execution import Step
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
 from ...spec.layout import matmul_beats

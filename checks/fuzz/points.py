@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...golden.machine import Step
+from ...golden.execution import Step
 from ...spec import isa
 from ...spec.activations import SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SEGMENT, Config

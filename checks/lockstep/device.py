@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...golden.machine import Machine, Step
+from ...golden.execution import Step
+from ...golden.machine import Machine
 from ...sim.device import SimulatedCore
 from ...sim.harness import FAST, RESULT, RETIRE, WRITE, HungError, SimulatorBuild
 from ...spec.config import Config

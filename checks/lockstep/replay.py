@@ -16,7 +16,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from ...golden.machine import Machine, Step
+from ...golden.execution import Step
+from ...golden.machine import Machine
 from ...spec import isa
 from ...spec.config import Config, round_up
 from ...spec.device import Device

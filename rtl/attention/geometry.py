@@ -95,7 +95,7 @@ def head_bytes(shape: data.View) -> Value:
 
 
 def to_nibbles(elements: Value) -> Value:
-    """Four bits of each int8. Twin of `narrow_rows` in spec/layout.py."""
+    """Four bits of each int8. Twin of `store` in golden/cache.py."""
     codes = []
     for start in range(0, len(elements), 8):
         low, high = elements[start : start + 4], elements[start + 4 : start + 8]
@@ -105,5 +105,5 @@ def to_nibbles(elements: Value) -> Value:
 
 
 def from_nibbles(codes: Value) -> Value:
-    """The int8 that each code stands for. Twin of `widen_rows`."""
+    """The int8 that each code stands for. Twin of `int8_row`."""
     return Cat(Cat(0, 0, 0, 1, codes[start : start + 4]) for start in range(0, len(codes), 4))

@@ -246,7 +246,7 @@ def curve_rom(curve: Curve) -> RamSize:
 
 
 def interpolate(m: Module, curve: Curve, x: Timed) -> Timed:
-    """`curve.values[x]`."""
+    """Twin of `interpolate` in golden/arithmetic.py."""
     bases, slopes = (column.tolist() for column in curve.table)
     entry = _curve_entry(curve)
     shape = Shape.cast(entry["base"].shape)

@@ -8,15 +8,13 @@ from typing import Any
 import cocotb
 import numpy as np
 
-from ...golden.attention import attend
-from ...golden.cache import Cache, sequences, within_window
-from ...golden.memory import Memory
+from ...golden.execution import Execution
 from ...rtl.lib import records
 from ...spec import isa
 from ...spec.config import SEGMENT, ceil_div
 from ...spec.layout import SCALE_PAIR_BYTES, HeadLayout, row_pitch
-from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float, to_words
-from ...spec.passes import Node, place_nodes
+from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float
+from ...spec.passes import Node, Pass, place_nodes
 from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
 from .streams import MemoryResponder, Sink, Source, bench_config, reset, start_clock
 
@@ -80,68 +78,57 @@ class AttentionBench:
         places = place_nodes(nodes, config.max_context)
         self.dut.batch.value = pack_batch(config, nodes)
 
-        def caches(memory: Any) -> list[tuple[slice, Cache, Any]]:
-            view, op = Memory(memory, range(MEMORY_BYTES)), isa.CacheAccess(**fields)
-            return [
-                (span, Cache(view, address, op, config), seen)
-                for span, address, seen in sequences(nodes)
-            ]
-
-        for span, cache, _ in caches(self.memory):
-            past = np.arange(nodes[span.start].position)
-            for values in (False, True) if len(past) else ():
-                cache.store(past, *self.quantised(len(past), kv_heads, size), values)
-        expected = self.memory.copy()
-        slots = np.array([place.slot for place in places])
+        for root in (node for node in nodes if node.root and node.position):
+            past = [replace(root, position=x) for x in range(root.position)]
+            for values in (False, True):
+                golden = self._golden(self.memory, past)
+                self._give_heads(golden, *self.quantised(len(past), kv_heads, size))
+                golden.step(isa.Store(**fields, values=values))
+        golden = self._golden(expected := self.memory.copy(), nodes)
         for values in (False, True):
-            heads, scales = await self._load(len(nodes), kv_heads, size)
-            for span, cache, _ in caches(expected):
-                cache.store(slots[span], heads[span], scales[span], values)
-            await self._write(isa.Store(**fields, values=values), expected)
+            await self._load(golden, len(nodes), kv_heads, size)
+            await self._write(isa.Store(**fields, values=values), golden, expected)
 
-        queries, scales = await self._load(len(nodes), kv_heads * group, size)
-        op, before = (
-            isa.Attend(**fields, destination=DESTINATION, group=group, window=window),
-            self.port.beats_read,
-        )
-        cycles = await self._run(
-            op, 30 * queries.size * (int(slots.max()) // config.attention_lanes + 9)
-        )
+        await self._load(golden, len(nodes), kv_heads * group, size)
+        op = isa.Attend(**fields, destination=DESTINATION, group=group, window=window)
+        before, slots = self.port.beats_read, max(place.slot for place in places)
+        work = len(nodes) * kv_heads * group * size * (slots // config.attention_lanes + 9)
+        cycles = await self._run(op, 30 * work)
         beats = self.port.beats_read - before
-        outputs = [
-            attend(
-                queries[span], scales[span], kv_heads, cache.segments(within_window(seen, window))
-            )
-            for span, cache, seen in caches(expected)
-        ]
-        await self._compare(op, np.concatenate(outputs))
+        await self._compare(op, golden.step(op).results)
 
         last = random.randrange(len(nodes))
-        accepted = places[last].path << places[last].root
-        self.dut.accepted.value = accepted
-        for span, cache, _ in caches(expected):
-            for index in range(span.start, span.stop):
-                if accepted >> index & 1:
-                    cache.move(places[index].slot, places[index].position)
-        await self._write(isa.Commit(**fields), expected)
+        self.dut.accepted.value = accepted = places[last].path << places[last].root
+        golden.chip.nodes["accepted"] = accepted >> np.arange(len(nodes)) & 1
+        await self._write(isa.Commit(**fields), golden, expected)
         return cycles, beats
 
-    async def _load(self, *shape: int) -> tuple[Any, Reals]:
+    def _golden(self, memory: Any, nodes: Sequence[Node]) -> Execution:
+        whole = range(MEMORY_BYTES)
+        request = Pass(base=0, program=0, instructions=0, nodes=tuple(nodes), writable=whole)
+        return Execution(self.config, memory, request)
+
+    def _give_heads(self, golden: Execution, values: Any, scales: Reals) -> None:
+        golden.chip.heads[:, : values[0].size] = values.reshape(len(values), -1)
+        golden.chip.head_scales[:, : scales.shape[1]] = scales
+
+    async def _load(self, golden: Execution, *shape: int) -> None:
         values, scales = self.quantised(*shape)
+        self._give_heads(golden, values, scales)
         self.heads.send(pack_activations(self.config, values, scales))
         await self.heads.finish(100 * values.size)
-        return values, scales
 
     async def _run(self, op: isa.Instruction, limit: int) -> int:
         self.command.send([op.pack()])
         return await self.command.finish(limit + 5000)
 
-    async def _write(self, op: isa.CacheAccess, expected: Any) -> None:
+    async def _write(self, op: isa.CacheAccess, golden: Execution, expected: Any) -> None:
+        golden.step(op)
         await self._run(op, 100 * op.kv_heads * op.head_size * self.config.tokens)
         await self.port.finish()
         assert_equal(op, self.memory, expected)
 
-    async def _compare(self, op: isa.Attend, expected: Reals) -> None:
+    async def _compare(self, op: isa.Attend, expected: Any) -> None:
         layout, actual = records.attended(self.config), np.full(expected.shape, -1)
         items = [layout.from_bits(item) for item in await drain(self.dut, self.attended)]
         lanes, count = self.config.merge_lanes, 0
@@ -151,7 +138,7 @@ class AttentionBench:
                     actual[item.node + lane, item.address - DESTINATION] = value
                     count += 1
         assert count == expected.size
-        assert_equal(op, actual, to_words(expected) >> 8)
+        assert_equal(op, actual, expected >> 8)
 
 
 @cocotb.test()

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -9,8 +10,10 @@ import cocotb
 import numpy as np
 from cocotb.triggers import FallingEdge
 
-from ...golden import vector as golden
-from ...golden.machine import trace_words
+from ...golden.execution import Execution
+from ...golden.jit import compiled
+from ...golden.program import OP, op_record
+from ...golden.vector import dequantise
 from ...rtl.lib import records
 from ...spec import isa
 from ...spec.activations import SIGMOIDS
@@ -20,14 +23,14 @@ from ...spec.numbers import (
     FLOAT_MIN,
     Reals,
     float_bits,
-    from_words,
     round_float,
     to_words,
 )
-from ...spec.passes import Node
+from ...spec.passes import Node, Pass
 from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
 from .streams import Sink, Source, bench_config, pack, reset, start_clock
 
+_dequantise = compiled(dequantise)
 EPILOGUES: list[dict] = [
     *({"epilogue": epilogue} for epilogue in isa.Epilogue),
     *({"epilogue": isa.Epilogue.SIGMOID, "sigmoid": n} for n in range(1, len(SIGMOIDS))),
@@ -53,8 +56,14 @@ class VectorBench:
         self.positions[0] = self.config.max_context - 1
         nodes = [Node(root=True, position=position) for position in self.positions.tolist()]
         dut.batch.value = pack_batch(self.config, nodes)
-        self.scratch = np.zeros((self.tokens, self.config.scratch_words))
-        self.token_scales, self.frequencies = np.zeros(self.tokens), np.zeros(0, np.int64)
+        self._constants = np.zeros(1 << 20, np.uint32)
+        nodes = [replace(node, token=index) for index, node in enumerate(nodes)]
+        memory = self._constants.view(np.uint8)
+        request = Pass(
+            base=0, program=0, instructions=0, nodes=(*nodes,), writable=range(len(memory))
+        )
+        self.golden = Execution(self.config, memory, request)
+        self.scratch = self.golden.chip.scratch
         self._traced: list[list[int]] = [[] for _ in range(self.config.tokens)]
         cocotb.start_soon(self._watch())
 
@@ -72,58 +81,51 @@ class VectorBench:
                 item |= {"value": side_by_side, "mask": 2 ** len(side_by_side) - 1}
             self.attended.send([pack(layout, item)])
         await self.attended.finish(100 * values.size)
-        await self._check("attended", trace_words(values))
+        await self._check("attended", to_words(values))
         self.scratch[:, address : address + values.shape[1]] = values
 
     async def embed(self, address: int, count: int) -> None:
-        halves = self.rng.integers(0, 1 << 16, (self.tokens, count), np.uint16)
-        values = round_float(from_words(halves.astype(np.uint32) << 16))
-        op = isa.Embed(destination=address, count=count)
-        await self._run(op, halves.view(np.uint32).ravel().tolist(), trace_words(values))
-        self.scratch[:, address : address + count] = values
+        rows = self.rng.integers(0, 1 << 32, self.tokens * count // 2)
+        await self._step(isa.Embed(destination=address, count=count), rows)
 
     async def load(self, address: int, count: int, spread: int = 3, **fields: Any) -> int:
         op = isa.Load(destination=address, count=count, **fields)
-        constants = self.floats(count, spread=spread)
-        values = self.scratch[:, address : address + count] = golden.load(
-            op, constants, self.scratch
-        )
-        return await self._run(op, to_words(constants).tolist(), trace_words(values))
+        return await self._step(op, to_words(self.floats(count, spread=spread)))
 
     async def set_frequencies(self, count: int) -> None:
-        self.frequencies = self.rng.integers(0, 1 << 32, count)
-        await self._run(
-            isa.Frequencies(count=count), self.frequencies.tolist(), np.zeros((self.tokens, 0))
-        )
+        await self._step(isa.Frequencies(count=count), self.rng.integers(0, 1 << 32, count))
 
     async def quantise(self, **fields: Any) -> int:
         op = isa.Quantise(epsilon=float_bits(1e-5), factor=float_bits(0.03), **fields)
-        operands, constants = self._operands(op)
-        values, scales = golden.quantise(op, *operands)
-        cycles = await self._run(op, constants, trace_words(scales, values))
+        cycles, chip = await self._step(op, self._gains(op), self.turns), self.golden.chip
+        values = (chip.heads if op.to_attention else chip.inputs)[:, : op.blocks * op.size]
+        scales = (chip.head_scales if op.to_attention else chip.input_scales)[:, : op.blocks]
+        values = values.astype(np.int8).reshape(*scales.shape, -1)
         # Lanes without a token carry junk, so only a full batch can be compared whole.
         sent = await drain(self.dut, self.activations)
         if self.tokens % self.config.vector_lanes == 0:
             assert sent == list(pack_activations(self.config, values, scales)), op
-        if not op.to_attention:
-            self.token_scales = scales[:, 0]
         return cycles
 
     async def transform(self, **fields: Any) -> None:
         op = isa.Transform(epsilon=float_bits(1e-5), factor=float_bits(0.7), **fields)
-        operands, constants = self._operands(op)
-        values = golden.transform(op, *operands).reshape(self.tokens, -1)
-        await self._run(op, constants, trace_words(values))
+        await self._step(op, self._gains(op), self.turns)
         assert not await drain(self.dut, self.activations), op
-        self.scratch[:, op.source : op.source + values.shape[1]] = values
 
-    def _operands(self, op: isa.Quantise) -> tuple[tuple[Any, Any, Any], list[int]]:
-        """What golden needs, and the constants that the unit does."""
-        x = self.scratch[:, op.source :][:, : op.blocks * op.size].reshape(-1, op.blocks, op.size)
-        gains = self.floats(op.blocks, op.size, spread=1) if op.norm else None
-        turns = golden.rope_turns(self.positions, self.frequencies[: op.size // 2])
-        constants = [] if gains is None else to_words(gains).ravel().tolist() * self.turns
-        return (x, gains, turns if op.rope else None), constants
+    def _gains(self, op: isa.Quantise) -> Any:
+        return to_words(self.floats(op.blocks * op.size * op.norm, spread=1))
+
+    async def _step(self, op: isa.Instruction, constants: Any, repeats: int = 1) -> int:
+        self._constants[: len(constants)] = constants
+        return await self._run(op, constants.tolist() * repeats, self.golden.step(op).results)
+
+    def _dequantised(self, op: isa.Matmul, products: Any, scales: Reals, held: Reals) -> Reals:
+        record = np.array([op_record(op, self.config, None)], OP)[0]
+        values: Any = np.zeros(products.shape)
+        values[:, : held.shape[1]] = held
+        for row, (scale,), out in zip(products, self.golden.chip.input_scales, values, strict=True):
+            _dequantise(record, row.astype(float), scales, scale, out)
+        return values
 
     async def project(self, op: isa.Matmul, spread: int = 3, cancel: bool = False) -> int:
         """With `cancel`, the scratchpad first gets the opposite of each product."""
@@ -134,12 +136,12 @@ class VectorBench:
         )
         scales = round_float(self.floats(op.rows, spread=spread) * 2.0**-12)
         held = self.scratch[:, op.destination : op.destination + op.rows]
-        terms = products.astype(float), scales, self.token_scales, held
+        terms = products, scales, held
         if cancel:
-            await self.put(op.destination, 0.0 - golden.dequantise(isa.Matmul(), *terms))
-        values = golden.dequantise(op, *terms)
+            await self.put(op.destination, 0.0 - self._dequantised(isa.Matmul(), *terms))
+        values = self._dequantised(op, *terms)
         self.products.send(pack(records.products(self.config), row) for row in products.T.tolist())
-        cycles = await self._run(op, to_words(scales).tolist(), trace_words(values))
+        cycles = await self._run(op, to_words(scales).tolist(), to_words(values))
         layout = records.logits(self.config)
         sent = [layout.from_bits(item) for item in await drain(self.dut, self.logits)]
         order = list(np.ndindex(op.rows, self.turns)) if isinstance(op, isa.Head) else []

@@ -184,7 +184,7 @@ async def takes_ties_extremes_and_sorted_logits(dut: Any) -> None:
     ]
     for logits, settings in itertools.product(cases, (SETTINGS[0], SETTINGS[2], NUCLEUS)):
         logits = round_float(logits)
-        draft = bench.rng.permutation(logits, axis=1)
+        draft = round_float(bench.rng.permutation(logits, axis=1))
         await bench.check(logits, bench.drafted(draft, bench.sampler(**settings)))
 
 
@@ -193,7 +193,7 @@ async def gives_a_dead_heat_to_the_first_token_and_the_first_child(dut: Any) -> 
     bench = VerifyBench(dut)
     root = Node(root=True, seed=1)
     nodes = [root] + [Node(token=0, parent=0)] * (bench.config.tokens - 1)
-    noise = gumbel(uniform(root.seed, 0, [0, 1], Purpose.SAMPLE))
+    noise = gumbel(uniform(root.seed, 0, np.arange(2), Purpose.SAMPLE))
     logits = np.tile((noise[0] - noise) / 2**SCORE_FRACTION, (len(nodes), 1))
     result = await bench.check(logits, request(nodes, Sampler(inverse_temperature=float_bits(1.0))))
     assert result.accepted == tuple(n < 2 for n in range(len(nodes)))

@@ -75,7 +75,7 @@ def test_no_output_may_be_any_input(tercet, here, idle, command, output):
     named = "out" if output.type.names else "out" + "".join(output.type.suffixes[:1])
     writing = [*NEEDED.get(command, []), *words(output, named)]
     assert tercet(command, *writing)[0] == 0
-    inputs = of_type(command, lambda x: x is Path or isinstance(x, paths.Source))
+    inputs = of_type(command, lambda x: x is Path or isinstance(x, paths.NamedInput))
     assert inputs or command == "selftest"
     Path("out").mkdir() if output.type.names else None
     for source in inputs:

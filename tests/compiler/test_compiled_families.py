@@ -23,7 +23,7 @@ from tercet.compiler.lowering import program, projection
 from tercet.compiler.options import CompileOptions
 from tercet.compiler.pipeline import outline
 from tercet.compiler.rounding import planes, storage
-from tercet.golden import matmul, vector
+from tercet.golden import weights as golden_weights
 from tercet.golden.machine import Machine
 from tercet.host import load
 from tercet.model.architecture import rope_frequencies
@@ -121,13 +121,6 @@ def test_relu2_far_beyond_float16():
 # Each known mistake, planted in the compiler or the golden model, fails one of the tests above.
 
 
-def test_mistake_float16_results(monkeypatch):
-    dequantise = vector.dequantise
-    monkeypatch.setattr(vector, "dequantise", lambda *x: dequantise(*x).clip(-65504, 65504))
-    family = FAMILIES["bitnet"]
-    assert golden_error(family) < TOLERANCE < golden_error(family, with_huge_gates(family))
-
-
 @every_family
 def test_mistake_the_other_activation(family):
     model = family.open()
@@ -153,7 +146,7 @@ def test_mistake_scales_in_the_wrong_direction(family):
 def test_mistake_packer_and_unpacker_share_a_wrong_order(family, monkeypatch):
     monkeypatch.setattr(projection, "pack_tile", lambda x, *rest: layout.pack_tile(x[::-1], *rest))
     monkeypatch.setattr(projection, "pack_codes", lambda x, y: layout.pack_codes(x[:, ::-1], y))
-    monkeypatch.setattr(matmul, "unpack_tile", lambda *x: layout.unpack_tile(*x)[::-1])
+    monkeypatch.setattr(golden_weights, "unpack_tile", lambda *x: layout.unpack_tile(*x)[::-1])
     assert golden_error(family) < TOLERANCE
     assert not trits_are_exact(family)
 

@@ -49,7 +49,7 @@ def favouring(tokens):
     ],
 )
 def test_threefry_gives_random123s_known_answers(counter, key, answer):
-    assert tuple(word.item() for word in threefry(counter, key)) == answer
+    assert threefry(*counter, key) == answer
 
 
 def test_ties_go_to_the_lowest_id():

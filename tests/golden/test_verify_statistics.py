@@ -28,6 +28,10 @@ SETTINGS = [
 ]
 
 
+def draws(choices, seeds, position, purpose):
+    return np.array([choices.draw(seed, position, purpose) for seed in seeds.tolist()])
+
+
 def softmax(x):
     weights = np.exp(x - x.max())
     return weights / weights.sum()
@@ -62,10 +66,10 @@ def odds(logits, sampler):
 def speculate(sampler, with_residual=True):
     """For every seed at once: the token that is emitted, and whether it was the draft's."""
     target, draft = odds(TARGET, sampler), odds(DRAFT, sampler)
-    drafted = survivors(DRAFT, sampler).draw(draft_seed(SEEDS), POSITION, Purpose.SAMPLE)
+    drafted = draws(survivors(DRAFT, sampler), draft_seed(SEEDS), POSITION, Purpose.SAMPLE)
     passed = passes(drafted, target, draft, SEEDS, POSITION)
     choices = residual(target, draft) if with_residual else survivors(TARGET, sampler)
-    drafted[~passed] = choices.draw(SEEDS[~passed], POSITION, Purpose.RESIDUAL)
+    drafted[~passed] = draws(choices, SEEDS[~passed], POSITION, Purpose.RESIDUAL)
     return drafted, passed
 
 
@@ -89,7 +93,7 @@ def speculate_by_passes(sampler, seed):
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_samples_follow_the_target(settings):
-    tokens = survivors(TARGET, make_sampler(CONFIG, **settings)).draw(SEEDS, 0, Purpose.SAMPLE)
+    tokens = draws(survivors(TARGET, make_sampler(CONFIG, **settings)), SEEDS, 0, Purpose.SAMPLE)
     assert fits(tokens, probabilities(TARGET, **settings))
     warmer = settings | {"temperature": 1.05 * settings["temperature"]}
     assert not fits(tokens, probabilities(TARGET, **warmer))
@@ -102,7 +106,7 @@ def test_samples_follow_a_nucleus_of_thousands_of_tokens(filters):
     assert 2000 < np.count_nonzero(expected) < 3000
     choices = survivors(logits, make_sampler(CONFIG, temperature=1.0, **filters))
     seeds = np.split(SEEDS[:30_000], 300)
-    tokens = np.concatenate([choices.draw(part, 0, Purpose.SAMPLE) for part in seeds])
+    tokens = np.concatenate([draws(choices, part, 0, Purpose.SAMPLE) for part in seeds])
     assert fits(tokens, expected)
     assert not fits(tokens, probabilities(logits, 1.0))
 
@@ -128,7 +132,7 @@ def test_speculative_samples_are_biased_without_the_residual(settings):
 def test_neighbouring_positions_are_independent():
     logits = TARGET[:5]
     choices = survivors(logits, make_sampler(CONFIG, temperature=1.0))
-    first, second = (choices.draw(SEEDS, position, Purpose.SAMPLE) for position in (0, 1))
+    first, second = (draws(choices, SEEDS, position, Purpose.SAMPLE) for position in (0, 1))
     assert fits(5 * first + second, np.outer(softmax(logits), softmax(logits)).ravel())
 
 

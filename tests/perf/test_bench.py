@@ -13,7 +13,7 @@ from compiled import lowered, random_image
 from tercet.checks.lockstep.device import MismatchError
 from tercet.compiler.lowering.cycles import CycleModel
 from tercet.compiler.lowering.workload import Workload, prefill
-from tercet.golden import vector
+from tercet.golden import execution
 from tercet.model.architecture import rope_frequencies
 from tercet.model.shapes import SHAPES
 from tercet.perf.bench.passes import PassBench
@@ -111,8 +111,8 @@ def test_a_prompt_needs_the_head_only_once():
 
 
 def test_a_pass_that_differs_from_golden_gives_no_figure(monkeypatch):
-    honest = vector.dequantise
-    monkeypatch.setattr(vector, "dequantise", lambda *arguments: -honest(*arguments))
+    honest = execution.to_words
+    monkeypatch.setattr(execution, "to_words", lambda values: honest(-values))
     with pytest.raises(MismatchError), PassBench(lowered(image("tiny"), PRESETS["tiny"])) as bench:
         bench.measure(Workload(3, 1))
 

@@ -132,7 +132,7 @@ def test_functions_are_close_to_the_real_ones():
     np.testing.assert_allclose(golden.reciprocal(x), 1 / x, rtol=8e-5)
     np.testing.assert_allclose(golden.inverse_root(x), x**-0.5, rtol=8e-5)
     x = numbers.round_float(np.linspace(-30, 30, 5000))
-    np.testing.assert_allclose(golden.sigmoid(x), 1 / (1 + np.exp(-x)), atol=2e-4)
+    np.testing.assert_allclose(golden.sigmoid(x, 0), 1 / (1 + np.exp(-x)), atol=2e-4)
     phase = np.arange(1 << numbers.PHASE_BITS)
     np.testing.assert_allclose(
         golden.sine(phase), np.sin(2 * np.pi * phase / len(phase)), atol=1e-4

@@ -11,7 +11,7 @@ from tercet.checks.lockstep.device import Lockstep, MismatchError
 from tercet.checks.lockstep.replay import Replay
 from tercet.compiler.lowering.cycles import CycleModel
 from tercet.compiler.lowering.workload import Workload
-from tercet.golden import machine
+from tercet.golden import execution
 from tercet.host import load
 from tercet.host.drafting import DRAFTERS
 from tercet.perf.bench.passes import PassBench
@@ -49,8 +49,8 @@ def test_lossy_acceptance_is_golden_s(image, device):
 
 
 def test_lockstep_sees_a_wrong_proposal_and_replays_it(image, device, monkeypatch):
-    honest = machine.propose
-    monkeypatch.setattr(machine, "propose", lambda *x: [y[::-1] for y in honest(*x)])
+    honest = execution.propose
+    monkeypatch.setattr(execution, "propose", lambda *x: [y[::-1] for y in honest(*x)])
     with pytest.raises(MismatchError, match=r"PROPOSE\): for sequence 0") as caught:
         load(image, backend=device, draft="head").generate("KING:", max_new=2)
     replay = Replay.of(caught.value, device.golden)

@@ -1,0 +1,67 @@
+"""Which memory an instruction reads and writes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..spec import isa
+from ..spec.config import SEGMENT, Config
+from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
+from ..spec.numbers import Integers
+from .cache import row_bytes
+from .program import Nodes
+from .weights import weight_bytes
+
+
+class Accesses(NamedTuple):
+    read: list[range]
+    written: list[Integers]  # the addresses of words
+
+
+def constants_of(op: isa.Instruction, base: int, config: Config) -> list[range]:
+    """What it reads whatever the nodes are."""
+    match op:
+        case isa.Load() | isa.Frequencies():
+            spans = [(op.address, 4 * op.count)]
+        case isa.Quantise(norm=True):
+            spans = [(op.gains, 4 * op.blocks * op.size)]
+        case isa.Matmul():
+            spans = [(op.weights, weight_bytes(op, config)), (op.scales, 4 * op.rows)]
+        case _:
+            spans = []
+    return [range(base + address, base + address + size) for address, size in spans]
+
+
+def accesses_of(op: isa.Instruction, base: int, nodes: Nodes, config: Config) -> Accesses:
+    read, written = constants_of(op, base, config), []
+    if isinstance(op, isa.Embed):
+        starts = base + op.address + 2 * op.count * nodes["chosen" if op.chosen else "token"]
+        read = [range(start, start + 2 * op.count) for start in starts.tolist()]
+    elif isinstance(op, isa.Attend):
+        size, starts = op.kv_heads * HeadLayout.of(op, config).size, {}
+        for cache, position in nodes[["cache", "position"]].tolist():
+            first = max(position + 1 - op.window, 0) if op.window else 0
+            for segment in range(first // SEGMENT, position // SEGMENT + 1):
+                starts[cache + op.offset + segment * op.stride] = None
+        read = [range(start, start + size) for start in starts]
+    elif isinstance(op, isa.Store):
+        written = [_row_words(op, x["cache"], x["slot"], op.values, config) for x in nodes]
+    elif isinstance(op, isa.Commit):
+        for node in nodes[(nodes["accepted"] != 0) & (nodes["slot"] != nodes["position"])]:
+            for values in (False, True):
+                source = _row_words(op, node["cache"], node["slot"], values, config)
+                read.append(range(source.min(), source.max() + 4))
+                written.append(_row_words(op, node["cache"], node["position"], values, config))
+    return Accesses(read, written)
+
+
+def _row_words(
+    op: isa.CacheAccess, cache: int, slot: int, values: bool, config: Config
+) -> Integers:
+    """For each KV head, the words of a row and then its scale."""
+    layout, (segment, row) = HeadLayout.of(op, config), divmod(slot, SEGMENT)
+    first = layout.values + row * layout.value_pitch if values else row * layout.key_pitch
+    length = row_bytes(op.head_size, op.narrow_values if values else op.narrow_keys)
+    words = [*range(first, first + length, 4), layout.scales + row * SCALE_PAIR_BYTES + 4 * values]
+    heads = cache + op.offset + segment * op.stride + layout.size * np.arange(op.kv_heads)
+    return (heads[:, None] + words).ravel()

@@ -1,0 +1,138 @@
+"""The on-chip state of one pass, and what each instruction does to it."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec.config import SEGMENT, Config
+from ..spec.isa import Opcode
+from ..spec.numbers import Reals, value_of
+from . import cache, matmul, vector
+from .attention import attend
+from .jit import Address, array_at, inlined, kernel, local
+from .program import MAX_BLOCKS, Nodes, Op
+from .simd import LANES
+
+# A share of a product whose weights, inputs and results stay in the processor's caches.
+_ROWS, _TOKENS = 64, 48
+
+
+class Chip(NamedTuple):
+    """Its arrays have a row for each node. Nothing but memory outlives a pass."""
+
+    memory: Address
+    image: Address
+    nodes: Nodes
+    scratch: Reals
+    turns: Reals
+    inputs: NDArray[np.int16]
+    input_scales: Reals
+    heads: NDArray[np.int16]
+    head_scales: Reals
+    logits: Reals
+
+    @classmethod
+    def of(cls, config: Config, memory: NDArray[np.uint8], base: int, nodes: Nodes) -> Self:
+        def zeros(width: int, dtype: type = np.float64) -> NDArray:
+            return np.zeros((len(nodes), width), dtype)
+
+        return cls(
+            memory.ctypes.data,
+            memory.ctypes.data + base,
+            nodes,
+            scratch=zeros(config.scratch_words),
+            turns=zeros(config.max_head_size),
+            inputs=zeros(config.input_blocks * config.block_columns + LANES, np.int16),
+            input_scales=zeros(1),
+            heads=zeros(config.scratch_words, np.int16),
+            head_scales=zeros(MAX_BLOCKS),
+            logits=zeros(0),
+        )
+
+
+@kernel
+def execute(op: Op, chip: Chip, part: int, parts: int) -> None:
+    """One of the parts of an instruction, which may run side by side."""
+    if op.unpacked:
+        _project(op, chip, part, parts)
+    elif op.opcode == Opcode.ATTEND:
+        _attend(op, chip, part, parts)
+    else:
+        for node in range(part, len(chip.nodes), parts):
+            if op.head_bytes:
+                _write_cache(op, chip, node)
+            elif op.opcode == Opcode.QUANTISE or op.opcode == Opcode.TRANSFORM:
+                _quantise(op, chip, node)
+            else:
+                _transfer(op, chip, node)
+
+
+@inlined
+def _transfer(op: Op, chip: Chip, node: int) -> None:
+    own, words = chip.nodes[node], array_at(chip.image + op.address, op.count, np.uint32)
+    if op.opcode == Opcode.EMBED:
+        row = chip.image + op.address + (own.chosen if op.chosen else own.token) * 2 * op.count
+        vector.embed(array_at(row, op.count, np.uint16), chip.scratch[node, op.destination :])
+    elif op.opcode == Opcode.LOAD:
+        vector.load(op, words, chip.scratch[node])
+    else:
+        vector.rope_turns(own.position, words, chip.turns[node])
+
+
+@inlined
+def _quantise(op: Op, chip: Chip, node: int) -> None:
+    out, scales = chip.inputs[node], chip.input_scales[node]
+    if op.to_attention:
+        out, scales = chip.heads[node], chip.head_scales[node]
+    for index in range(op.blocks):
+        start = index * op.size
+        block = chip.scratch[node, op.source + start :][: op.size]
+        gains = array_at(chip.image + op.gains + 4 * start, op.size, np.uint32)
+        if op.opcode == Opcode.TRANSFORM:
+            vector.transform(op, block, gains, chip.turns[node])
+        else:
+            scales[index] = vector.quantise(op, block, gains, chip.turns[node], out[start:])
+
+
+@inlined
+def _project(op: Op, chip: Chip, part: int, parts: int) -> None:
+    products = local(_TOKENS * _ROWS, np.float64).reshape(_TOKENS, _ROWS)
+    scales, words = local(_ROWS, np.float64), array_at(chip.image + op.scales, op.rows, np.uint32)
+    out, offset = (chip.scratch, op.destination) if op.opcode == Opcode.MATMUL else (chip.logits, 0)
+    shares = (op.rows + _ROWS - 1) // _ROWS
+    for first in range(0, len(chip.nodes), _TOKENS):
+        inputs = chip.inputs[first : first + _TOKENS]
+        for share in range(part * shares // parts, (part + 1) * shares // parts):
+            row = share * _ROWS
+            own = words[row : row + _ROWS]
+            for k in range(len(own)):
+                scales[k] = value_of(own[k])
+            matmul.multiply(op, row, len(own), inputs, products)
+            for k in range(len(inputs)):
+                held = out[first + k, offset + row :][: len(own)]
+                vector.dequantise(op, products[k], scales, chip.input_scales[first + k, 0], held)
+
+
+@inlined
+def _attend(op: Op, chip: Chip, part: int, parts: int) -> None:
+    count = len(chip.nodes)
+    queries = op.kv_heads * op.group * count
+    for query in range(part * queries // parts, (part + 1) * queries // parts):
+        head, node = query // count, query % count
+        start = head * op.head_size
+        elements, out = chip.heads[node, start:], chip.scratch[node, op.destination + start :]
+        scale = chip.head_scales[node, head]
+        attend(op, chip.memory, chip.nodes, node, head // op.group, elements, scale, out)
+
+
+@inlined
+def _write_cache(op: Op, chip: Chip, node: int) -> None:
+    own = chip.nodes[node]
+    for head in range(op.kv_heads):
+        stored = cache.head_at(op, chip.memory + own.cache, own.slot // SEGMENT, head)
+        if op.opcode == Opcode.STORE:
+            elements = chip.heads[node, head * op.head_size :]
+            cache.store(op, stored, own.slot % SEGMENT, elements, chip.head_scales[node, head])
+        elif own.accepted and own.slot != own.position:
+            cache.move(op, stored, own.slot % SEGMENT, own.position % SEGMENT)

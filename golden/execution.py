@@ -1,0 +1,113 @@
+"""One pass: its kernels, and the verifier between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spec import isa
+from ..spec.config import Config
+from ..spec.numbers import Integers, Reals, to_words
+from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
+from ..spec.sampling import Candidates
+from ..support.errors import InputError
+from . import threads
+from .accesses import accesses_of
+from .chip import Chip
+from .memory import Memory, OutOfRangeError
+from .program import OP, node_records, op_record
+from .shortlist import Scores, shortlists
+from .verify import propose, verify
+
+
+class Step(NamedTuple):
+    """What one instruction did."""
+
+    instruction: isa.Instruction
+    # [nodes, elements], as the core's probe port shows them: a float in the top 24 bits, and
+    # for QUANTISE the int8 below its scale.
+    results: NDArray[np.uint32]
+    # The addresses and words that STORE, COMMIT or a spill wrote.
+    written: list[tuple[Integers, NDArray[np.uint32]]]
+    # The memory that it read, but for histories and the logits of sampled drafts.
+    read: list[range]
+
+
+def makes_logits(op: isa.Instruction) -> bool:
+    return isinstance(op, isa.Matmul) and op.OPCODE != isa.Opcode.MATMUL
+
+
+class Execution:
+    def __init__(self, config: Config, contents: NDArray[np.uint8], request: Pass) -> None:
+        try:
+            places = place_nodes(request.nodes, config.max_context)
+        except InputError as error:
+            raise DeviceFaultError(Status.MALFORMED_TREE, 0) from error
+        self._config, self._contents, self._request = config, contents, request
+        self._memory, count = Memory(contents, request.writable), len(request.nodes)
+        self.chip = Chip.of(config, contents, request.base, node_records(request.nodes, places))
+        self.result = Result()
+        self.proposals: dict[int, list[Candidates]] = {}  # by level
+        self._shortlists = np.zeros((count, 0), np.int64)
+        self._scores = Scores(self._memory, request.sampler.spill_address, count, config)
+
+    def run(self, records: NDArray, last: isa.Instruction) -> None:
+        """Instructions that stay within memory, of which only the last may make logits."""
+        if isinstance(last, isa.Matmul) and makes_logits(last):
+            self.chip = self.chip._replace(logits=np.empty((len(self.chip.nodes), last.rows)))
+        threads.run(records, self.chip)
+        if makes_logits(last):
+            self._judge(last, self.chip.logits)
+
+    def step(self, op: isa.Instruction, record: NDArray | None = None) -> Step:
+        """One instruction, with its bounds checked. A MATMUL needs its record."""
+        memory = self._memory
+        read, written = accesses_of(op, self._request.base, self.chip.nodes, self._config)
+        if not (all(x.stop <= memory.end for x in read) and all(map(memory.writable, written))):
+            raise OutOfRangeError
+        if record is None:
+            record = np.array([op_record(op, self._config, None)], OP)
+        memory.written, memory.read_ranges = [], read
+        self.run(record, op)
+        words = [(x, memory.words[x >> 2]) for x in written]
+        return Step(op, self._results(op), words + memory.written, read)
+
+    def _judge(self, op: isa.Instruction, logits: Reals) -> None:
+        nodes, request = self.chip.nodes, self._request
+        if isinstance(op, isa.Score):
+            self._scores.write(np.arange(op.rows), logits)
+            self._shortlists = shortlists(logits)
+        elif isinstance(op, isa.Propose):
+            self.proposals[op.destination] = propose(logits, request.nodes, self.result.accepted)
+            nodes["chosen"] = logits.argmax(axis=1)
+        else:
+            if isinstance(op, isa.Refine):  # the core reads only the shortlisted rows
+                self._scores.write(
+                    self._shortlists, np.take_along_axis(logits, self._shortlists, 1)
+                )
+                logits[:] = self._scores.read(op.rows)
+            positions, written = nodes["position"].tolist(), self._memory.written
+            self.result = verify(logits, request, positions, self._contents, written)
+            nodes["chosen"] = [report.sample for report in self.result.reports]
+            nodes["accepted"] = self.result.accepted
+
+    def _results(self, op: isa.Instruction) -> NDArray[np.uint32]:
+        chip, start, count = self.chip, 0, 0
+        match op:
+            case isa.Transform():
+                start, count = op.source, op.blocks * op.size
+            case isa.Quantise():
+                values = (chip.heads if op.to_attention else chip.inputs)[:, : op.blocks * op.size]
+                scales = (chip.head_scales if op.to_attention else chip.input_scales)[
+                    :, : op.blocks
+                ]
+                return to_words(scales).repeat(op.size, axis=1) | values.astype(np.uint8)
+            case isa.Matmul() if makes_logits(op):
+                return to_words(chip.logits)
+            case isa.Matmul():
+                start, count = op.destination, op.rows
+            case isa.Embed() | isa.Load():
+                start, count = op.destination, op.count
+            case isa.Attend():
+                start, count = op.destination, op.kv_heads * op.group * op.head_size
+        return to_words(chip.scratch[:, start : start + count])
