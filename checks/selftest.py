@@ -200,6 +200,7 @@ def _stream(config: Config, count: int) -> list[Instruction]:
     size = rows * blocks * MAX_PLANES * config.port_bytes
     places = range(start, config.memory_bytes - size + 1, size) or [start]
     matmul = Matmul(planes=MAX_PLANES, rows=rows, tile_rows=rows, blocks=blocks, scales=start)
+    matmul = replace(matmul, beats=size // config.port_bytes)
     matmuls = (replace(matmul, weights=places[k % len(places)]) for k in range(count))
     return [Quantise(size=16, blocks=1), *matmuls]
 

@@ -291,11 +291,12 @@ def storage_from(args: argparse.Namespace) -> "CompileOptions":
     return CompileOptions(**{name: vars(args)[name] for name in STORAGE_KEYS if name in args})
 
 
-def executable_from(args: argparse.Namespace) -> "Executable":
+def executable_from(
+    args: argparse.Namespace, model: "Model | Image", config: Config
+) -> "Executable":
     from ..compiler.lowering.executable import lower
     from ..compiler.pipeline import make_image
 
-    model, config = model_from(args)
     return lower(make_image(model, storage_from(args), config), config)
 
 

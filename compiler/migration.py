@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec.config import ceil_div
-from ..spec.layout import decode_planes, encode_planes
+from ..spec.weights import decode_planes, encode_planes
 from .image import DRAFT, STORED_GROUP, Key, StoredMatrix, Trits
 
 _INSTRUCTION_BYTES, _GROUP = 32, 128

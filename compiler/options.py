@@ -12,7 +12,7 @@ from .image import BASIS, CacheFormat, Image
 
 OWN_TEXT = "self"
 DEFAULT_WINDOWS = 32
-# docs/quantisation.md has the speed and the cost of this mix.
+# docs/planes.md has the speed and the cost of this mix.
 FAST = {"calibrate": OWN_TEXT, "mean_planes": 2.7, "head": "shortlist"}
 # Those that decide an image's size and speed.
 STORAGE_KEYS = ("planes", "key_bits", "value_bits", "head", "draft_head")

@@ -192,7 +192,6 @@ def _notice_inexact(model: Model, image: Image) -> None:
 
 
 def _cached(model: Model, choices: str, make: Callable[[], Image]) -> Image:
-    """The weights themselves are hashed, so no change to a checkpoint can go unnoticed."""
     inputs = [fingerprint(model), choices, source_digest("compiler/pipeline.py")]
     if is_built(folder := build_folder("images", inputs)):
         return replace(load_image(folder / _CACHED_FILE), name=model.name, text=model.text)

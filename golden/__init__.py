@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..spec.config import MAX_PLANES, Config, ceil_div
-from ..spec.layout import pack_tile
+from ..spec.isa import Matmul
+from ..spec.weights import pack_matrix
 from ..support.errors import InputError
 
 __all__ = ["PackedWeights", "multiply", "pack_weights"]
@@ -34,16 +35,14 @@ def pack_weights(weights: ArrayLike, config: Config) -> PackedWeights:
     largest, tile_rows = np.abs(matrix).max(), min(rows, config.tile_rows)
     planes = next(n for n in range(1, MAX_PLANES + 1) if largest <= 3**n // 2)
     blocks = ceil_div(columns, config.block_columns)
-    command = {"rows": rows, "tile_rows": tile_rows, "blocks": blocks, "planes": planes}
-    return PackedWeights(command, weight_beats(matrix, planes, tile_rows, config))
+    command: dict = {"rows": rows, "tile_rows": tile_rows, "blocks": blocks, "planes": planes}
+    return PackedWeights(command, weight_beats(matrix, Matmul(**command), config))
 
 
 def weight_beats(
-    weights: NDArray[np.int8], planes: int, tile_rows: int, config: Config
+    weights: NDArray[np.int8], op: Matmul, config: Config, factors: NDArray | None = None
 ) -> list[int]:
-    starts = range(0, len(weights), tile_rows)
-    tiles = [pack_tile(weights[row : row + tile_rows], planes, config) for row in starts]
-    beats = np.concatenate(tiles).reshape(-1, config.port_bytes)
+    beats = pack_matrix(weights, op, config, factors).reshape(-1, config.port_bytes)
     return [int.from_bytes(beat.tobytes(), "little") for beat in beats]
 
 

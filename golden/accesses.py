@@ -10,7 +10,6 @@ from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
 from ..spec.numbers import Integers
 from .cache import row_bytes
 from .program import Nodes
-from .weights import weight_bytes
 
 
 class Accesses(NamedTuple):
@@ -26,7 +25,7 @@ def constants_of(op: isa.Instruction, base: int, config: Config) -> list[range]:
         case isa.Quantise(norm=True):
             spans = [(op.gains, 4 * op.blocks * op.size)]
         case isa.Matmul():
-            spans = [(op.weights, weight_bytes(op, config)), (op.scales, 4 * op.rows)]
+            spans = [(op.weights, op.beats * config.port_bytes), (op.scales, 4 * op.rows)]
         case _:
             spans = []
     return [range(base + address, base + address + size) for address, size in spans]

@@ -6,7 +6,8 @@ from ..spec import curves
 from ..spec.activations import TAILS
 from ..spec.elementwise import Number, bits_of, choose, clamp, from_bits, real, whole
 from ..spec.numbers import EXPONENT_BIAS, FRACTION_BITS, PHASE_BITS, SIGMOID_FRACTION, round_float
-from .jit import inlined
+from ..support.jit import inlined
+from . import spelling  # noqa: F401
 
 _ONE = 1 << FRACTION_BITS
 Table = tuple[Number, Number, int]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..spec.config import SEGMENT
 from ..spec.elementwise import Number, whole
 from ..spec.numbers import EXPONENT_BIAS, SCORE_BITS, SCORE_FRACTION, Reals, round_float, value_of
+from ..support.jit import Address, array_at, inlined, kernel, local
 from .arithmetic import (
     add,
     exp2,
@@ -22,9 +23,8 @@ from .arithmetic import (
     to_fixed,
 )
 from .cache import head_at, int8_row, scales_at, seen_rows
-from .jit import Address, array_at, inlined, kernel, local
 from .program import Nodes, Op
-from .simd import LANES, add_products, load, no_sums, total
+from .simd import LANES, add_products, load, load_wide, no_sums, total
 
 Whole = NDArray[np.int32]
 _UNSEEN = -(1 << 30)
@@ -37,7 +37,7 @@ def attend(
     nodes: Nodes,
     node: int,
     kv_head: int,
-    head: NDArray[np.int16],
+    head: NDArray[np.int8],
     head_scale: float,
     out: Reals,
 ) -> None:
@@ -86,8 +86,8 @@ def attend(
 @inlined
 def _dot(query: NDArray[np.int16], key: NDArray[np.int8], size: int) -> int:
     sums = no_sums()
-    for k in range(0, size, LANES):
-        sums = add_products(sums, load(query, k), load(key, k))
+    for k in range(0, size, LANES // 2):
+        sums = add_products(sums, load(query, k), load_wide(key, k))
     return total(sums)
 
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..spec.config import SEGMENT
 from ..spec.numbers import word_of
-from .jit import Address, array_at, inlined, kernel
+from ..support.jit import Address, array_at, inlined, kernel
 from .program import Nodes, Op
 
 
@@ -55,7 +55,7 @@ def int8_row(op: Op, head: Address, row: int, values: bool, wide: NDArray[np.int
 
 
 @kernel
-def store(op: Op, head: Address, row: int, elements: NDArray[np.int16], scale: float) -> None:
+def store(op: Op, head: Address, row: int, elements: NDArray[np.int8], scale: float) -> None:
     values, size = op.values != 0, op.head_size
     narrow = _is_narrow(op, values)
     stored = array_at(_row_at(op, head, row, values), row_bytes(size, narrow), np.uint8)

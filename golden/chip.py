@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from ..spec.config import SEGMENT, Config
 from ..spec.isa import Opcode
 from ..spec.numbers import Reals, value_of
+from ..support.jit import Address, array_at, inlined, kernel, local
 from . import cache, matmul, vector
 from .attention import attend
-from .jit import Address, array_at, inlined, kernel, local
 from .program import MAX_BLOCKS, Nodes, Op
 from .simd import LANES
+from .weights import BYTE_RUN, TRIT_RUN
 
 # A share of a product whose weights, inputs and results stay in the processor's caches.
 _ROWS, _TOKENS = 64, 48
@@ -26,9 +27,9 @@ class Chip(NamedTuple):
     nodes: Nodes
     scratch: Reals
     turns: Reals
-    inputs: NDArray[np.int16]
+    inputs: NDArray[np.int8]
     input_scales: Reals
-    heads: NDArray[np.int16]
+    heads: NDArray[np.int8]
     head_scales: Reals
     logits: Reals
 
@@ -43,9 +44,9 @@ class Chip(NamedTuple):
             nodes,
             scratch=zeros(config.scratch_words),
             turns=zeros(config.max_head_size),
-            inputs=zeros(config.input_blocks * config.block_columns + LANES, np.int16),
+            inputs=zeros(config.input_blocks * config.block_columns + TRIT_RUN, np.int8),
             input_scales=zeros(1),
-            heads=zeros(config.scratch_words, np.int16),
+            heads=zeros(config.scratch_words, np.int8),
             head_scales=zeros(MAX_BLOCKS),
             logits=zeros(0),
         )
@@ -100,15 +101,18 @@ def _project(op: Op, chip: Chip, part: int, parts: int) -> None:
     products = local(_TOKENS * _ROWS, np.float64).reshape(_TOKENS, _ROWS)
     scales, words = local(_ROWS, np.float64), array_at(chip.image + op.scales, op.rows, np.uint32)
     out, offset = (chip.scratch, op.destination) if op.opcode == Opcode.MATMUL else (chip.logits, 0)
+    runs = (op.byte_width // BYTE_RUN + op.trit_width // TRIT_RUN) * (LANES // 2)
+    starts = local(_TOKENS * runs, np.int16).reshape(_TOKENS, runs)
     shares = (op.rows + _ROWS - 1) // _ROWS
     for first in range(0, len(chip.nodes), _TOKENS):
         inputs = chip.inputs[first : first + _TOKENS]
+        matmul.find_starts(op, inputs, starts)
         for share in range(part * shares // parts, (part + 1) * shares // parts):
             row = share * _ROWS
             own = words[row : row + _ROWS]
             for k in range(len(own)):
                 scales[k] = value_of(own[k])
-            matmul.multiply(op, row, len(own), inputs, products)
+            matmul.multiply(op, row, len(own), inputs, starts, products)
             for k in range(len(inputs)):
                 held = out[first + k, offset + row :][: len(own)]
                 vector.dequantise(op, products[k], scales, chip.input_scales[first + k, 0], held)

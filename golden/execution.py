@@ -53,11 +53,14 @@ class Execution:
 
     def run(self, records: NDArray, last: isa.Instruction) -> None:
         """Instructions that stay within memory, of which only the last may make logits."""
+        self.compute(records, last)
+        if makes_logits(last):
+            self._judge(last, self.chip.logits)
+
+    def compute(self, records: NDArray, last: isa.Instruction) -> None:
         if isinstance(last, isa.Matmul) and makes_logits(last):
             self.chip = self.chip._replace(logits=np.empty((len(self.chip.nodes), last.rows)))
         threads.run(records, self.chip)
-        if makes_logits(last):
-            self._judge(last, self.chip.logits)
 
     def step(self, op: isa.Instruction, record: NDArray | None = None) -> Step:
         """One instruction, with its bounds checked. A MATMUL needs its record."""

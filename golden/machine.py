@@ -14,7 +14,10 @@ from ..spec.config import SEGMENT, Config
 from ..spec.device import Device, Meanwhile
 from ..spec.layout import HeadLayout
 from ..spec.passes import DeviceFaultError, Pass, Result, Status
+from ..spec.weights import matmul_beats
+from ..support.errors import TercetError
 from .accesses import constants_of
+from .chip import Chip
 from .execution import Execution, Step, makes_logits
 from .memory import OutOfRangeError
 from .program import OP, Nodes, op_record
@@ -75,6 +78,13 @@ class Machine(Device):
             meanwhile()
         return replace(self._run(request), seconds=time.perf_counter() - started)
 
+    def think(self, request: Pass) -> Chip:
+        """Run a sound program as far as its first logits, and leave them unjudged."""
+        execution = Execution(self.config, self._memory, request)
+        program = self._decode(request.base, self._code(request))
+        execution.compute(program.records[: program.judged[0] + 1], program.ops[program.judged[0]])
+        return execution.chip
+
     def close(self) -> None:
         self._forget_from(0)
 
@@ -82,8 +92,7 @@ class Machine(Device):
         self._forget_from(request.writable.start)
         execution = Execution(self.config, self._memory, request)
         end = min(request.writable.stop // 4 * 4, len(self._memory))
-        code = self._memory[request.program : end][: request.instructions * isa.INSTRUCTION_BYTES]
-        program = self._decode(request.base, code)
+        program = self._decode(request.base, code := self._code(request))
         at_once = not self.observer and program.stays_within(request, execution.chip.nodes, end)
         start, most = 0, _STRETCH // len(request.nodes) + 1 if at_once else 1
         while start < len(program.ops):
@@ -103,6 +112,10 @@ class Machine(Device):
             raise DeviceFaultError(status, start)
         levels = (execution.proposals[level] for level in range(request.levels))
         return replace(execution.result, proposals=tuple(zip(*levels, strict=True)))
+
+    def _code(self, request: Pass) -> NDArray[np.uint8]:
+        readable = self._memory[request.program : request.writable.stop]
+        return readable[: request.instructions * isa.INSTRUCTION_BYTES]
 
     def _decode(self, base: int, code: NDArray[np.uint8]) -> _Program:
         if program := self._programs.get(key := (base, code.tobytes())):
@@ -127,8 +140,10 @@ class Machine(Device):
         if not isinstance(op, isa.Matmul):
             return None
         span = constants_of(op, base, self.config)[0]
-        key = span, op.rows, op.tile_rows, op.blocks, op.planes, op.grouped, type(op) is isa.Refine
+        key = span, op.rows, op.tile_rows, op.blocks, op.short, op.planes, op.grouped, op.OPCODE
         if key not in self._matrices and span.stop <= len(self._memory):
+            if op.beats != matmul_beats(op, self.config):
+                raise TercetError(f"{op} does not take as many beats as it says")
             self._matrices[key] = unpack(self._memory[span.start : span.stop], op, self.config)
             self._unpacked_end = max(self._unpacked_end, span.stop)
         return self._matrices.get(key)

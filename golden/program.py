@@ -16,7 +16,8 @@ from .weights import Unpacked
 Op = Any  # one record of `OP`
 Nodes = Any  # an array of `NODE`
 _OWN = sorted({x.name for kind in isa.INSTRUCTIONS.values() for x in fields(kind)})
-_DERIVED = "opcode work unpacked factors width column key_pitch value_pitch head_bytes".split()
+_DERIVED = "opcode work unpacked factors byte_width trit_width column".split()
+_DERIVED += ["key_pitch", "value_pitch", "head_bytes"]
 OP = np.dtype([(name, np.int64) for name in (*_OWN, *_DERIVED)], align=True)
 NODE = np.dtype(
     [(x, np.int64) for x in ("token", "chosen", "parent", "position", "slot", "cache", "accepted")],
@@ -39,8 +40,9 @@ def op_record(op: isa.Instruction, config: Config, matrix: Unpacked | None) -> t
     values = vars(op) | {"opcode": op.OPCODE, "work": _work(op)}
     if isinstance(op, isa.Matmul) and matrix:
         values["unpacked"], values["factors"] = (x.ctypes.data for x in matrix[:2])
-        values["width"], values["column"] = matrix.width, op.first_block * config.block_columns
-        values["work"] = op.rows * matrix.width
+        values |= {"byte_width": matrix.byte_width, "trit_width": matrix.trit_width}
+        values["column"] = op.first_block * config.block_columns
+        values["work"] = op.rows * (matrix.byte_width + matrix.trit_width)
     if isinstance(op, isa.CacheAccess):
         layout = HeadLayout.of(op, config)
         values |= vars(layout) | {"head_bytes": layout.size}

@@ -1,4 +1,4 @@
-"""Dot products, sixteen terms at a time. LLVM finds these instructions in no plain loop."""
+"""Dot products, 256 bits at a time. LLVM finds these instructions in no plain loop."""
 
 from typing import Any
 
@@ -7,16 +7,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from .jit import element_pointer, primitive
+from ..support.jit import element_pointer, primitive
 
-LANES = 16
-_I16, _I32 = ir.IntType(16), ir.IntType(32)
+LANES = 32
+_I8, _I16, _I32 = map(ir.IntType, (8, 16, 32))
 
 
 class _Vector(types.Type):
-    def __init__(self, element: ir.IntType, count: int) -> None:
-        self.llvm = ir.VectorType(element, count)
-        super().__init__(f"{count} x {element}")
+    def __init__(self, element: ir.IntType) -> None:
+        self.llvm = ir.VectorType(element, 8 * LANES // element.width)
+        super().__init__(f"vector of {element}")
 
 
 @register_model(_Vector)
@@ -25,21 +25,47 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, kind.llvm)
 
 
-_TERMS: Any = _Vector(_I16, LANES)
-_SUMS: Any = _Vector(_I32, LANES // 2)
+_BYTES: Any = _Vector(_I8)
+_SHORTS: Any = _Vector(_I16)
+_SUMS: Any = _Vector(_I32)
+
+
+def _load(context: Any, builder: Any, kind: Any, given: Any, vector: ir.VectorType) -> Any:
+    pointer = element_pointer(context, builder, kind, *given)
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
+
+
+def _sum_of_pairs(builder: Any, terms: Any) -> Any:
+    count = terms.type.count
+    masks = (ir.VectorType(_I32, count // 2)([*range(first, count, 2)]) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(terms, terms, mask) for mask in masks))
+
+
+def _call(builder: Any, name: str, result: ir.Type, *given: Any) -> Any:
+    kind = ir.FunctionType(result, [x.type for x in given])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
+def _has_avx2(context: Any) -> bool:
+    return "+avx2" in context.codegen().magic_tuple()[2].split(",")
 
 
 @primitive
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """Sixteen int8 or int16 of an array."""
+    """Bytes, or int16."""
+    kind = _BYTES if array.dtype.bitwidth == 8 else _SHORTS
+    return kind(array, types.intp), lambda c, b, _, given: _load(c, b, array, given, kind.llvm)
+
+
+@primitive
+def load_wide(typing: Any, array: Any, index: Any) -> Any:
+    """int8 as int16."""
 
     def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
-        pointer = element_pointer(context, builder, array, *given)
-        terms = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
-        return builder.sext(terms, _TERMS.llvm)
+        narrow = _load(context, builder, array, given, ir.VectorType(_I8, LANES // 2))
+        return builder.sext(narrow, _SHORTS.llvm)
 
-    return _TERMS(array, types.intp), write
+    return _SHORTS(array, types.intp), write
 
 
 @primitive
@@ -48,24 +74,53 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
         pointer = element_pointer(context, builder, array, *given)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.intp), write
 
 
 @primitive
 def two_bits(typing: Any, terms: Any, place: Any) -> Any:
-    """The signed number in bits 2 x place and the next, of each term."""
+    """Bits 2 x place and the next, of each byte."""
 
     def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        up = builder.sub(_I16(14), builder.shl(given[1], _I16(1)))
-        one = builder.insert_element(_TERMS.llvm(None), up, _I32(0))
+        one = builder.insert_element(_BYTES.llvm(None), builder.shl(given[1], _I8(1)), _I32(0))
         every = builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
-        return builder.ashr(builder.shl(given[0], every), _TERMS.llvm([14] * LANES))
+        return builder.and_(builder.lshr(given[0], every), _BYTES.llvm([3] * LANES))
 
-    return _TERMS(_TERMS, types.int16), write
+    return _BYTES(_BYTES, types.int8), write
+
+
+@primitive
+def add_pairs(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add two products of bytes to each int16, which may wrap. A pair alone must fit."""
+
+    def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        if _has_avx2(context):
+            pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORTS.llvm, *given[1:])
+            # LLVM would do all the multiplications first, and run out of registers.
+            kind = ir.FunctionType(_SHORTS.llvm, [_SHORTS.llvm])
+            return builder.asm(kind, "", "=x,0", [builder.add(given[0], pairs)], side_effect=True)
+        wide = ir.VectorType(_I16, LANES)
+        terms = builder.mul(builder.zext(given[1], wide), builder.sext(given[2], wide))
+        return builder.add(given[0], _sum_of_pairs(builder, terms))
+
+    return _SHORTS(_SHORTS, _BYTES, _BYTES), write
+
+
+def _add_products(context: Any, builder: Any, *given: Any) -> Any:
+    sums, a, b = given
+    if _has_avx2(context):
+        return builder.add(sums, _call(builder, "llvm.x86.avx2.pmadd.wd", _SUMS.llvm, a, b))
+    terms = builder.mul(*(builder.sext(x, ir.VectorType(_I32, LANES // 2)) for x in (a, b)))
+    return builder.add(sums, _sum_of_pairs(builder, terms))
+
+
+@primitive
+def widen(typing: Any, sums: Any, shorts: Any) -> Any:
+    """Add two int16 to each int32."""
+    ones = _SHORTS.llvm([1] * (LANES // 2))
+    return _SUMS(_SUMS, _SHORTS), lambda c, b, _, given: _add_products(c, b, *given, ones)
 
 
 @primitive
@@ -75,24 +130,14 @@ def no_sums(typing: Any) -> Any:
 
 @primitive
 def add_products(typing: Any, sums: Any, a: Any, b: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        products = builder.mul(*(builder.sext(x, ir.VectorType(_I32, LANES)) for x in given[1:]))
-        even, odd = (
-            builder.shuffle_vector(products, products, _SUMS.llvm([*range(first, LANES, 2)]))
-            for first in (0, 1)
-        )
-        return builder.add(given[0], builder.add(even, odd))
-
-    return _SUMS(_SUMS, _TERMS, _TERMS), write
+    """Add two products of int16 to each int32."""
+    return _SUMS(_SUMS, _SHORTS, _SHORTS), lambda c, b, _, given: _add_products(c, b, *given)
 
 
 @primitive
 def total(typing: Any, sums: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        kind, name = ir.FunctionType(_I32, [_SUMS.llvm]), f"llvm.vector.reduce.add.v{LANES // 2}i32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
-
-    return types.int32(_SUMS), write
+    name = "llvm.vector.reduce.add.v8i32"
+    return types.int32(_SUMS), lambda _, builder, __, given: _call(builder, name, _I32, *given)
 
 
 @primitive

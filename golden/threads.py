@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..spec.isa import Opcode
 from ..spec.numbers import Integers
+from ..support.jit import compiled, fetch_add, let_others_run
 from ..support.process import thread_count
 from .chip import Chip, execute
-from .jit import compiled, fetch_add, let_others_run
 
 # The least work that is worth a part: a few microseconds.
 _GRAIN = 1 << 16

@@ -18,6 +18,7 @@ from ..spec.numbers import (
     round_float,
     value_of,
 )
+from ..support.jit import inlined, kernel, local
 from .arithmetic import (
     add,
     exponent_of,
@@ -31,7 +32,6 @@ from .arithmetic import (
     sine,
     to_fixed,
 )
-from .jit import inlined, kernel, local
 from .program import Op
 
 Words = NDArray[np.uint32]
@@ -77,7 +77,7 @@ def dequantise(op: Op, v: Reals, row_scales: Reals, token_scale: float, held: Re
 
 
 @kernel
-def quantise(op: Op, block: Reals, gains: Words, turns: Reals, out: NDArray[np.int16]) -> float:
+def quantise(op: Op, block: Reals, gains: Words, turns: Reals, out: NDArray[np.int8]) -> float:
     """One block as int8. Returns its scale.
 
     RMSNorm's divisor is the same for a whole block, so it goes into the scale alone.

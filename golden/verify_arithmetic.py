@@ -16,8 +16,8 @@ from ..spec.verify import (
     UNIFORM_BITS,
     WEIGHT_FRACTION,
 )
+from ..support.jit import compiled, inlined
 from .arithmetic import exp2, interpolate, multiply, table_of, to_fixed
-from .jit import compiled, inlined
 
 _GUMBEL, _LOG2 = table_of(GUMBEL), table_of(LOG2)
 _WORD = 2**32 - 1

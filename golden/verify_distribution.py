@@ -23,6 +23,7 @@ from ..spec.verify import (
     WEIGHT_FRACTION,
     Purpose,
 )
+from ..support.jit import compiled
 from .verify_arithmetic import best_with_noise, logarithm, score, uniform, weight
 
 _ONE = 1 << WEIGHT_FRACTION
@@ -54,9 +55,22 @@ def inverse_temperature_of(sampler: Sampler) -> float:
 
 def rank(logits: Reals, count: int) -> Integers:
     """The best tokens, best first, and the lowest id first among equals."""
-    count = min(count, len(logits))
-    contenders = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
-    return contenders[np.argsort(-logits[contenders], kind="stable")[:count]]
+    if count >= len(logits):
+        return np.argsort(-logits, kind="stable")
+    _list_best(logits, best := np.empty(count, np.int64))
+    return best
+
+
+@compiled
+def _list_best(logits: Reals, best: Integers) -> None:
+    least = -np.inf
+    for token in range(len(logits)):
+        if logits[token] > least:
+            place = min(token, len(best) - 1)
+            while place and logits[best[place - 1]] < logits[token]:
+                best[place], place = best[place - 1], place - 1
+            best[place] = token
+            least = logits[best[-1]] if token >= len(best) - 1 else least
 
 
 def survivors(logits: Reals, sampler: Sampler) -> Choices:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..spec.numbers import Floats
 from .architecture import Architecture
@@ -31,6 +31,12 @@ class Matrix:
     rows: Callable[[int, int], Floats]
     # Present when the matrix is exactly ternary.
     ternary: Callable[[], Ternary] | None = None
+
+    def take(self, rows: ArrayLike) -> Floats:
+        """These rows, in any shape. Neighbours are read together, as a read is slow to start."""
+        wanted, places = np.unique(rows, return_inverse=True)
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted >> 6)) + 1)
+        return np.vstack([self.rows(int(x[0]), int(x[-1]) + 1)[x - x[0]] for x in runs])[places]
 
     def row_blocks(self, weights: int = 1 << 20) -> Iterator[Floats]:
         """All rows in order, about `weights` numbers at a time."""

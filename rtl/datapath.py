@@ -150,7 +150,8 @@ class Datapath(wiring.Component):
             "scores": self.shortlist.read,
             "weight": self.weights.read,
         }
-        share_read_port(m, self._config, self.read, *readers.values())
+        seldom = [[*readers].index(name) for name in ("cache", "verify", "scores")]
+        share_read_port(m, self._config, self.read, *readers.values(), shielded=seldom)
         beats = {name: port.response.valid for name, port in readers.items()}
         beats["verify"] |= beats.pop("scores")
         m.d.comb += [self.events[f"{name}_beats"].eq(valid) for name, valid in beats.items()]

@@ -1,4 +1,4 @@
-"""Print a row of docs/heads.md: how far a model's shortlist is from its full head.
+"""Print how far a model's shortlist is from its full head.
 
 Usage: measure_shortlist.py MODEL TEXTFILE
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/units/verify.md: `tercet cosim verify --bench scripts/time_verifier.py`."""
+"""Times the verify unit: `tercet cosim verify --bench scripts/time_verifier.py`."""
 
 from typing import Any
 

@@ -1,10 +1,12 @@
 # amaranth: UnusedElaboratable=no
 """The units that can be exported, simulated and synthesised alone."""
 
+from dataclasses import replace
 from importlib import import_module
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from ..spec.config import Config
+from ..spec.config import PRESETS, Config
 from .verilog import cached_verilog
 
 if TYPE_CHECKING:
@@ -66,4 +68,18 @@ def unit_verilog(unit: str, config: Config) -> str:
 
 
 def core_verilog(config: Config, ports: int | None = None) -> str:
-    return unit_verilog(board_core(config, ports), config)
+    """For a simulator, whose clock and memory are outside the core."""
+    return unit_verilog(board_core(config, ports), _with_usual_surroundings(config))
+
+
+def _with_usual_surroundings(config: Config) -> Config:
+    """The same logic, with other numbers in its identity registers, so that builds are shared.
+
+    A memory's rate matters only through the depths of two queues.
+    """
+    usual = min(PRESETS.values(), key=lambda x: abs(x.port_bytes - config.port_bytes))
+    rates = [usual.memory_rate, *(config.port_bytes * n / 64 for n in range(64, 0, -1))]
+    config = replace(config, clock_mhz=usual.clock_mhz, memory_bytes=usual.memory_bytes)
+    others = (replace(config, memory_rate=x) for x in rates if x <= config.port_bytes)
+    depths = attrgetter("prefetch_beats", "constant_beats")
+    return next((x for x in others if depths(x) == depths(config)), config)

@@ -22,16 +22,6 @@ struct Event {
     uint32_t kind, where, value, cycle, address;
 };
 
-// The first cores lack this port, and give all their results in order.
-template <class Top>
-auto probe_address(const Top& top, int) -> decltype(uint32_t(top.probe_address)) {
-    return top.probe_address;
-}
-template <class Top>
-uint32_t probe_address(const Top&, long) {
-    return 0;
-}
-
 // A core that answers no register access in this many cycles is broken.
 constexpr int kPatience = 1000;
 
@@ -122,7 +112,7 @@ struct Harness {
     }
 
     void note(Kind kind, uint32_t where, uint32_t value) {
-        events.push_back({kind, where, value, uint32_t(cycle), probe_address(top, 0)});
+        events.push_back({kind, where, value, uint32_t(cycle), top.probe_address});
     }
 
     // The probe port is LANES words, then a valid bit for each, then the turn.
@@ -199,13 +189,16 @@ int64_t harness_read(Harness* h, uint32_t address) {
     return taken && h->complete(h->top.s_axil_rvalid) ? int64_t(h->top.s_axil_rdata) : -1;
 }
 
-// Clock until the interrupt, or for so many cycles. Returns the interrupt.
-int harness_run(Harness* h, uint64_t cycles) {
-    while (cycles-- && !h->top.irq) h->tick();
+// Clock until the interrupt, for so many cycles, or until so many instructions have retired.
+// Returns the interrupt.
+int harness_run(Harness* h, uint64_t cycles, uint32_t retired) {
+    while (cycles-- && !h->top.irq && h->retired < retired) h->tick();
     return h->top.irq;
 }
 
 uint32_t harness_retired(Harness* h) { return h->retired; }
+
+uint64_t harness_cycle(Harness* h) { return h->cycle; }
 
 // Cycles since the core last moved a beat or finished an instruction.
 uint64_t harness_idle(Harness* h) { return h->cycle - h->last_activity; }

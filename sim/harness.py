@@ -3,9 +3,8 @@
 import ctypes
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint, c_uint32, c_uint64, c_void_p
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from ..spec.config import Config
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
 from .designs import CORES, ZYNQ_CORE, core_verilog, top_name
+from .sleep import with_sleeping_units
 from .verilator import build_library
 
 RESULT, WRITE, RETIRE = range(3)
@@ -34,13 +34,15 @@ _FUNCTIONS = {
     "events": (c_uint64, c_void_p, POINTER(c_void_p)),
     "write": (c_int, c_void_p, c_uint32, c_uint32),
     "read": (c_int64, c_void_p, c_uint32),
-    "run": (c_int, c_void_p, c_uint64),
+    "run": (c_int, c_void_p, c_uint64, c_uint32),
+    "cycle": (c_uint64, c_void_p),
     "retired": (c_uint32, c_void_p),
     "idle": (c_uint64, c_void_p),
     "trace": (None, c_void_p, c_char_p, c_uint64, c_uint64),
     "write_coverage": (None, c_void_p, c_char_p),
 }
 _SLICE_CYCLES = 20_000  # between chances to see Ctrl-C
+_EVERY_INSTRUCTION = 2**32 - 1
 
 
 class HungError(TercetError):
@@ -48,7 +50,10 @@ class HungError(TercetError):
 
 
 class SimulatorBuild(NamedTuple):
-    """How to compile the simulator. For a short run, to `optimise` costs more than it saves."""
+    """How to compile the simulator. For a short run, to `optimise` costs more than it saves.
+
+    Only the usual build lets idle units sleep.
+    """
 
     optimise: bool = True
     trace: bool = False
@@ -77,7 +82,7 @@ class Harness:
         self.shares: Sequence[float] = (1,) * self.ports
         macros = {"PORTS": self.ports, "RESETS_MEMORY": int(design != ZYNQ_CORE)}
         path = build_library(
-            verilog,
+            with_sleeping_units(verilog) if build == FAST else verilog,
             top_name(design),
             [here / "harness.cpp", here / "memory_model.h"],
             {"PORT_BYTES": config.port_bytes, "LANES": config.vector_lanes, **macros},
@@ -96,6 +101,8 @@ class Harness:
         # tiles of one row, every prefetched beat waits for a filling of the tables.
         self.idle_limit = (1 << 22) + config.fill_cycles * config.prefetch_beats
         self.cycle_limit = 1 << 32
+        # It is called in a pass, and returns the cycles until its next call.
+        self.watch: Callable[[], int] = lambda: _SLICE_CYCLES
 
     def read_memory(self, address: int, size: int) -> bytes:
         return self.memory[address : address + size].tobytes()
@@ -113,23 +120,32 @@ class Harness:
         if not all(self._call("write", offset + 4 * k, value) for k, value in enumerate(values)):
             raise HungError("the core does not answer register writes")
 
-    def wait(self) -> None:
+    def wait(self, instructions: int = _EVERY_INSTRUCTION) -> None:
+        """For the interrupt, or until so many instructions have retired."""
+        start = self.cycle
         with progress_bar("Simulating", self._instructions, "instructions", delay=3) as bar:
-            for cycles in count(_SLICE_CYCLES, _SLICE_CYCLES):
-                if self.clock(_SLICE_CYCLES):
-                    return
-                bar.update(self._call("retired") - bar.n)
-                if self._call("idle") > self.idle_limit or cycles > self.cycle_limit:
-                    raise HungError(f"the core hangs in instruction {self._call('retired')}")
+            while not self.clock(self.watch(), instructions) and self.retired < instructions:
+                bar.update(self.retired - bar.n)
+                if self._call("idle") > self.idle_limit or self.cycle - start > self.cycle_limit:
+                    raise HungError(f"the core hangs in instruction {self.retired}")
+
+    @property
+    def cycle(self) -> int:
+        """Since `begin`."""
+        return self._call("cycle")
+
+    @property
+    def retired(self) -> int:
+        return self._call("retired")
 
     def close(self) -> None:
         if self._handle:
             self._call("close")
             self._handle = None
 
-    def clock(self, cycles: int) -> bool:
-        """Run until the interrupt, or for so many cycles. Returns the interrupt."""
-        return bool(self._call("run", cycles))
+    def clock(self, cycles: int, instructions: int = _EVERY_INSTRUCTION) -> bool:
+        """Like `wait`, for at most so many cycles. Returns the interrupt."""
+        return bool(self._call("run", cycles, instructions))
 
     def reset(self) -> None:
         self._call("reset")

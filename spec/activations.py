@@ -6,17 +6,18 @@ gives such an activation to the readers, the float model, calibration, golden an
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .curves import Curve
 
-Factor = Callable[[NDArray], NDArray]
+Factor = Callable[[Any], Any]  # on the arrays of NumPy or JAX
 
 
-def _logistic(x: NDArray) -> NDArray:
-    return 1 / (1 + np.exp(-x))
+def _logistic(x: Any) -> Any:
+    return 0.5 + 0.5 * x.__array_namespace__().tanh(x / 2)
 
 
 # By their names in transformers. Images name them by their places here, so new ones go last.
@@ -24,21 +25,12 @@ SIGMOIDS: dict[str, Factor] = {
     "silu": _logistic,
     "gelu_pytorch_tanh": lambda x: _logistic(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
 }
-ACTIVATIONS: dict[str, Factor] = {**SIGMOIDS, "relu2": lambda x: np.maximum(x, 0)}
+ACTIVATIONS: dict[str, Factor] = {**SIGMOIDS, "relu2": lambda x: x * (x > 0)}
 SYNONYMS = {"swish": "silu", "gelu_new": "gelu_pytorch_tanh"}
 
 
-@np.errstate(over="ignore")
 def activate(name: str, x: NDArray) -> NDArray:
     return x * ACTIVATIONS[name](x)
-
-
-def slope(name: str, x: NDArray) -> NDArray:
-    """The derivative, by central differences."""
-    wide = x.astype(np.float64)
-    step = 1e-6 * (1 + np.abs(wide))
-    rise = activate(name, wide + step) - activate(name, wide - step)
-    return (rise / (2 * step)).astype(x.dtype)
 
 
 def _tails(piece: NDArray, position: float) -> NDArray:

@@ -13,6 +13,8 @@ from ..support.limits import MAX_CLOCK_MHZ, MIN_CLOCK_MHZ
 SEGMENT = 256
 MAX_PLANES = 5
 MAX_TOKENS = 16
+MAX_CONTEXT = 65536
+MAX_MEMORY_BYTES = 2**32 - 4096
 MAX_OUTSTANDING = 16
 MIN_BURST_BYTES = 64
 URAM_DEPTH = 4096
@@ -20,6 +22,7 @@ URAM_DEPTH = 4096
 CODE_BITS = {1: 2, 3: 5, 5: 8}
 # Columns that share a scale in a grouped matrix.
 SCALE_GROUP = 128
+FACTOR_BITS = 15
 # Tokens on a node's shortlist: the best of each bucket, which is a token's id modulo this.
 BUCKETS = 512
 
@@ -69,6 +72,9 @@ class Config:
 
     attention_queries: int = 1
 
+    # Parts that a core may leave out.
+    group_scales: bool = True
+
     def __post_init__(self) -> None:
         self._normalise_numbers()
         self._check_types()
@@ -77,9 +83,25 @@ class Config:
     # The matmul engine.
 
     @property
+    def code_bits(self) -> int:
+        return CODE_BITS[self.table_group]
+
+    @property
+    def word_bytes(self) -> int:
+        """An item of a short block is a whole number of these."""
+        return min(self.port_bytes, 4)
+
+    @property
+    def beat_words(self) -> int:
+        return self.port_bytes // self.word_bytes
+
+    def words_for(self, codes: int) -> int:
+        return ceil_div(codes * self.code_bits, 8 * self.word_bytes)
+
+    @property
     def tables(self) -> int:
         """Lookups per beat of weights."""
-        return 8 * self.port_bytes // CODE_BITS[self.table_group]
+        return 8 * self.port_bytes // self.code_bits
 
     @property
     def block_columns(self) -> int:
@@ -111,12 +133,33 @@ class Config:
     # Grouped matrices. A band is the fewest whole blocks that hold whole groups.
 
     @property
-    def band_groups(self) -> int:
-        return max(self.port_bytes // 32, 1)
+    def factor_code(self) -> int:
+        """Where a group's factor starts, counted in codes. It lies within one block."""
+        trits, factor = (
+            ceil_div(SCALE_GROUP, self.table_group),
+            ceil_div(FACTOR_BITS, self.code_bits),
+        )
+        return (
+            trits if trits % self.tables + factor <= self.tables else round_up(trits, self.tables)
+        )
+
+    @property
+    def group_codes(self) -> int:
+        return self.factor_code + ceil_div(FACTOR_BITS, self.code_bits)
 
     @property
     def band_blocks(self) -> int:
-        return ceil_div(SCALE_GROUP, self.block_columns)
+        return ceil_div(self.group_codes, self.tables)
+
+    @property
+    def factor_block_words(self) -> int:
+        """Of one group, in the block that has its factor."""
+        return self.words_for(self.group_codes - (self.band_blocks - 1) * self.tables)
+
+    @property
+    def band_groups(self) -> int:
+        fitting = self.beat_words // self.factor_block_words if self.band_blocks == 1 else 1
+        return 1 << fitting.bit_length() - 1
 
     @property
     def group_pitch(self) -> int:
@@ -128,15 +171,10 @@ class Config:
         return ceil_div(self.max_columns // SCALE_GROUP, self.band_groups)
 
     @property
-    def factor_rows(self) -> int:
-        """Rows of a band whose 16-bit factors fill one beat."""
-        return self.port_bytes // (2 * self.band_groups)
-
-    @property
     def input_blocks(self) -> int:
         """Blocks of columns that the engine holds."""
         plain = ceil_div(self.max_columns, self.block_columns)
-        return max(plain, self.max_bands * self.band_blocks)
+        return max(plain, self.max_bands * self.band_blocks * self.group_scales)
 
     # The vector and attention units.
 
@@ -254,10 +292,10 @@ class Config:
             "max_ffn": range(16, 32769),
             "max_head_size": range(4, min(self.max_hidden, 256) + 1),
             "max_query_group": range(1, 33),
-            "max_context": range(2, 65537),
+            "max_context": range(2, MAX_CONTEXT + 1),
             "max_vocab": range(2, 262145),
             "max_top_k": powers(8, 256),
-            "memory_bytes": range(4096, 2**32 - 4095),
+            "memory_bytes": range(4096, MAX_MEMORY_BYTES + 1),
             "memory_latency": range(1, 1025),
         }
         for key, allowed in choices.items():

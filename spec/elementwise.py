@@ -1,7 +1,7 @@
 """The few steps that NumPy and compiled code spell differently.
 
 Arithmetic that is written with these and with operators serves both whole arrays and the single
-numbers of golden's kernels. golden/jit.py has the other spelling.
+numbers of golden's kernels. golden/spelling.py has the other spelling.
 """
 
 from typing import Any

@@ -144,9 +144,11 @@ class Matmul(Instruction):
     scales: int = bits(32, "one float per row, in memory")
     rows: int = bits(19, "matrix rows")
     tile_rows: int = bits(13, "rows a tile; the last tile may have fewer")
-    weights: int = bits(32, "rows x blocks x planes beats of trits, in memory")
-    first_block: int = bits(16, "first block of columns")
-    blocks: int = bits(16, "blocks of columns")
+    weights: int = bits(32, "the trits, in memory")
+    first_block: int = bits(13, "first block of columns")
+    blocks: int = bits(13, "blocks of columns")
+    short: int = bits(5, "words that the last block lacks; if `grouped`, groups")
+    beats: int = bits(31, "of memory, that the trits take")
 
 
 class Head(Matmul):
@@ -272,11 +274,10 @@ def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any
     divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
     reportable = [x.destination < MAX_LEVELS, x.rows >= CANDIDATES, x.rows < MAX_PROPOSED_ROWS]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)
-    whole_beats = x.tile_rows & config.factor_rows - 1 == 0
     return [
         x.rows != 0,
         *(fits if kind is Matmul else logits),
-        *([x.grouped == 0, *divides_shortlist] if kind is Refine else []),
+        *([x.grouped == 0, x.short == 0, *divides_shortlist] if kind is Refine else []),
         *(reportable if kind is Propose else []),
         x.planes != 0,
         x.planes <= MAX_PLANES,
@@ -285,5 +286,6 @@ def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any
         x.blocks != 0,
         (x.grouped == 1) | (x.first_block + x.blocks <= plain_blocks),
         (x.grouped == 0) | (x.first_block == 0) & (x.blocks <= config.max_bands),
-        (x.grouped == 0) | (x.planes == 1) & whole_beats,
+        (x.grouped == 0) | (x.planes == 1) & (x.short < config.band_groups) & config.group_scales,
+        x.short < config.beat_words,
     ]

@@ -49,14 +49,19 @@ def find_damage(folder: Path) -> str | None:
     return None
 
 
+def stamp_of(status: os.stat_result) -> tuple[int, int] | None:
+    """What any write to a file changes. None, if the last one is too recent to rely on that."""
+    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+    return (status.st_size, status.st_ctime_ns) if settled else None
+
+
 def _look_at(folder: str, name: str, known: _File | None = None) -> _File:
     path = f"{folder}/{name}"
     status = os.lstat(path)
-    stamp = status.st_size, status.st_ctime_ns
-    if known and known.stamp == stamp:
+    stamp = stamp_of(status)
+    if known and stamp and known.stamp == stamp:
         return known
-    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-    return _File(name, _digest(Path(path), status.st_mode), stamp if settled else None)
+    return _File(name, _digest(Path(path), status.st_mode), stamp)
 
 
 def _digest(path: Path, mode: int) -> str:

@@ -95,6 +95,10 @@ FAMILIES = {
 }
 
 
+# Between them they have every kind of step, for tests that are too slow to run on all.
+VARIED = [FAMILIES[x] for x in ("qwen2-windows", "bitnet", "bonsai", "olmo2", "gemma3")]
+
+
 def cases(folder: str) -> dict[str, dict]:
     """Small inputs by name, each with the answers of an independent program."""
     return json.loads((FIXTURES / folder / "cases.json").read_text())

@@ -37,4 +37,5 @@ def core_of(case: Case, given: Config) -> Config:
         memory_latency=draws.choice([1, 8, 64]),
         uram=draws.chance(0.3),
         attention_queries=draws.between(1, 5),
+        group_scales=draws.chance(0.7),
     )

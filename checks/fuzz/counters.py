@@ -1,14 +1,13 @@
 """Holds the core's counters to what the program and the harness's own clock allow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...golden.execution import Step
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
-from ...spec.layout import matmul_beats
 from ...spec.passes import Pass
 from ...spec.sampling import history_bytes
+from ...spec.weights import blocks_of
 from ...support.errors import TercetError
 
 _IN_REGISTERS = 8  # beats between the memory and the engine, beside those in the queue
@@ -41,18 +40,22 @@ def check_counters(
         return sum(len(span) for k in whole for span in steps[k].read) // config.port_bytes
 
     def engine_beats(op: isa.Matmul) -> int:
-        listed = BUCKETS * len(request.nodes)
-        return matmul_beats(replace(op, rows=listed) if isinstance(op, isa.Refine) else op, config)
+        return engine_items(op) if isinstance(op, isa.Refine) else op.beats
+
+    def engine_items(op: isa.Matmul) -> int:
+        rows = BUCKETS * len(request.nodes) if isinstance(op, isa.Refine) else op.rows
+        return rows * op.planes * len(blocks_of(op, config))
 
     matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
-    sizes = [engine_beats(op) for op in matmuls]
-    stored = sum(matmul_beats(op, config) for op in matmuls if not isinstance(op, isa.Refine))
-    beats = sum(sizes)
+    stored = sum(op.beats for op in matmuls if not isinstance(op, isa.Refine))
+    beats, items = sum(map(engine_beats, matmuls)), sum(map(engine_items, matmuls))
     fetched = ceil_div(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes)
     stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))
     # What the weight queue cannot hold beforehand must arrive at the memory's rate.
     queued, period = config.prefetch_beats + _IN_REGISTERS, config.port_bytes / memory_rate
-    starved = sum(max(int((size - queued) * period) - size, 0) for size in sizes)
+    starved = sum(
+        max(int((engine_beats(op) - queued) * period) - engine_items(op), 0) for op in matmuls
+    )
     if stalls < starved:
         raise TercetError(f"the engine counts {stalls} stalls, where memory forces {starved}")
     written = sum(words.size for step in steps for _, words in step.written)
@@ -63,7 +66,7 @@ def check_counters(
     logits = isa.Head, isa.Score, isa.Propose
     bounds = {
         "cycles": (ends[-1] - ends[0], ends[-1]),
-        "matmul_cycles": (beats + stalls + len(matmuls), during(isa.Matmul)),
+        "matmul_cycles": (items + stalls + len(matmuls), during(isa.Matmul)),
         "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
         "attention_cycles": (len(of(isa.Attend)), during(isa.Attend)),
         "cache_cycles": (len(of(isa.Store, isa.Commit)), during(isa.Store, isa.Commit, *logits)),

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...spec.groups import MAX_FACTOR, Factors
 from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals
+from ...spec.weights import MAX_FACTOR, Factors
 from .case import Case
 
 T = TypeVar("T")

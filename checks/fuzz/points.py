@@ -49,6 +49,7 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "matmul: several bands of groups": matmul.grouped and matmul.blocks > 1,
         "shortlist: tokens share a bucket": isinstance(op, isa.Refine) and op.rows > BUCKETS,
         "shortlist: empty buckets": isinstance(op, isa.Refine) and op.rows < BUCKETS,
+        "matmul: a short last block": matmul.short > 0,
         "matmul: one row": matmul.rows == 1,
         "matmul: short last tile": matmul.rows > matmul.tile_rows
         and matmul.rows % matmul.tile_rows > 0,

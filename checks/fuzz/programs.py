@@ -1,6 +1,7 @@
 """What a case runs: a compiled model of a random shape, or random legal instructions."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from ...model.architecture import Architecture, rope_frequencies
 from ...model.random import random_model
 from ...spec import isa
 from ...spec.activations import ACTIVATIONS, SIGMOIDS
-from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
-from ...spec.groups import pack_grouped_tile
-from ...spec.layout import HeadLayout, pack_tile
+from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
+from ...spec.layout import HeadLayout
 from ...spec.numbers import float_bits, to_words
 from ...spec.sampling import CANDIDATES, MAX_LEVELS
+from ...spec.weights import covering, pack_matrix
 from .case import Case
 from .draws import Draws
 
@@ -80,7 +81,8 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
     size, group, kv_heads = _heads(draws, config)
     layers, bits = draws.choice([1, 1, 2]), [8, 8, 4]
     cache = CacheFormat(key_bits=draws.choice(bits), value_bits=draws.choice(bits))
-    (vocab, shortlist), grouped = _vocabulary(draws, config), draws.chance(0.1)
+    vocab, shortlist = _vocabulary(draws, config)
+    grouped = draws.chance(0.1) and config.group_scales
     shape = Architecture(
         family="random",
         layers=layers,
@@ -253,7 +255,7 @@ class _Writer:
         """Quantise an input for the matmul engine. Returns its size, and whether it is grouped."""
         config = self._config
         groups = min(len(self._scratch), config.max_columns) // SCALE_GROUP
-        grouped = groups > 0 and config.tile_rows >= config.factor_rows
+        grouped = groups > 0 and config.group_scales
         grouped = grouped and self._draws.chance(grouping)
         size = SCALE_GROUP * self._draws.between(1, groups) if grouped else self._size()
         self._quantise(size, grouped=grouped)
@@ -284,23 +286,14 @@ class _Writer:
         return self._draws.between(least, self._draws.choice([min(rows + 1, most), least]))
 
     def _grouped_matmul(self, kind: type[isa.Matmul], size: int, rows: int, **fields: Any) -> None:
-        draws, config, step = self._draws, self._config, self._config.factor_rows
+        draws, config = self._draws, self._config
         groups = draws.between(1, size // SCALE_GROUP)
-        tile_rows = min(round_up(self._tile_rows(rows), step), config.tile_rows // step * step)
         trits, factors = draws.weights(rows, groups * SCALE_GROUP, 1), draws.factors(rows, groups)
-        tiles = (slice(row, row + tile_rows) for row in range(0, rows, tile_rows))
-        packed = np.hstack([pack_grouped_tile(trits[x], factors[x], config) for x in tiles])
-        instruction = kind(
-            planes=1,
-            grouped=True,
-            scales=self._floats(rows, 0.01 / math.sqrt(size)),
-            rows=rows,
-            tile_rows=tile_rows,
-            weights=self._data(packed),
-            blocks=ceil_div(groups, config.band_groups),
-            **fields,
-        )
-        self._emit(instruction)
+        op = kind(planes=1, grouped=True, rows=rows, tile_rows=self._tile_rows(rows), **fields)
+        op = covering(op, groups * SCALE_GROUP, config)
+        scales = self._floats(rows, 0.01 / math.sqrt(size))
+        weights = self._data(pack_matrix(trits, op, config, factors))
+        self._emit(replace(op, scales=scales, weights=weights))
 
     def _matmul(self, kind: type[isa.Matmul], size: int, rows: int, **fields: Any) -> None:
         draws, config = self._draws, self._config
@@ -308,27 +301,18 @@ class _Writer:
         first = draws.between(0, ceil_div(size, width) - 1)
         blocks = draws.between(1, min(ceil_div(size, width) - first, 12))
         columns = min(blocks * width, size - first * width)
-        tile_rows = stored = self._tile_rows(rows)
+        tile_rows = self._tile_rows(rows)
         if kind is isa.Refine:
             sizes = (BUCKETS >> n for n in range(BUCKETS.bit_length()))
             fitting = [x for x in sizes if _LEAST_SHORTLIST_TILE <= x <= config.tile_rows]
-            tile_rows, stored = draws.choice(fitting), rows
-        weights = draws.weights(rows, columns, planes)
-        tiles = range(0, rows, stored)
-        packed = np.hstack([pack_tile(weights[x : x + stored], planes, config) for x in tiles])
+            tile_rows = draws.choice(fitting)
+        op = kind(planes=planes, rows=rows, tile_rows=tile_rows, first_block=first, **fields)
+        op = covering(op, columns, config)
+        packed = pack_matrix(draws.weights(rows, columns, planes), op, config)
         if columns == blocks * width and draws.chance(0.2):  # spare codes too
             packed = draws.random.integers(256, size=len(packed), dtype=np.uint8)
-        instruction = kind(
-            planes=planes,
-            scales=self._floats(rows, 2 / 3**planes / math.sqrt(columns)),
-            rows=rows,
-            tile_rows=tile_rows,
-            weights=self._data(packed),
-            first_block=first,
-            blocks=blocks,
-            **fields,
-        )
-        self._emit(instruction)
+        scales = self._floats(rows, 2 / 3**planes / math.sqrt(columns))
+        self._emit(replace(op, scales=scales, weights=self._data(packed)))
 
     def _attend(self) -> None:
         first = self._draws.between(0, self._kv_heads - 1)

@@ -73,41 +73,58 @@ class Lockstep(Device):
         self.steps.clear()
         expected = self.golden.run(request)
         try:
-            result, stopped = self.rtl.run(request, meanwhile), ""
-        except (DeviceFaultError, HungError) as error:
-            result, stopped = Result(), str(error)
-
-        *done, unfinished = _by_instruction(self.rtl.harness.events(), self.steps)
-        heads = [k for k, step in enumerate(self.steps) if isinstance(step.instruction, Head)]
-        ops = (step.instruction for step in self.steps)
-        proposing = {op.destination: k for k, op in enumerate(ops) if isinstance(op, Propose)}
-        for index, step in enumerate(self.steps):
-            if index >= len(done):
-                differences = iter([Difference(stopped or "the RTL never finished it")])
-            elif stopped and index == len(self.steps) - 1:
-                differences = iter([Difference(stopped)])
-            else:
-                reports = (result, expected) if [index] == heads[-1:] and not stopped else None
-                differences = _compare(step, done[index], reports)
-                if not stopped and index in proposing.values():
-                    differences = chain(differences, _compare_proposals(step, result, expected))
-            for difference in differences:
-                raise MismatchError(
-                    pass_index=self.passes,
-                    request=request,
-                    steps=self.steps[: index + 1],
-                    accepted=expected.accepted,
-                    events=[*done, unfinished][index],
-                    first_cycle=int(done[index - 1]["cycle"][-1]) if index else 0,
-                    difference=difference,
-                )
-            self.instructions += 1
+            result = check_pass(self.rtl, self.passes, request, self.steps, expected, meanwhile)
+        except MismatchError as error:
+            self.instructions += error.instruction
+            raise
+        self.instructions += len(self.steps)
         self.passes += 1
         return result
 
     def close(self) -> None:
         self.rtl.close()
         self.golden.close()
+
+
+def check_pass(
+    rtl: SimulatedCore,
+    number: int,
+    request: Pass,
+    steps: list[Step],
+    expected: Result,
+    meanwhile: Meanwhile = None,
+) -> Result:
+    """Run a pass on the RTL, and hold it to golden's `steps` and `expected` result."""
+    try:
+        result, stopped = rtl.run(request, meanwhile), ""
+    except (DeviceFaultError, HungError) as error:
+        result, stopped = Result(), str(error)
+
+    *done, unfinished = _by_instruction(rtl.harness.events(), steps)
+    heads = [k for k, step in enumerate(steps) if isinstance(step.instruction, Head)]
+    ops = (step.instruction for step in steps)
+    proposing = {op.destination: k for k, op in enumerate(ops) if isinstance(op, Propose)}
+    for index, step in enumerate(steps):
+        if index >= len(done):
+            differences = iter([Difference(stopped or "the RTL never finished it")])
+        elif stopped and index == len(steps) - 1:
+            differences = iter([Difference(stopped)])
+        else:
+            reports = (result, expected) if [index] == heads[-1:] and not stopped else None
+            differences = _compare(step, done[index], reports)
+            if not stopped and index in proposing.values():
+                differences = chain(differences, _compare_proposals(step, result, expected))
+        for difference in differences:
+            raise MismatchError(
+                pass_index=number,
+                request=request,
+                steps=steps[: index + 1],
+                accepted=expected.accepted,
+                events=[*done, unfinished][index],
+                first_cycle=int(done[index - 1]["cycle"][-1]) if index else 0,
+                difference=difference,
+            )
+    return result
 
 
 def _by_instruction(events: NDArray, steps: Sequence[Step]) -> list[NDArray]:

@@ -1,29 +1,24 @@
 """What `tercet check` leaves of a mismatch: its tensors, its waveform and a replay."""
 
 import re
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from ...compiler.lowering.executable import Executable
 from ...host.drafting.skip import skipping
-from ...sim.designs import core_verilog
-from ...sim.device import SimulatedCore
-from ...sim.harness import RETIRE, WRITE, SimulatorBuild
-from ...sim.instrument import without_scaffolding
+from ...sim.harness import RETIRE, WRITE
+from ...sim.waves import MOST_CYCLES
 from ...spec.isa import Opcode
 from ...support.cache import scratch_folder
 from ...support.files import replace_atomically
-from .device import Lockstep, MismatchError, bytes_written, results_of
+from .device import MismatchError, bytes_written, results_of
 from .replay import FILE_NAME, Replay
+from .side_by_side import SideBySide
 
 _TENSORS, _WAVEFORM = "tensors.npz", "window.vcd"
-FILE_NAMES = (FILE_NAME, _TENSORS, _WAVEFORM)
-# A waveform takes a few kilobytes a cycle.
-_MOST_CYCLES = 10_000
+FILE_NAMES = (FILE_NAME, _TENSORS, _WAVEFORM, "window.gtkw")
 _CYCLES_AFTER = 50
-_CYCLES_WORTH_OPTIMISING = 1_000_000
 
 
 def describe(error: MismatchError) -> dict:
@@ -40,15 +35,19 @@ def place_in_model(error: MismatchError, model: Executable) -> dict:
     return {"label": label, "layer": int(layer[1]) if layer else None}
 
 
-def dump(error: MismatchError, device: Lockstep, verilog: str | None, folder: Path | None) -> Path:
+def dump(error: MismatchError, device: SideBySide, folder: Path | None) -> Path:
     """`device` has just raised `error`. Returns the folder, by default a new one in the cache."""
     folder = folder or scratch_folder("mismatches", "check-")
     replay = Replay.of(error, device.golden)
     replay.save(folder)
     with replace_atomically(folder / _TENSORS) as file:
         np.savez(file, **_tensors(error, replay))
-    with replace_atomically(folder / _WAVEFORM) as file:
-        _draw(error, device, verilog or core_verilog(device.config), Path(file.name))
+    window = _window(error)
+    # The pass runs again, and stores its own keys and values anew.
+    with device.tracer.recording(
+        device.golden, error.request, folder / _WAVEFORM, window.stop
+    ) as draw:
+        draw(window)
     return folder
 
 
@@ -74,22 +73,9 @@ def _window(error: MismatchError) -> range:
     first, events = error.first_cycle, error.events
     retired = len(events) and events["kind"][-1] == RETIRE
     last = int(events["cycle"][-1]) if len(events) else first
-    last += 1 if retired else _MOST_CYCLES // 2  # a hang starts after the last sign of life
+    last += 1 if retired else MOST_CYCLES // 2  # a hang starts after the last sign of life
     _, node, element = error.difference
-    if node is not None and element is not None and last - first > _MOST_CYCLES:
+    if node is not None and element is not None and last - first > MOST_CYCLES:
         wrong = int(results_of(events, node)["cycle"][element])
-        last = min(max(wrong + _CYCLES_AFTER, first + _MOST_CYCLES), last)
-    return range(max(first, last - _MOST_CYCLES), last)
-
-
-def _draw(error: MismatchError, device: Lockstep, verilog: str, path: Path) -> None:
-    """Run the pass again on a simulator that can trace. It stores its own keys and values anew."""
-    request, window = error.request, _window(error)
-    build = SimulatorBuild(optimise=window.stop > _CYCLES_WORTH_OPTIMISING, trace=True)
-    with closing(SimulatedCore(device.config, without_scaffolding(verilog), build=build)) as core:
-        core.upload(0, device.golden.read(0, request.writable.stop))
-        core.harness.share_rate(device.rtl.harness.shares)
-        core.harness.trace(path, window)
-        core.harness.begin(request.instructions, record=False)
-        core.start(request)
-        core.harness.clock(window.stop)
+        last = min(max(wrong + _CYCLES_AFTER, first + MOST_CYCLES), last)
+    return range(max(first, last - MOST_CYCLES), last)

@@ -187,7 +187,7 @@ def _accepting(
     program = [
         isa.Load(address=address, count=2),
         isa.Quantise(blocks=1, size=2),
-        isa.Head(planes=1, scales=address, rows=1, tile_rows=1, weights=address, blocks=1),
+        isa.Head(planes=1, scales=address, rows=1, tile_rows=1, weights=address, blocks=1, beats=1),
         commit,
     ]
     pairs = zip(request.nodes, accepted, strict=True)

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...compiler.pipeline import make_image
     from ...host.options import sampler_for
     from ...perf.bench.phases import MeasuredPhases
-    from ...perf.bench.profile import write_timeline
+    from ...perf.bench.timeline import write_timeline
     from ...perf.figures import phase_table
 
     model, config = options.model_from(args)

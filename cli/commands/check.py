@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...support.errors import InputError
 from ...support.textfile import read_text
-from .. import memory_ports, options, paths
+from .. import memory_ports, options, paths, waves
 from .run import generate
 
 HELP = "run the RTL and the golden model in lockstep, and report the first difference"
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="check this core, such as an edited `tercet verilog`, in place of the generated one",
     )
     memory_ports.add_arguments(parser)
+    waves.add_arguments(parser)
     mismatch = parser.add_mutually_exclusive_group()
     mismatch.add_argument(
         "--dump",
@@ -54,8 +55,9 @@ def _file_names(args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
-    from ...checks.lockstep.device import Lockstep, MismatchError
+    from ...checks.lockstep.device import MismatchError
     from ...checks.lockstep.dump import describe, dump, place_in_model
+    from ...checks.lockstep.side_by_side import SideBySide
     from ...compiler.lowering.executable import lower
     from ...compiler.options import CompileOptions
     from ...compiler.pipeline import make_image
@@ -73,17 +75,18 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
         make_folder(args.dump)
     storage = CompileOptions(planes=args.planes, draft_head=wants_bundled_head(model, args.draft))
     image = make_image(model, storage, config)
+    choice = waves.chosen(args, lambda: lower(image, config))
     verilog = verilog or core_verilog(config, len(shares))
-    with closing(Lockstep(config, verilog)) as device:
-        if args.port_shares:
-            device.rtl.harness.share_rate(shares)
+    with closing(SideBySide(config, verilog, shares if args.port_shares else None)) as device:
         try:
-            generation = generate(args, image, config, device)
+            with waves.traced(args, choice, device, device.tracer) as watched:
+                generation = generate(args, image, config, watched)
+            device.finish()
         except MismatchError as error:
             place = place_in_model(error, lower(image, config))
             if not args.json:
                 print(f"\nMISMATCH at {place['label']}\n{error}", flush=True)
-            folder = dump(error, device, verilog, args.dump)
+            folder = dump(error, device, args.dump)
             if not args.json:
                 _print_dump(args, folder)
             return describe(error) | {"instructions": device.instructions, **place, "dump": folder}
@@ -100,7 +103,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
 
 def _print_dump(args: argparse.Namespace, folder: Path) -> None:
     edited = [f"--verilog={args.verilog}"] if args.verilog else []
-    print(f"Its tensors.npz and window.vcd are in {folder}. To run that instruction alone:")
+    print(f"Its tensors and waveforms are in {folder}. To run that instruction alone:")
     print(" ", shlex.join(["tercet", "check", f"--replay={folder}", *edited]))
 
 

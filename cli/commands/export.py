@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...export.c_headers import model_header
     from ...support.files import make_folder, write_files
 
-    model = options.executable_from(args)
+    model = options.executable_from(args, *options.model_from(args))
     make_folder(args.output)
     memory, header = (args.output / name for name in _FILE_NAMES)
     write_files(args.output, {memory.name: model.link().data, header.name: model_header(model)})

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from ...spec.config import Config
@@ -9,7 +10,7 @@ from ...support.errors import InputError
 from ...support.files import replace_atomically
 from ...support.limits import MAX_PROMPT_BYTES
 from ...support.textfile import read_standard_input, read_text
-from .. import options, paths
+from .. import options, paths, waves
 from ..streams import print_exactly
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.npy",
         help="save a float32 row for each prompt token and each new token but the last",
     )
+    waves.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict:
@@ -46,9 +48,12 @@ def run(args: argparse.Namespace) -> dict:
 
     from ...perf.figures import basis_of, generation_figures
 
-    options.backend_name(args)  # refuses bad flags before the model is read
+    if options.backend_name(args) != "rtl":  # this refuses bad flags before the model is read
+        options.refuse(args, ["waves"], "Only --backend rtl has waveforms")
     model, config = options.model_from(args)
-    with options.backend_from(args, config) as (config, backend):
+    with options.backend_from(args, config) as (config, backend), ExitStack() as stack:
+        if choice := waves.chosen(args, lambda: options.executable_from(args, model, config)):
+            backend = _traced(args, choice, config, stack)
         generation = generate(args, model, config, backend, keep_logits=args.logits is not None)
     if generation.logits is not None:
         with replace_atomically(args.logits) as file:
@@ -58,6 +63,19 @@ def run(args: argparse.Namespace) -> dict:
     if not args.json:
         _print_figures(result, config)
     return result
+
+
+def _traced(
+    args: argparse.Namespace, choice: waves.Choice, config: Config, stack: ExitStack
+) -> "Device":
+    from ...sim.designs import core_verilog
+    from ...sim.device import SimulatedCore
+    from ...sim.waves import Tracer
+
+    core = stack.enter_context(closing(SimulatedCore(config)))
+    return stack.enter_context(
+        waves.traced(args, choice, core, Tracer(config, core_verilog(config)))
+    )
 
 
 def generate(

@@ -11,7 +11,7 @@ from ...model.layer import rms_norm
 from ...model.text.tokenizer import Tokenizer
 from ...model.weights import Model
 from ...support.errors import InputError
-from ..rounding.own_text import Writer, draw
+from ..writing.writer import Writer, draw, first_tokens
 
 # The best logits of each position. The text is drawn from these alone.
 KEPT_LOGITS = 32
@@ -39,31 +39,26 @@ class Dataset(NamedTuple):
 
 
 def write_dataset(
-    writer: Writer, script: Script, windows: int, length: int, seed: int, tell: Callable
+    writer: Writer, vocab: int, script: Script, windows: int, length: int, seed: int, tell: Callable
 ) -> Dataset:
     """`length` leaves out the opening. `tell` gets the number of tokens of each step."""
     random = np.random.default_rng(seed)
     *shared, last = script.opening if script.cue else (*script.opening, 0)
     writer.start(windows, len(shared) + length, shared)
-    tokens = np.full(windows, last) if script.cue else writer.first_tokens(windows, random)
+    tokens = np.full(windows, last) if script.cue else first_tokens(vocab, windows, random)
     speakers, columns = [_Speaker(script) for _ in range(windows)], []
     for _ in range(length):
-        states, logits = writer.step(tokens)
-        best = _highest(logits, min(KEPT_LOGITS, logits.shape[1]))
-        logits = np.take_along_axis(logits, best, axis=1)
-        logits = np.maximum(logits - logits.max(axis=1, keepdims=True), -100)
-        states = rms_norm(states, np.ones(1, np.float32), 1e-30)[0]
+        states, best, logits = writer.step(tokens, min(KEPT_LOGITS, vocab))
+        logits, states = np.maximum(logits - logits[:, :1], -100), rms_norm(states, 1, 1e-30)
         columns.append((tokens, states.astype(np.float16), best, logits.astype(np.float16)))
         temperatures = np.array([[x.temperature] for x in speakers], np.float32)
-        drawn = best[np.arange(windows), draw(logits / temperatures, random)]
+        drawn = best[
+            np.arange(windows), draw(np.divide(logits, temperatures, dtype=np.float32), random)
+        ]
         tokens = np.array([x.say(token) for x, token in zip(speakers, drawn.tolist(), strict=True)])
         tell(windows)
     tokens, states, best, logits = (np.stack(x, axis=1) for x in zip(*columns, strict=True))
     return Dataset(tokens.astype(np.int32), states, best.astype(np.int32), logits)
-
-
-def _highest(logits: NDArray, count: int) -> NDArray:
-    return np.argpartition(logits, -count, axis=1)[:, -count:].copy()
 
 
 class _Speaker:

@@ -13,6 +13,7 @@ from ...spec import isa
 from ...spec.config import BUCKETS, MIN_BURST_BYTES, SCALE_GROUP, Config, ceil_div
 from ...spec.layout import score_pitch
 from ...spec.sampling import HISTORY
+from ...spec.weights import block_beats, blocks_of
 from . import attention_cycles
 from .attention_cycles import Cost, PortModel
 from .executable import Executable
@@ -103,8 +104,8 @@ class CycleModel:
         """A block of columns waits for its tables, its weights, and the vector lanes if last."""
         config = self._config
         fill, now, filled, bank_free = config.fill_cycles + 1, 0.0, 0.0, (0.0, 0.0)
-        head, band = isinstance(op, isa.Head), config.band_blocks if op.grouped else 1
-        blocks, width = op.blocks * band, _block_inputs(op.grouped, config)
+        head, blocks = isinstance(op, isa.Head), blocks_of(op, config)
+        width = _block_inputs(op.grouped, config)
         scores = score_pitch(work.tokens, config) * isinstance(op, isa.Score)
         # A row's scale, its token's histories, and SCORE's logits.
         row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
@@ -113,13 +114,13 @@ class CycleModel:
         pace = max(turns, scores // config.write_words, row_beats / self._beat_rate)
         for row in range(0, op.rows, op.tile_rows):
             rows = min(op.tile_rows, op.rows - row)
-            for block in range(blocks):
-                has_factors = op.grouped and block % band == 0
-                beats = busy = rows * op.planes + has_factors * ceil_div(rows, config.factor_rows)
-                if block == blocks - 1:
+            for block in blocks:
+                busy = rows * op.planes
+                beats = block_beats(block, busy, config)
+                if block is blocks[-1]:
                     beats += rows * row_beats
                     busy = max(busy, rows * pace)
-                supplied = min((op.first_block + block) * width, lead)
+                supplied = min((op.first_block + block.place) * width, lead)
                 filled = max(filled, bank_free[0], supplied) + fill
                 start = max(now + 4, filled + 7)
                 queued = self._fetch(queued, start - now)
@@ -127,7 +128,7 @@ class CycleModel:
                 queued = self._fetch(queued, busy, beats)
                 now = start + busy
                 bank_free = bank_free[1], now
-        drain = 50 + (30 * work.tokens + 48) * isinstance(op, (isa.Head, isa.Propose))
+        drain = 52 + (30 * work.tokens + 48) * isinstance(op, (isa.Head, isa.Propose))
         return now + drain, self._fetch(queued, drain)
 
     def _refine(self, op: isa.Refine, work: Workload, turns: int, lead: int) -> float:

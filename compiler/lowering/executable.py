@@ -12,7 +12,7 @@ from ...support.errors import InputError
 from ..image import Image
 from .assembler import Assembler
 from .draft_levels import DraftLevels
-from .limits import exceeded_limits, exceeded_memory, too_large
+from .limits import exceeded_limits, exceeded_memory, missing_parts, too_large
 from .program import Transformer, head_layout
 
 LOGIT_BYTES = 4
@@ -69,6 +69,7 @@ class Executable:
         """The core must hold the model, and its memory the shortest KV cache too."""
         least = self.size + self.segment_bytes + self.config.tokens * self.node_bytes
         excesses = exceeded_limits(self.image.architecture, self.config)
+        excesses += missing_parts(self.image, self.config)
         if excesses := excesses + exceeded_memory(least, self.config):
             raise too_large(self.image.name, self.config, excesses)
 

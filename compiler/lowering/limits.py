@@ -1,12 +1,25 @@
 """Whether a model fits a configuration, and the settings with which it would."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...model.architecture import Architecture
-from ...spec.config import Config, TooLargeError, ceil_div, next_power_of_two, round_up
+from ...spec.config import (
+    DEFAULT_PRESET,
+    MAX_CONTEXT,
+    MAX_MEMORY_BYTES,
+    PRESETS,
+    SCALE_GROUP,
+    Config,
+    TooLargeError,
+    ceil_div,
+    next_power_of_two,
+    round_up,
+)
 from ...support.errors import InputError
 from ...support.limits import MIB
+from ..image import Image
 
 
 class Excess(NamedTuple):
@@ -36,6 +49,22 @@ def exceeded_limits(shape: Architecture, config: Config) -> list[Excess]:
     return found
 
 
+def missing_parts(image: Image, config: Config) -> list[Excess]:
+    lacking = any(x.grouped for x in image.matrices.values()) and not config.group_scales
+    cause = f"it has a scale for each {SCALE_GROUP} inputs, and group_scales = false"
+    return [Excess(cause, "group_scales", True)] if lacking else []
+
+
+def own_config(shape: Architecture, base: Config = PRESETS[DEFAULT_PRESET]) -> Config:
+    """`base` with limits that hold the model, as far as any do. It is for the golden model."""
+    excesses = sorted(exceeded_limits(shape, base), key=lambda x: x.needed)
+    limits: dict = {x.key: x.needed for x in excesses}
+    limits["max_context"] = min(max(shape.context, base.max_context), MAX_CONTEXT)
+    with suppress(InputError):
+        return replace(base, **limits, memory_bytes=MAX_MEMORY_BYTES)
+    return base
+
+
 def exceeded_memory(size: int, config: Config) -> list[Excess]:
     """`size` counts the shortest KV cache."""
     cause = f"it needs {size:,} bytes to run, beyond memory_bytes = {config.memory_bytes:,}"
@@ -54,7 +83,9 @@ def too_large(name: str, config: Config, excesses: list[Excess]) -> TooLargeErro
     except InputError as error:
         return TooLargeError(f"{problem} No configuration holds it: {error}.", cause)
     flags = " ".join(
-        f"--set {key}={value // MIB}MiB" if key == "memory_bytes" else f"--set {key}={value}"
+        f"--set {key}={value // MIB}MiB"
+        if key == "memory_bytes"
+        else f"--set {key}={value}".lower()
         for key, value in settings.items()
     )
     remedy = f"Choose a larger preset with --config, or add {flags}."

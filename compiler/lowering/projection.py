@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...spec.config import BUCKETS, SCALE_GROUP, Config, ceil_div, round_up
-from ...spec.groups import pack_grouped_tile
+from ...spec.config import BUCKETS, SCALE_GROUP, Config, ceil_div
 from ...spec.isa import Epilogue, Matmul, Refine
-from ...spec.layout import decode_planes, matmul_beats, pack_codes, pack_tile
 from ...spec.numbers import to_words
-from ...support.errors import InputError
+from ...spec.weights import covering, decode_planes, encode_planes, pack_tile, tiles_of
 from ..image import STORED_GROUP, StoredMatrix, Trits
 from ..rounding.planes import rotation_for
 from .assembler import Assembler
@@ -44,14 +42,8 @@ class Projection:
             (range(start, start + width), range(start // block, ceil_div(start + width, block)))
             for start in range(0, first.columns, width)
         ]
-        if first.grouped and config.tile_rows < config.factor_rows:
-            raise InputError(
-                f"Group scales need tile_rows of {config.factor_rows} or more. Raise it."
-            )
         # Equal tiles: a short last one would end before the next tables were ready.
-        step = config.factor_rows if self.form.grouped else 1
-        tiles = ceil_div(self.rows, config.tile_rows // step * step)
-        self._tile_rows = round_up(ceil_div(self.rows, tiles), step)
+        self._tile_rows = ceil_div(self.rows, ceil_div(self.rows, config.tile_rows))
 
     def emit(
         self,
@@ -64,8 +56,7 @@ class Projection:
         sigmoid: int = 0,
     ) -> None:
         config, grouped = self._config, self.form.grouped
-        bands = ceil_div(self._columns // SCALE_GROUP, config.band_groups)
-        for group, (_, blocks) in enumerate(self._groups):
+        for group, (columns, blocks) in enumerate(self._groups):
             op = kind(
                 destination=destination,
                 accumulate=accumulate or group > 0,
@@ -76,16 +67,13 @@ class Projection:
                 rows=self.rows,
                 tile_rows=self._tile_rows,
                 first_block=blocks.start,
-                blocks=bands if grouped else len(blocks),
-            )
-            chunks = (
-                self._grouped_tiles if grouped else partial(self._tiles, group, self._tile_rows)
             )
             if kind is Refine:
                 op = replace(op, tile_rows=min(1 << config.tile_rows.bit_length() - 1, BUCKETS))
-                chunks = partial(self._tiles, 0, self.rows)
+            op = covering(op, columns.stop - blocks.start * config.block_columns, config)
             scales = assembler.reserve(4 * self.rows, partial(self._scales, group))
-            weights = assembler.reserve(matmul_beats(op, config) * config.port_bytes, chunks)
+            size = op.beats * config.port_bytes
+            weights = assembler.reserve(size, partial(self._tiles, group, op))
             assembler.emit(label, replace(op, scales=scales, weights=weights))
 
     @cached_property
@@ -99,21 +87,22 @@ class Projection:
     def _scales(self, group: int) -> Iterator[NDArray[np.uint32]]:
         yield to_words(self._trits.scales[:, group])
 
-    def _grouped_tiles(self) -> Iterator[NDArray[np.uint8]]:
-        for row in range(0, self.rows, self._tile_rows):
-            rows = slice(row, row + self._tile_rows)
-            yield pack_grouped_tile(self._integers(rows), self._trits.factors[rows], self._config)
-        del self._trits
-
-    def _tiles(self, group: int, height: int) -> Iterator[NDArray[np.uint8]]:
+    def _tiles(self, group: int, op: Matmul) -> Iterator[NDArray[np.uint8]]:
         (columns, blocks), config = self._groups[group], self._config
         # A group may start within a block. The columns before it get zero trits.
         margin = columns.start - blocks.start * config.block_columns
-        for rows in (slice(row, row + height) for row in range(0, self.rows, height)):
-            if config.table_group == STORED_GROUP and len(self._groups) == 1:
-                yield pack_codes(self._trits.codes[:, rows], config)
-            else:
+        for rows in tiles_of(op):
+            codes = self._trits.codes[:, rows]
+            if op.grouped or config.table_group != STORED_GROUP or len(self._groups) > 1:
                 tile = self._integers(rows)[:, columns.start : columns.stop]
-                yield pack_tile(np.pad(tile, ((0, 0), (margin, 0))), self._planes, config)
+                tile = (
+                    tile.reshape(-1, SCALE_GROUP)
+                    if op.grouped
+                    else np.pad(tile, ((0, 0), (margin, 0)))
+                )
+                codes = encode_planes(tile, op.planes, config.table_group).reshape(
+                    *codes.shape[:2], -1
+                )
+            yield pack_tile(codes, op, config, self._trits.factors[rows])
         if group == len(self._groups) - 1:
             del self._trits  # only one matrix is held at a time

@@ -29,7 +29,7 @@ def estimate_demand(matrix: Matrix, costs: NDArray, feedback: Feedback) -> Deman
     rows, columns = matrix.shape
     energy = np.hstack([np.square(x, dtype=np.float64).sum(axis=1) for x in matrix.row_blocks()])
     sampled = np.linspace(0, rows - 1, min(rows, _SAMPLED_ROWS), dtype=int)
-    sample = rotate(np.vstack([matrix.rows(row, row + 1) for row in sampled]))
+    sample = rotate(matrix.take(sampled))
     factor = costs @ energy / (2 * energy[sampled].sum() + 1e-60)
     errors = (feedback.output_errors(sample, planes) for planes in range(1, MAX_PLANES + 1))
     return Demand(rows * columns, [float(factor * error.sum()) for error in errors])

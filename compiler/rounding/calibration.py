@@ -12,11 +12,11 @@ from ...spec.config import ceil_div
 from ...support.errors import InputError
 from ...support.progress import notice, progress_bar
 from ..image import BASIS, HEAD, CacheFormat, Image, Key
+from ..writing.windows import write_windows
 from .budget import estimate_demand, share_planes
 from .coarse_head import fit_coarse_head
 from .feedback import Feedback, RowFeedback
 from .measure import Measurements
-from .own_text import write_windows
 from .planes import Rounded, round_to_nearest
 from .storage import matrices_of, round_model
 

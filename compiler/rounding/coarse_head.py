@@ -18,7 +18,7 @@ from ...spec.numbers import Floats
 from .planes import rotate, storable
 
 # Of the Hessian's mean diagonal. Real text uses directions that a model's own text hardly does.
-_DAMPING = 0.05
+_DAMPING = 0.035
 _SAMPLED_ROWS = 4096
 # Inputs share one int8 scale, so no trit may stand for more than this many of its axis's steps.
 _LARGEST_DIGIT = 27
@@ -28,7 +28,7 @@ _SPANS = np.geomspace(0.25, 1, 12)  # the largest level of an axis, over its lar
 class _Axis(NamedTuple):
     digits: tuple[int, ...]  # what each trit stands for, in steps, the largest first
     step: float
-    gain: float  # rounding shrinks a row, and this undoes it
+    gain: float  # rounding shrinks a row. To undo all of that would make the noise louder
     error: float
 
 
@@ -36,7 +36,7 @@ def fit_coarse_head(head: Matrix, hessian: Floats, columns: int) -> CoarseHead:
     """`hessian` is the mean of x xᵀ over the head's rotated inputs."""
     to_axes, from_input = _principal_axes(head, hessian)
     spaced = np.linspace(0, head.shape[0] - 1, min(head.shape[0], _SAMPLED_ROWS), dtype=int)
-    sample = np.vstack([head.rows(row, row + 1) for row in spaced])
+    sample = head.take(spaced)
     axes = _share_trits(_normalised(rotate(sample) @ to_axes)[0], columns)
 
     trits, scales, start = np.empty((head.shape[0], columns), np.int8), [], 0
@@ -101,7 +101,7 @@ def _fit(values: Floats, digits: tuple[int, ...]) -> _Axis:
     rounded = np.rint(values / steps).clip(-limit, limit) * steps
     errors = np.square(rounded - values).mean(axis=1)
     best = errors.argmin()
-    gain = (energy + 1e-30) / (float(rounded[best] @ values) + 1e-30)
+    gain = ((energy + 1e-30) / (float(rounded[best] @ values) + 1e-30)) ** 0.5
     return _Axis(digits, float(steps[best, 0]), gain, float(errors[best]))
 
 

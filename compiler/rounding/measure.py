@@ -3,20 +3,21 @@
 The model runs a layer at a time, and whatever grows with its depth waits in a folder.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...model.layer import KEYS, FloatLayer, rms_norm, softmax_in_place
+from ...model.accelerator import gram, jax, jnp
+from ...model.layer import Array, Arrays, FloatLayer, LayerKind, arrays_of, rms_norm, softmax
 from ...model.weights import Model
 from ...spec.numbers import Floats
 from ...support.errors import InputError
 from ...support.progress import progress_bar
-from ..image import Key
+from ..image import HEAD, Key
 from .planes import rotate
 
 # The role whose Hessian serves a matrix with the same input.
@@ -27,44 +28,46 @@ _MAX_TOKEN_ENERGY = 64  # times the median
 _GRADIENT_WINDOWS = 16
 # The curvature across a matrix's rows needs several tokens a row.
 _TOKENS_A_ROW = 4
+_PROBED_TOKENS = 128
 
 
 class Measurements:
     def __init__(self, model: Model, wanted: Collection[Key], folder: Path) -> None:
-        self._model, self._folder = model, folder
-        self._wanted = wanted
-        self._inputs = {_input_of(key) for key in wanted}
+        self._model, self._folder, self._wanted = model, folder, wanted
         self.key_centres: list[Floats] = []  # by layer
         self._lowest_layer = min((x for x, _ in wanted if x is not None), default=len(model.layers))
 
     @np.errstate(over="ignore", invalid="ignore")
     def run_forward(self, windows: Sequence[Sequence[int]]) -> None:
         model, shape = self._model, self._model.architecture
-        streams = [np.vstack([model.embedding.rows(x, x + 1) for x in part]) for part in windows]
-        sums = _InputSums(self._inputs)
+        streams, tokens = [*model.embedding.take(windows)], sum(map(len, windows))
         with progress_bar("Measuring inputs", shape.layers, "layers") as progress:
-            for index in range(shape.layers):
+            for index, layer in enumerate(model.layers):
                 self._save_streams(index, streams)
-                run = FloatLayer(model, index, partial(sums.add, index))
+                roles = tuple(sorted({_SAME_INPUT.get(x, x) for x in self._roles(index)}))
+                weights, sums = jax.device_put(arrays_of(layer)), defaultdict[str, Any](int)
                 for window, x in enumerate(streams):
-                    streams[window] = self._finite(run(x)[0])
-                self._save_hessians(sums)
-                self.key_centres.append(self._finite(sums.take_key_centre()))
+                    run = _forward(LayerKind.of(shape, index), roles, weights, x)
+                    streams[window], inputs, centre = run
+                    sums["centre"] += centre
+                    for role in roles:
+                        sums[role] += gram(inputs[role])
+                self.key_centres.append(self._finite(sums.pop("centre") / len(streams)))
+                for role, total in sums.items():
+                    self._save(index, role, total / tokens)
                 progress.update()
         self._save_streams(shape.layers, streams)
-        for x in streams:
-            sums.add(None, "head", rms_norm(x, model.final_norm, shape.norm_eps)[0])
-        self._save_hessians(sums)
+        normed = (rms_norm(self._finite(x), model.final_norm, shape.norm_eps) for x in streams)
+        self._save(*HEAD, sum(gram(_as_met(x)) for x in normed) / tokens)
 
     def hessian(self, key: Key) -> Floats:
         """The mean of x xᵀ over the inputs x that the matrix's rotated weights meet.
 
         After the backward pass, half of it counts each token by how much its output matters.
         """
-        plain, weighted = (
-            np.load(self._path(*_input_of(key))),
-            self._path(key[0], f"{key[1]}-inputs"),
-        )
+        layer, role = key
+        plain = np.load(self._path(layer, _SAME_INPUT.get(role, role)))
+        weighted = self._path(layer, f"{role}-inputs")
         return (plain + np.load(weighted)) / 2 if weighted.exists() else plain
 
     def curvature(self, key: Key) -> Floats:
@@ -76,49 +79,45 @@ class Measurements:
     @np.errstate(over="ignore", invalid="ignore")
     def run_backward(self) -> None:
         model, shape = self._model, self._model.architecture
-        final = np.load(self._path(shape.layers, "stream"))
-        tokens = final.shape[0] * final.shape[1]
-        sums = _OutputSums(self._wanted, tokens)
-
-        def save() -> None:
-            for (layer, role), (inputs, outputs) in sums.take().items():
-                np.save(self._path(layer, f"{role}-outputs"), self._finite(outputs))
-                if inputs is not None:
-                    np.save(self._path(layer, f"{role}-inputs"), self._finite(inputs))
-
-        random = np.random.default_rng(0)
-        gradients = []
-        for x in final:
-            x, norm_back = rms_norm(x, model.final_norm, shape.norm_eps)
-            probe = _probe(np.hstack([x @ block.T for block in model.head.row_blocks()]), random)
-            sums.add(None, "head", x, probe)
-            gradient, row = np.zeros_like(x), 0
-            for block in model.head.row_blocks():
-                gradient += probe[:, row : row + len(block)] @ block
-                row += len(block)
-            gradients.append(norm_back(gradient))
-        save()
-
-        layers = range(self._lowest_layer, shape.layers)
+        gradients = self._run_head_backward(np.load(self._path(shape.layers, "stream")))
+        tokens, layers = sum(map(len, gradients)), range(self._lowest_layer, shape.layers)
         with progress_bar("Measuring sensitivity", len(layers), "layers") as progress:
             for index in reversed(layers):
-                run = FloatLayer(model, index, see_gradients=partial(sums.add, index))
-                streams = np.load(self._path(index, "stream"))
-                gradients = [run(x)[1](dy) for x, dy in zip(streams, gradients, strict=True)]
-                save()
+                kind, roles = LayerKind.of(shape, index), self._roles(index)
+                weights = jax.device_put(arrays_of(model.layers[index]))
+                sums = {role: _OutputSums(tokens) for role in roles}
+                for window, x in enumerate(np.load(self._path(index, "stream"))):
+                    gradients[window], seen = _backward(kind, roles, weights, x, gradients[window])
+                    for role in roles:
+                        sums[role].add(*seen[role])
+                for role, total in sums.items():
+                    for name, values in total.means().items():
+                        self._save(index, f"{role}-{name}", values)
                 progress.update()
 
-    def _save_streams(self, layer: int, streams: Sequence[NDArray]) -> None:
+    def _run_head_backward(self, streams: Floats) -> list[Array]:
+        model, flat = self._model, streams.reshape(-1, streams.shape[-1])
+        head, parts, squares = jax.device_put(model.head.rows(0, model.head.shape[0])), [], 0
+        for start in range(0, len(flat), _PROBED_TOKENS):
+            x, epsilon = flat[start : start + _PROBED_TOKENS], model.architecture.norm_eps
+            gradient, own = _probe(head, model.final_norm, epsilon, x, jax.random.key(start))
+            parts, squares = [*parts, gradient], squares + own
+        self._save(None, "head-outputs", squares / len(flat))
+        return [*np.concatenate(parts).reshape(streams.shape)]
+
+    def _roles(self, index: int) -> tuple[str, ...]:
+        return tuple(role for layer, role in self._wanted if layer == index)
+
+    def _save_streams(self, layer: int, streams: Sequence[Array]) -> None:
         if layer >= self._lowest_layer:
-            step = max(len(streams) // _GRADIENT_WINDOWS, 1)
-            np.save(self._path(layer, "stream"), streams[::step][:_GRADIENT_WINDOWS])
+            count = min(len(streams), _GRADIENT_WINDOWS)
+            self._save(layer, "stream", [streams[n * len(streams) // count] for n in range(count)])
 
-    def _save_hessians(self, sums: "_InputSums") -> None:
-        for key, hessian in sums.take().items():
-            np.save(self._path(*key), self._finite(hessian))
+    def _save(self, layer: int | None, name: str, values: Array) -> None:
+        np.save(self._path(layer, name), self._finite(values))
 
-    def _finite(self, values: NDArray) -> NDArray:
-        if not np.isfinite(values).all():
+    def _finite(self, values: Array) -> Floats:
+        if not np.isfinite(values := np.asarray(values)).all():
             raise InputError(
                 f"{self._model.name} overflows float32 on the calibration text; repair the "
                 "checkpoint, or leave out --calibrate"
@@ -129,88 +128,91 @@ class Measurements:
         return self._folder / f"{layer}-{name}.npy"
 
 
-class _InputSums:
-    def __init__(self, wanted: Collection[Key]) -> None:
-        self._wanted = wanted
-        self._sums: dict[Key, tuple[NDArray, int]] = {}
-        self._key_means: list[NDArray] = []
+class _Watched(FloatLayer):
+    """It notes each matrix's input, and adds `nudges` to the outputs, for their gradients."""
 
-    def add(self, layer: int | None, role: str, inputs: NDArray) -> None:
-        if role == KEYS:
-            self._key_means.append(inputs.mean(axis=0))
-        if (layer, role) not in self._wanted:
-            return
-        x = _as_met(inputs)
-        total, tokens = self._sums.get((layer, role), (0, 0))
-        self._sums[layer, role] = total + x.T @ x, tokens + len(x)
+    def __init__(self, kind: LayerKind, weights: Arrays, nudges: Arrays) -> None:
+        super().__init__(kind, weights)
+        self._nudges, self.seen = nudges, dict[str, Array]()
 
-    def take(self) -> dict[Key, NDArray]:
-        sums, self._sums = self._sums, {}
-        return {key: total / tokens for key, (total, tokens) in sums.items()}
+    def multiply(self, role: str, x: Array) -> Array:
+        self.seen[role] = x
+        return super().multiply(role, x) + self._nudges.get(role, 0)
 
-    def take_key_centre(self) -> Floats:
-        means, self._key_means = self._key_means, []
-        return np.mean(means, axis=0)
+    def history(self, name: str, x: Array) -> Array:
+        self.seen[name] = x
+        return x
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _forward(kind: LayerKind, roles: Sequence[str], weights: Arrays, x: Array) -> tuple:
+    """The layer's output, these matrices' inputs, and the keys' mean."""
+    layer = _Watched(kind, weights, {})
+    y, seen = layer(x), layer.seen
+    return y, {role: _as_met(seen[role]) for role in roles}, seen["keys"].mean(axis=0).ravel()
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _backward(kind: LayerKind, roles: Sequence[str], weights: Arrays, x: Array, dy: Array) -> tuple:
+    """The gradient of the layer's input, and what `_OutputSums` adds for these matrices.
+
+    An error E costs a token (g . E x)². The size of g counts with x, and its direction apart. So
+    a token that matters far more than the rest, such as an attention sink, is fitted as an input,
+    and does not drown the other gradients.
+    """
+
+    def run(x: Array, nudges: Arrays) -> tuple[Array, Arrays]:
+        layer = _Watched(kind, weights, nudges)
+        return layer(x), layer.seen
+
+    nudges = {role: jnp.zeros((len(x), len(weights[role]))) for role in roles}
+    _, back, inputs = jax.vjp(run, x, nudges, has_aux=True)
+    (dx, gradients), seen = back(dy), {}
+    for role, g in gradients.items():
+        energy = _energy(g)
+        seen[role] = _as_met(inputs[role]) * energy**0.5, g * energy**-0.25, (g * g).sum(axis=0)
+    return dx, seen
 
 
 class _OutputSums:
-    """An error E costs a token (g . E x)². The size of g counts with x, and its direction apart.
+    def __init__(self, tokens: int) -> None:
+        self._tokens = tokens
+        self._inputs = self._outputs = self._squares = 0
 
-    So a token that matters far more than the rest, such as an attention sink, is fitted as an
-    input, and does not drown the other gradients.
+    def add(self, inputs: Array, gradients: Array, squares: Array) -> None:
+        self._squares += np.asarray(squares, np.float64)
+        if _TOKENS_A_ROW * len(squares) <= self._tokens:
+            self._inputs += gram(inputs)
+            self._outputs += gram(gradients)
+
+    def means(self) -> dict[str, Array]:
+        if not np.ndim(self._outputs):
+            return {"outputs": self._squares / self._tokens}
+        energy, trace = float(np.sum(self._squares)) + 1e-30, float(np.trace(self._outputs)) + 1e-60
+        outputs = self._outputs * (energy / self._tokens / trace)
+        return {"inputs": self._inputs / energy, "outputs": outputs}
+
+
+@jax.jit
+def _probe(head: Array, gain: Array, epsilon: float, x: Array, seed: Array) -> tuple[Array, Array]:
+    """A random gradient of the logits whose covariance, diag(p) - p pᵀ, is the KL's curvature.
+
+    Returns it as one of x, and the sums of its squares.
     """
-
-    def __init__(self, wanted: Collection[Key], tokens: int) -> None:
-        self._wanted, self._tokens = wanted, tokens
-        self._sums: dict[Key, list[Any]] = {}
-
-    def add(self, layer: int | None, role: str, inputs: NDArray, gradients: NDArray) -> None:
-        if (layer, role) not in self._wanted:
-            return
-        energy = _energy(gradients)
-        if layer is None or _TOKENS_A_ROW * gradients.shape[1] > self._tokens:
-            parts = [0, np.einsum("tr,tr->r", gradients, gradients, dtype=np.float64)]
-        else:
-            x = _as_met(inputs) * np.sqrt(energy)[:, None].astype(np.float32)
-            g = gradients * (energy**-0.25)[:, None].astype(np.float32)
-            parts = [x.T @ x, g.T @ g]
-        before = self._sums.get((layer, role), [0, 0, 0])
-        self._sums[layer, role] = [
-            a + b for a, b in zip(before, [*parts, energy.sum()], strict=True)
-        ]
-
-    def take(self) -> dict[Key, tuple[NDArray | None, NDArray]]:
-        sums, self._sums = self._sums, {}
-        return {
-            key: (None, outputs / self._tokens)
-            if outputs.ndim == 1
-            else (
-                inputs / float(energy),
-                outputs * float(energy / self._tokens / (outputs.trace(dtype=np.float64) + 1e-60)),
-            )
-            for key, (inputs, outputs, energy) in sums.items()
-        }
+    logits, back = jax.vjp(lambda x: rms_norm(x, gain, epsilon) @ head.T, x)
+    p, (tokens, vocab) = softmax(logits), logits.shape
+    signs = jnp.unpackbits(jax.random.bits(seed, (tokens, vocab // 8 + 1), np.uint8), axis=1)
+    noise = jnp.sqrt(p) * (2.0 * signs[:, :vocab] - 1)
+    probe = noise - p * noise.sum(axis=1, keepdims=True)
+    return back(probe)[0], (probe * probe).sum(axis=0)
 
 
-def _energy(rows: NDArray) -> NDArray:
-    return np.einsum("tc,tc->t", rows, rows, dtype=np.float64) + 1e-30
+def _energy(rows: Array) -> Array:
+    return (rows * rows).sum(axis=1, keepdims=True) + 1e-30
 
 
-def _as_met(inputs: NDArray) -> NDArray:
+def _as_met(inputs: Array) -> Array:
     """Rotated, and with each token's energy limited."""
-    energy = _energy(inputs)
-    limiter = np.sqrt(np.minimum(_MAX_TOKEN_ENERGY * np.median(energy) / energy, 1))
-    return rotate(inputs * limiter[:, None].astype(np.float32), inverse=False)
-
-
-def _input_of(key: Key) -> Key:
-    return key[0], _SAME_INPUT.get(key[1], key[1])
-
-
-def _probe(logits: NDArray, random: np.random.Generator) -> NDArray:
-    """A random gradient whose covariance, diag(p) - p pᵀ, is the KL's curvature in the logits."""
-    for row in logits:
-        p = softmax_in_place(row)
-        noise = np.sqrt(p) * (2 * random.integers(2, size=len(p), dtype=np.int8) - 1)
-        row[:] = noise - p * noise.sum()
-    return logits
+    xp, energy = inputs.__array_namespace__(), _energy(inputs)
+    limiter = xp.minimum(_MAX_TOKEN_ENERGY * xp.median(energy) / energy, 1) ** 0.5
+    return rotate(inputs * limiter, inverse=False)

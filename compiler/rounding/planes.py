@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...model.weights import Matrix
 from ...spec.isa import MAX_ROTATION
 from ...spec.numbers import Floats, hadamard, round_float
+from ...support.jit import in_any_order
 from ..image import Key
 
 # Integers [rows, columns] within ±(3^planes - 1)/2, and a scale per row.
@@ -15,7 +16,7 @@ Rounded = tuple[NDArray[np.int8], Floats]
 # Rounds a matrix, rotated, to so many planes.
 Rounder = Callable[[Key, Matrix, int], Rounded]
 
-_CHUNK_WEIGHTS = 1 << 16  # the search rereads a chunk, so it should stay in the processor's cache
+_CHUNK_WEIGHTS = 1 << 16  # that stay in the processor's cache
 # Where the largest integer may stand, relative to the largest weight of the row.
 _CLIPS = {1: (0.25, 0.8), 2: (0.45, 1.0), 3: (0.68, 1.0), 4: (0.85, 1.02), 5: (0.94, 1.02)}
 _CLIP_STEPS = 10
@@ -40,19 +41,28 @@ def storable(scales: NDArray) -> Floats:
 
 def round_rows(weights: Floats, planes: int) -> Rounded:
     """Round each row at the scale that gives the least squared error."""
-    limit = 3**planes // 2
-    peak = np.maximum(np.abs(weights).max(axis=1, keepdims=True), np.float32(1e-30))
-    unit = weights / peak
-    best, best_fit = np.ones(len(unit)), np.full(len(unit), -1.0)
-    trial = np.empty_like(unit)
-    for clip in np.linspace(*_CLIPS[planes], _CLIP_STEPS):
-        np.multiply(unit, np.float32(limit / clip), out=trial)
-        rounded = np.clip(np.rint(trial), -limit, limit)
-        trial -= rounded
-        fit = 1 / (np.einsum("ij,ij->i", trial, trial) * clip**2 + 1e-30)
-        best, best_fit = np.where(fit > best_fit, clip, best), np.maximum(fit, best_fit)
-    scales = storable(peak[:, 0] * best / limit)
+    limit, steps = 3**planes // 2, np.empty(len(weights))
+    _search_steps(weights := np.ascontiguousarray(weights), limit, _CLIPS[planes], steps)
+    scales = storable(steps)
     return np.clip(np.rint(weights / scales[:, None]), -limit, limit).astype(np.int8), scales
+
+
+@in_any_order
+def _search_steps(weights: Floats, limit: int, clips: tuple[float, float], steps: NDArray) -> None:
+    top = np.float32(limit)
+    for index in range(len(weights)):
+        row, peak, least = weights[index], np.float32(1e-30), np.inf
+        for k in range(len(row)):
+            peak = max(peak, abs(row[k]))
+        for trial in range(_CLIP_STEPS):
+            clip = clips[0] + (clips[1] - clips[0]) * trial / (_CLIP_STEPS - 1)
+            stretch, error = np.float32(limit / clip / peak), np.float32(0)
+            for k in range(len(row)):
+                size = abs(row[k]) * stretch
+                miss = size - min(np.rint(size), top)
+                error += miss * miss
+            if error * clip * clip < least:
+                least, steps[index] = error * clip * clip, peak * clip / limit
 
 
 def round_rotated(

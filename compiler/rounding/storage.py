@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from ...model.architecture import Architecture
 from ...model.weights import Layer, Matrix, Model
 from ...spec.config import SCALE_GROUP
-from ...spec.groups import FACTOR_FRACTION, MAX_FACTOR
-from ...spec.layout import encode_planes
 from ...spec.numbers import Floats
+from ...spec.weights import FACTOR_FRACTION, MAX_FACTOR, encode_planes
 from ..image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, Key, StoredMatrix, Trits
 from .planes import Rounder, round_to_nearest
 

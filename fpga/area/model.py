@@ -19,7 +19,8 @@ class _Part(NamedTuple):
 
 _PARTS = {
     "matmul": {
-        "once": _Part(480, 500, 250, 300, 2),
+        "once": _Part(480, 500, 250, 300, 1),
+        "port byte": _Part(32, 60, 20, 40),
         "token": _Part(220, 230, 110, 130),
         "group and token": _Part(60, 70, 10, 10, 1),
         "filler and token": _Part(25, 22, 25, 22),
@@ -53,7 +54,7 @@ _PARTS = {
     },
     "control": {
         "once": _Part(4200, 3280, 1900, 2000, 5),
-        "port byte": _Part(50, 75, 32, 70),
+        "port byte": _Part(50, 83, 32, 78),
         "token": _Part(155, 330, 100, 300),
     },
 }
@@ -70,7 +71,7 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "query": config.attention_queries,
         "query and lane": config.attention_queries * config.attention_lanes,
         "merge lane": config.merge_lanes,
-        "group and token": config.band_groups * config.tokens,
+        "group and token": config.band_groups * config.tokens * config.group_scales,
         "filler and token": lookups // config.tables_per_filler,
         "table and token": lookups,
         "adder and token": lookups if config.table_group == 1 else 0,

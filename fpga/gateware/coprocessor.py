@@ -1,5 +1,7 @@
 """The matmul engine alone behind the core's ports, for a chip that no whole core fits."""
 
+from dataclasses import replace
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -38,7 +40,7 @@ class Coprocessor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.matmul = engine = MatmulEngine(self._config, group_scales=False)
+        m.submodules.matmul = engine = MatmulEngine(replace(self._config, group_scales=False))
         job = Signal(layout_of(ProductJob, 32 * ProductJob.word_count()))
         start = self._registers(m, job)
         for channel in ("ar", "aw"):

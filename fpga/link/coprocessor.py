@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...spec import registers as at
 from ...spec.config import MAX_PLANES, ceil_div, round_up
-from ...spec.layout import pack_tile
+from ...spec.isa import Matmul
+from ...spec.weights import pack_matrix
 from ...support.errors import InputError, TercetError
 from ..protocol import COPROCESSOR_MAGIC, ProductJob
 from .bus import LinkBus
@@ -42,9 +43,9 @@ class MatmulCoprocessor:
         if inputs.shape[1] != columns:
             raise InputError(f"the vectors have {inputs.shape[1]} columns: give them {columns}")
 
-        starts = range(0, rows, config.tile_rows)
-        tiles = (pack_tile(matrix[row : row + config.tile_rows], planes, config) for row in starts)
-        packed, beats = b"".join(tile.tobytes() for tile in tiles), self._beats(inputs)
+        blocks = ceil_div(columns, config.block_columns)
+        op = Matmul(rows=rows, tile_rows=config.tile_rows, planes=planes, blocks=blocks)
+        packed, beats = pack_matrix(matrix, op, config).tobytes(), self._beats(inputs)
         activations = round_up(len(packed), _ALIGNMENT)
         products = activations + round_up(len(beats), _ALIGNMENT)
         row_bytes = round_up(4 * config.tokens, config.port_bytes)

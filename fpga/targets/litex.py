@@ -54,7 +54,7 @@ class LitexTarget(Target):
                 return config
         raise InputError(
             f"no core fits the {self.board.device} of {self.name}: at the least, {lack}. If the "
-            "board has a larger chip, name it among the target's options, as docs/boards.md shows"
+            "board has a larger chip, name it among the target's options: see docs/boards/litex.md"
         )
 
     def _candidates(self) -> Iterator[Config]:

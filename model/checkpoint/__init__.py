@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..architecture import Architecture
+from ..provenance import note_files
 from ..weights import Model, TextFormat
 from .gguf.reader import open_gguf
 from .hf.config import load_config, read_config
@@ -29,8 +30,17 @@ def open_checkpoint(source: str | Path | None = None) -> Model:
     checked whenever it is read.
     """
     files, entry = locate(source)
-    model = (open_gguf if entry.lower().endswith(".gguf") else open_safetensors)(files, entry)
-    return replace(model, source=None if source is None else str(source))
+    fetch, used = files.fetch, []
+
+    def noting(name: str) -> Path:
+        used.append(path := fetch(name))
+        return path
+
+    read = open_gguf if entry.lower().endswith(".gguf") else open_safetensors
+    model = read(replace(files, fetch=noting), entry)
+    model = replace(model, source=None if source is None else str(source))
+    note_files(model, used)
+    return model
 
 
 def read_architecture(source: str | Path | None = None) -> Architecture:

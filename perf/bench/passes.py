@@ -22,17 +22,21 @@ from ...sim.harness import RETIRE
 from ...sim.tools import require_verilator
 from ...spec.config import SEGMENT, ceil_div
 from ...spec.passes import Node, Pass
+from ...spec.registers import COUNTER_NAMES, OUTCOME, Outcome
 from ...spec.sampling import Sampler
 from ...support.cache import cached_build
 from ...support.sources import source_digest
 
 SOURCES = ("perf/bench/passes.py", "sim/*.cpp", "sim/*.h")
+_COUNTERS = OUTCOME + 4 * Outcome.word_count()
+_SAMPLES = 4000  # in a pass, roughly
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     counters: dict[str, int]
     retirements: list[int]  # the cycle in which each instruction ended
+    samples: list[list[int]]  # the counters, read now and then during the pass
     seconds: float  # of processor time, to simulate the pass and check it
     remembered: bool = False  # an earlier run simulated it
 
@@ -133,11 +137,20 @@ class PassBench:
                 random = np.random.default_rng(address)
                 self._device.upload(address, random_segment(random, heads, head))
 
-        start = time.process_time()
+        harness, samples = self._device.rtl.harness, []
+
+        def sample() -> int:
+            samples.append(harness.read_registers(_COUNTERS, len(COUNTER_NAMES)))
+            return period
+
+        period = max(len(self._memory) // int(self._config.memory_rate * _SAMPLES + 1), 256)
+        harness.watch, start = sample, time.process_time()
         counters = self._device.run(request).counters
         seconds = time.process_time() - start
-        events = self._device.rtl.harness.events()
+        events = harness.events()
         ends = events["cycle"][events["kind"] == RETIRE].astype(np.int64)
         # The harness's clock also ran while the request was written.
         ends += counters["cycles"] - ends[-1]
-        return Measurement(counters=counters, retirements=ends.tolist(), seconds=seconds)
+        return Measurement(
+            counters=counters, retirements=ends.tolist(), samples=samples, seconds=seconds
+        )

@@ -45,6 +45,9 @@ class MeasuredPhases:
     def to_json(self) -> dict[str, Any]:
         details = {name: self._details(name) for name in self.passes}
         result = headline(self.figures) | {"basis": "simulated", "phases": details}
+        if decode := details.get("decode"):
+            beats = sum(x for name, x in decode["counters"].items() if name.endswith("_beats"))
+            result["read_bytes"] = beats * self.model.config.port_bytes
         if prefill := details.get("prefill"):
             counters = prefill["counters"]
             result["prefill_rows"] = profile.rows_loaded(self.model, counters)

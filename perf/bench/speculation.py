@@ -73,7 +73,7 @@ def score(generations: Sequence[Generation], prices: Prices) -> DraftScore:
     """Plain decoding would give the same tokens, one a pass, so it need not be run."""
     contexts = [x for generation in generations for x in _decoded_contexts(generation)]
     passes = sum(generation.passes for generation in generations)
-    plain = sum(prices.cycles(context, 1) for context in contexts) / prices.clock_hz
+    plain = sum(prices.cycles(context, 1) / prices.clock_hz for context in contexts)
     core, link, host = 0.0, 0.0, sum(generation.host_seconds for generation in generations)
     for record in (record for generation in generations for record in generation.decode):
         table = prices.draft_cycles if record.draft and prices.draft_cycles else prices.cycles

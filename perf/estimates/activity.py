@@ -8,7 +8,6 @@ from ...compiler.lowering.executable import Executable
 from ...compiler.lowering.workload import Workload, thinned
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
-from ...spec.layout import matmul_beats
 from ...spec.sampling import history_bytes
 
 _FLOAT_BYTES = 3  # on chip; a float takes four in DRAM
@@ -87,7 +86,7 @@ def _engine(op: isa.Matmul, config: Config) -> Iterator[tuple[str, float]]:
     fills = ceil_div(op.rows, op.tile_rows) * blocks * config.tables * 3**group * (group > 1)
     entry_bits = ((128 * group).bit_length() + 1) * (group > 1)
     bits = (lookups + fills) * entry_bits + 8 * fills + 2 * sums * config.accumulator_bits
-    yield "dram_bytes", matmul_beats(op, config) * config.port_bytes + 4 * op.rows
+    yield "dram_bytes", op.beats * config.port_bytes + 4 * op.rows
     yield "ram_bytes", config.tokens * bits / 8
     yield "adds", config.tokens * (lookups + fills + sums)
 

@@ -1,5 +1,7 @@
 """Shares one read port among several readers."""
 
+from collections.abc import Sequence
+
 from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -12,13 +14,15 @@ from .ports import ReadPort, read_port
 class ReadArbiter(wiring.Component):
     """Lower-numbered clients go first. Credit bounds what each can ask for, so none starves.
 
-    `owners` holds the client of each burst that is `outstanding`.
+    `owners` holds the client of each burst that is `outstanding`. The `shielded` clients do not see
+    the others' beats, so they lie still while those stream.
     """
 
     clients: list[ReadPort]
     read: ReadPort
 
-    def __init__(self, config: Config, clients: int) -> None:
+    def __init__(self, config: Config, clients: int, shielded: Sequence[int] = ()) -> None:
+        self._shielded = shielded
         self._limit = config.outstanding_bursts
         self.owners = Queue(range(clients), self._limit)
         self.outstanding = Signal(range(self._limit + 1))
@@ -46,19 +50,25 @@ class ReadArbiter(wiring.Component):
 
         arrived = Signal(response.payload.shape(), reset_less=True)
         m.d.sync += arrived.eq(response.payload)
+        screened = Signal.like(arrived, name="screened")
+        if self._shielded:
+            with m.If(response.valid & owners.o.payload.matches(*self._shielded)):
+                m.d.sync += screened.eq(response.payload)
         m.d.comb += [
             response.ready.eq(1),
             owners.o.ready.eq(response.valid & response.payload.last),
         ]
         for index, client in enumerate(self.clients):
             m.d.sync += client.response.valid.eq(response.valid & (owners.o.payload == index))
-            m.d.comb += client.response.payload.eq(arrived)
+            m.d.comb += client.response.payload.eq(screened if index in self._shielded else arrived)
         return m
 
 
-def share_read_port(m: Module, config: Config, port: ReadPort, *clients: ReadPort) -> None:
+def share_read_port(
+    m: Module, config: Config, port: ReadPort, *clients: ReadPort, shielded: Sequence[int] = ()
+) -> None:
     """Serve the clients, most urgent first, from a component's own read port."""
-    m.submodules.arbiter = arbiter = ReadArbiter(config, len(clients))
+    m.submodules.arbiter = arbiter = ReadArbiter(config, len(clients), shielded)
     wiring.connect(m, arbiter.read, wiring.flipped(port))
     for client, served in zip(clients, arbiter.clients, strict=True):
         wiring.connect(m, client, served)

@@ -23,8 +23,7 @@ WEIGHT_LENGTH_BITS = 31
 CONSTANT_LENGTH_BITS = 19
 DECODED = data.StructLayout({"bits": records.INSTRUCTION_BITS, "legal": 1})
 _WORDS = isa.INSTRUCTION_BYTES // 4
-# An operand of one multiplier. Legal instructions need no more.
-_FACTOR_BITS = 18
+_FACTOR_BITS = 18  # what one multiplier takes
 
 
 class _Kind(NamedTuple):
@@ -124,19 +123,8 @@ class Decoder(wiring.Component):
 
     def _span_weights(self, m: Module, bits: Value) -> Timed:
         op, span = records.fields_of(bits, isa.Matmul), self.weights.payload
-        config, blocks = self._config, op.blocks[: self._config.max_columns.bit_length()]
-        # A grouped matrix has one plane, and so this is its number of bands.
-        row_beats = _settled(m, "row_beats", (blocks * op.planes)[:_FACTOR_BITS])
-        factors = _settled(
-            m, "factors", (op.rows + (config.factor_rows - 1)) >> exact_log2(config.factor_rows)
-        )
-        trits = _settled(m, "trits", op.rows * config.band_blocks)
-        rows = Mux(op.grouped, trits.value + factors.value, op.rows)
-        rows = _settled(m, "rows", rows, trits, factors)
-        beats = (rows.value * row_beats.value)[:WEIGHT_LENGTH_BITS]
-        beats = _settled(m, "beats", beats, rows, row_beats)
-        m.d.sync += [span.address.eq(self.launch.base + op.weights), span.length.eq(beats.value)]
-        return Timed(span, beats.time + 1)
+        m.d.sync += [span.address.eq(self.launch.base + op.weights), span.length.eq(op.beats)]
+        return Timed(span, 1)
 
     def _span_constants(self, m: Module, bits: Value, kind: _Kind, number: Value) -> Timed:
         matmul, quantise, transfer = (

@@ -4,7 +4,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import BUCKETS, Config
+from ...spec.config import BUCKETS, SCALE_GROUP, Config, ceil_div
 from ...spec.isa import Matmul, Opcode, Quantise
 from ..lib import records
 from ..lib.buffers import fired
@@ -107,13 +107,16 @@ class Issuer(wiring.Component):
         head_end = registered(m, "head_end", self.made.block_end)
         group_end = registered(m, "group_end", self.made.group_end)
         block_end = (column == config.block_columns - 1) | group_end & group.all()
+        # A band may end in a block that has only factors.
+        empty = config.band_blocks - ceil_div(SCALE_GROUP, config.block_columns)
+        more = 1 + Mux(group_end, empty, 0)
         with m.If(~self.quantising):
             m.d.sync += [self.supplied.eq(records.ALL_SUPPLIED), flowing.eq(0)]
             m.d.sync += [column.eq(0), group.eq(0)]
         with m.Elif(final):
             m.d.sync += [column.eq(Mux(block_end, 0, column + 1)), group.eq(group + group_end)]
             with m.If(Mux(to_attention, head_end, block_end)):
-                m.d.sync += [self.supplied.eq(Mux(flowing, self.supplied + 1, 1)), flowing.eq(1)]
+                m.d.sync += [self.supplied.eq(Mux(flowing, self.supplied, 0) + more), flowing.eq(1)]
         return flowing
 
     def _chain(self, m: Module, to_attention: Value, flowing: Value) -> Value:

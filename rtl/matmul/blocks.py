@@ -19,18 +19,20 @@ class Blocks(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         flags = dict.fromkeys(("first", "last", "final", "has_factors"), 1)
-        block = data.StructLayout({"index": 16, "rows": range(config.tile_rows + 1), **flags})
+        sizes = {"rows": range(config.tile_rows + 1), "words": range(config.beat_words + 1)}
+        block = data.StructLayout({"index": range(config.input_blocks), **sizes, **flags})
         super().__init__(
             {"command": In(records.command(Matmul)), "o": Out(stream.Signature(block))}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        op, block = self.command.payload, self.o.payload
+        config, op, block = self._config, self.command.payload, self.o.payload
+        grouped, band = op.grouped & config.group_scales, config.band_blocks
         rows_left, bands_left, last_tile = Signal.like(op.rows), Signal.like(op.blocks), Signal()
-        part = Signal(range(self._config.band_blocks))
+        part = Signal(range(band))
         # The engine takes a block in many cycles, so there is time to settle these.
-        band_end = registered(m, "band_end", ~op.grouped | (part == self._config.band_blocks - 1))
+        band_end = registered(m, "band_end", ~grouped | (part == band - 1))
         m.d.comb += block.final.eq(block.last & last_tile)
         with m.FSM():
             with m.State("idle"):
@@ -43,7 +45,7 @@ class Blocks(wiring.Component):
                     block.rows.eq(Mux(rows_left <= op.tile_rows, rows_left, op.tile_rows)),
                     rows_left.eq(rows_left - op.tile_rows),
                     bands_left.eq(op.blocks),
-                    block.index.eq(op.first_block),
+                    block.index.eq(Mux(grouped, band - 1, op.first_block)),
                     block.first.eq(1),
                 ]
                 m.next = "mark"
@@ -51,12 +53,19 @@ class Blocks(wiring.Component):
                 m.next = "mark"
             with m.State("mark"):
                 m.d.sync += block.last.eq(band_end & (bands_left == 1))
-                m.d.sync += block.has_factors.eq(op.grouped & (part == 0))
+                m.d.sync += block.has_factors.eq(grouped & (part == 0))
+                lacking = Mux(bands_left == 1, op.short, 0)
+                with m.If(grouped & (part == 0)):
+                    groups = (config.band_groups - lacking)[: config.band_groups.bit_length()]
+                    m.d.sync += block.words.eq(groups * config.factor_block_words)
+                with m.Else():
+                    m.d.sync += block.words.eq(config.beat_words - lacking)
                 m.next = "offer"
             with m.State("offer"):
                 m.d.comb += self.o.valid.eq(1)
                 with m.If(self.o.ready):
-                    m.d.sync += [block.index.eq(block.index + 1), block.first.eq(0)]
+                    onward = Mux(grouped, Mux(band_end, 2 * band - 1, -1), 1)
+                    m.d.sync += [block.index.eq(block.index + onward), block.first.eq(0)]
                     m.d.sync += part.eq(Mux(band_end, 0, part + 1))
                     m.d.sync += bands_left.eq(bands_left - band_end)
                     m.next = "step"

@@ -125,10 +125,11 @@ class Tables(wiring.Component):
         m.d.comb += self.activations.ready.eq(1)
         m.d.sync += [item.eq(self.activations.payload), valid.eq(self.activations.valid)]
         restart = fired(self.activations) & self.activations.payload.first
-        next_filler, next_row = self._find_next_group(m, restart, valid & item.group_end)
+        group_end = valid & item.group_end & config.group_scales
+        next_filler, next_row = self._find_next_group(m, restart, group_end)
         with m.If(restart):
             m.d.sync += [trit.eq(0), filler.eq(0), row.eq(0)]
-        with m.Elif(valid & item.group_end):
+        with m.Elif(group_end):
             m.d.sync += [trit.eq(0), filler.eq(next_filler), row.eq(next_row)]
         with m.Elif(valid & (trit != group - 1)):
             m.d.sync += trit.eq(trit + 1)

@@ -5,23 +5,24 @@ from typing import NamedTuple
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from ...spec.config import MAX_PLANES, Config
-from ...spec.groups import FACTOR_FRACTION
 from ...spec.isa import Matmul
+from ...spec.weights import FACTOR_FRACTION
 from ..lib import records
 from ..lib.buffers import Ram, RamSize, count, fired, outlet
 from ..lib.pipeline import Stage, Timed, add_tree, registered, shared
 from .blocks import Blocks
 from .factors import factor_ram, factors_of_row
+from .gearbox import codes_of, factors_in, gearbox
 from .tables import Tables
 
 # Idle cycles between blocks, so that a row's sum is back in the RAM before it is read again.
 _BLOCK_GAP = Ram.READ_LATENCY + 1
 
 
-def _accumulators(config: Config, fraction: int = FACTOR_FRACTION) -> RamSize:
+def _accumulators(config: Config) -> RamSize:
+    fraction = FACTOR_FRACTION * config.group_scales
     totals = data.ArrayLayout(signed(config.accumulator_bits + fraction), config.tokens)
     return RamSize(totals, config.tile_rows, config.uram)
 
@@ -37,24 +38,24 @@ class _Beat(NamedTuple):
     leaving: Timed  # it ends a row of the matrix
     final: Timed  # it ends the matrix
     has_factors: Timed  # its block has
-    factors: Value  # it is no row, but factors of the next rows
+    factors: list[Timed]
+    looked_up: int  # the cycle in which its entries arrive
 
 
 class MatmulEngine(wiring.Component):
     """Twin of golden/matmul.py.
 
     `activations` loads the input vectors, between commands. A `command` then consumes
-    rows x blocks x planes beats of `weights`, laid out by spec/layout.py, and gives one item of
-    `products` a row. It uses the fields rows, tile_rows, first_block, blocks and planes.
+    `weights`, laid out by spec/weights.py, and gives one item of `products` a row. It uses the
+    fields rows, tile_rows, first_block, blocks, short, planes and grouped.
 
-    The first tables take `config.fill_cycles`. After that the engine takes a beat every cycle,
+    The first tables take `config.fill_cycles`. After that the engine takes an item every cycle,
     provided that a tile's rows times its planes cover the filling of the next tables. A tile's
     products leave during its last block.
 
     If it is `chained`, `supplied` counts the blocks of the vectors that have arrived.
 
-    A `grouped` command takes the beats of spec/groups.py. Without `group_scales` the engine cannot
-    run one, and has no multiplier in its datapath.
+    Without `config.group_scales` it has no multiplier in its datapath.
     """
 
     command: stream.Interface
@@ -64,9 +65,9 @@ class MatmulEngine(wiring.Component):
     waits: data.View
     supplied: Signal
 
-    def __init__(self, config: Config, *, group_scales: bool = True, chained: bool = False) -> None:
+    def __init__(self, config: Config, *, chained: bool = False) -> None:
         self._config, self._chained = config, chained
-        self._fraction = FACTOR_FRACTION if group_scales else 0
+        self._fraction = FACTOR_FRACTION * config.group_scales
         super().__init__(
             {
                 "command": In(records.command(Matmul)),
@@ -135,37 +136,33 @@ class MatmulEngine(wiring.Component):
         block, bank = Signal.like(banks[0], name="block", reset_less=True), Signal()
         row, plane = Signal(range(self._config.tile_rows + 1)), Signal(range(MAX_PLANES + 1))
         filled, block_start, gap = Signal(2), Signal(), Signal(_BLOCK_GAP)
-        active, finished, factors_due = Signal(), Signal(), Signal()
-        step, row_done = fired(self.weights) & ~factors_due, plane == self.command.payload.planes
+        active, finished, row_done = Signal(), Signal(), plane == self.command.payload.planes
+        step, item = gearbox(m, self._config, self.weights, active & room, block.words, block_start)
+        s = Stage(m, 0)
+        codes = codes_of(m, self._config, item, block.words, block.has_factors)
         count(m, filled, tables.filled, block_start)
         m.d.comb += [
-            self.weights.ready.eq(active & room),
             block_start.eq(~active & filled.any() & ~gap.any()),
             block_done.eq(gap[0]),
-            tables.bank.eq(bank),
-            tables.codes.eq(self.weights.payload),
+            tables.bank.eq(Stage.after(m, codes)[s.wire("bank", bank)]),
+            tables.codes.eq(codes.value),
             self.waits.tables.eq(self.command.valid & ~active & ~finished),
-            self.waits.weights.eq(active & room & ~self.weights.valid),
+            self.waits.weights.eq(active & room & ~step),
             self.waits.output.eq(active & ~room),
         ]
         last = step & row_done & (row == block.rows)
         m.d.sync += gap.eq(Cat(last, gap))
         with m.If(block_start):
             starting = banks[0].shape()(Mux(bank, banks[1], banks[0]))
-            m.d.sync += [active.eq(1), block.eq(starting), factors_due.eq(starting.has_factors)]
+            m.d.sync += [active.eq(1), block.eq(starting)]
             m.d.sync += [row.eq(1), plane.eq(1)]
-        with m.Elif(fired(self.weights) & factors_due):
-            m.d.sync += factors_due.eq(0)
         with m.Elif(step):
-            used_up = row[: exact_log2(self._config.factor_rows)] == 0
-            m.d.sync += factors_due.eq(block.has_factors & used_up)
             m.d.sync += [plane.eq(Mux(row_done, 1, plane + 1)), row.eq(row + row_done)]
             with m.If(last):
                 m.d.sync += [active.eq(0), bank.eq(~bank), finished.eq(block.final)]
         with m.If(self.command.ready):
             m.d.sync += finished.eq(0)
 
-        s = Stage(m, 0)
         return _Beat(
             s.wire("step", step),
             s.wire("first_plane", plane == 1),
@@ -175,7 +172,8 @@ class MatmulEngine(wiring.Component):
             s.wire("leaving", step & row_done & block.last),
             s.wire("final", last & block.final),
             s.wire("has_factors", block.has_factors),
-            fired(self.weights) & factors_due,
+            factors_in(m, self._config, item),
+            codes.time + Tables.LATENCY,
         )
 
     def _sum_tables(self, m: Module, tables: Tables, beat: _Beat) -> list[Timed]:
@@ -183,15 +181,14 @@ class MatmulEngine(wiring.Component):
         config, every = self._config, records.elements(tables.entries)
 
         def total(token: int, chosen: list[data.View]) -> Timed:
-            return add_tree(m, [Timed(x[token], Tables.LATENCY) for x in chosen], f"tree_{token}")
+            return add_tree(m, [Timed(x[token], beat.looked_up) for x in chosen], f"tree_{token}")
 
         if not self._fraction:
             return [total(token, every) for token in range(config.tokens)]
         factors = factors_of_row(
             m,
             config,
-            beat=self.weights.payload,
-            load=beat.factors,
+            beat.factors,
             grouped=self.command.payload.grouped,
             has_factors=beat.has_factors,
             valid=beat.valid,
@@ -221,7 +218,7 @@ class MatmulEngine(wiring.Component):
         self, m: Module, sums: list[Timed], complete: Timed, row: Timed, first: Timed
     ) -> Timed:
         """Add a block's sums to those of the row's earlier blocks, and round off the fraction."""
-        size, half = _accumulators(self._config, self._fraction), 1 << self._fraction >> 1
+        size, half = _accumulators(self._config), 1 << self._fraction >> 1
         ram = Ram.of(m, "accumulators", size)
         s = Stage(m, sums[0].time - Ram.READ_LATENCY)
         earlier = ram.read(s.wire("row", s[row]))

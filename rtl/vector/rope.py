@@ -24,7 +24,8 @@ def rope(m: Module, flow: Flow, odd: Timed, frequency: Timed, positions: Sequenc
     # A pair's two results start in the two cycles after its second element.
     s = Stage.after(m, *waves, *flow.lanes)
     complete = s.wire("complete", s[flow.valid] & s[odd])
-    valid = s.register("valid", s[complete] | s.register("second", s[complete]).value)
+    starting = s[complete] | s.register("second", s[complete]).value
+    valid = s.register("valid", starting)
     results = []
     for x, wave in zip(flow.lanes, waves, strict=True):
         even, cos_ahead, own, other, cos, sin = (
@@ -35,12 +36,14 @@ def rope(m: Module, flow: Flow, odd: Timed, frequency: Timed, positions: Sequenc
         with m.If(s[flow.valid]):
             m.d.sync += latest
         wave_now = Mux(s[complete], s[wave], sin)
-        m.d.sync += [
-            own.eq(Mux(s[complete], even, other)),
-            other.eq(Mux(s[complete], s[x], own)),
-            cos.eq(Mux(s[complete], cos_ahead, cos)),
-            sin.eq(Cat(magnitude(wave_now), ~sign(wave_now))),
-        ]
+        with m.If(s[complete]):
+            m.d.sync += cos.eq(cos_ahead)
+        with m.If(starting):
+            m.d.sync += [
+                own.eq(Mux(s[complete], even, other)),
+                other.eq(Mux(s[complete], s[x], own)),
+                sin.eq(Cat(magnitude(wave_now), ~sign(wave_now))),
+            ]
         pair = s.next()
         terms = (multiply(m, pair.wire("x", a), b) for a, b in ((own, cos), (other, sin)))
         results.append(add(m, *terms))

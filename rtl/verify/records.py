@@ -30,12 +30,13 @@ WEIGHED = data.StructLayout(
 class Walk(enum.Enum, shape=3):
     """What the softmax does with the entries that it is given."""
 
-    TOTAL = 0  # total one node's top-k list, and take top-p's share
+    REST = 0  # nothing, so that the unit lies still until its first command
     CUT = 1  # walk the list, and pass on what top-p and min-p keep
     PEEK = 2  # apply min-p to one token
     SCAN = 3  # total the tokens that are likelier than that, and pass on what min-p keeps
     TEST = 4  # p/q for the draft's token
     RESIDUAL = 5  # pass on the score of p - q for every token
+    TOTAL = 6  # total one node's top-k list, and take top-p's share
 
 
 def flow(shape: data.Layout) -> stream.Signature:

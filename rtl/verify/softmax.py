@@ -178,7 +178,10 @@ class Softmax(wiring.Component):
         adding = registered(m, "adding", self.sampler.top_p.bit_select(place, 1))
         ends = registered(m, "ends", place.all())
         following = (product + Mux(adding, total, 0))[1:]
-        m.d.sync += [place.eq(place + 1), product.eq(Mux(ends, 0, following))]
+        m.d.sync += [
+            place.eq(Mux(self._during[Walk.TOTAL], place + 1, -1)),
+            product.eq(Mux(ends, 0, following)),
+        ]
         with m.If(ends & self._during[Walk.TOTAL]):
             m.d.sync += limit.eq(following)
         return limit

@@ -45,7 +45,7 @@ async def recorded(dut: Any, title: Callable[[int], str] = opcode_name) -> Async
 @cocotb.test()
 async def matmul_scene(dut: Any) -> None:
     """One token of four columns, times three rows of two planes."""
-    bench = matmul.Bench(dut)
+    bench = matmul.MatmulBench(dut)
     await reset(dut)
     async with recorded(dut):
         await bench.load(bench.random(1, 4, 127))
@@ -55,7 +55,7 @@ async def matmul_scene(dut: Any) -> None:
 @cocotb.test()
 async def vector_scene(dut: Any) -> None:
     """One token: four floats arrive, are normalised and quantised; then three logits are made."""
-    bench = vector.Bench(dut, tokens=1)
+    bench = vector.VectorBench(dut, tokens=1)
     await reset(dut)
     async with recorded(dut):
         await bench.put(0, bench.floats(1, 4))
@@ -66,7 +66,7 @@ async def vector_scene(dut: Any) -> None:
 @cocotb.test()
 async def attention_scene(dut: Any) -> None:
     """One node at position 2, with one head of four elements."""
-    bench = attention.Bench(dut)
+    bench = attention.AttentionBench(dut)
     await reset(dut)
     async with recorded(dut):
         await bench.layer(bench.tree(2, 1), 4)
@@ -75,7 +75,7 @@ async def attention_scene(dut: Any) -> None:
 @cocotb.test()
 async def verify_scene(dut: Any) -> None:
     """One node with four logits, greedy, and spilled."""
-    bench = verify_driver.Bench(dut)
+    bench = verify_driver.VerifyBench(dut)
     sampler = Sampler(spill=True, spill_address=0)
     async with recorded(dut, lambda vocab: f"vocab = {vocab}"):
         await bench.check(bench.normal(1, 4), verify_driver.request(bench.chain([0]), sampler))

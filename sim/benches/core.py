@@ -19,7 +19,7 @@ from ...model.architecture import Architecture, rope_frequencies
 from ...model.random import random_model
 from ...spec import registers as at
 from ...spec.config import BUCKETS
-from ...spec.isa import INSTRUCTION_BYTES
+from ...spec.isa import INSTRUCTION_BYTES, Opcode
 from ...spec.passes import DeviceFaultError, Node, Pass, Status
 from ...spec.sampling import REPORT_WORDS, NodeReport, make_sampler
 from .common import assert_equal
@@ -184,6 +184,20 @@ async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
 
 
 @cocotb.test()
+async def the_window_moves_every_address(dut: Any) -> None:
+    bench, page = CoreBench(dut), 1 << at.WINDOW_SHIFT
+    await reset(dut)
+    bench.memory[:] = bytes(page) + bench.memory[:-page]
+    await bench.host.write_dword(at.WINDOW, 1)
+    bench.golden.run(bench.request())
+    await bench.start(bench.request())
+    assert (await bench.finish()).status == Status.OK
+    bench.memory[:] = bench.memory[page:] + bytes(page)
+    bench.check_memory()
+    await bench.host.write_dword(at.WINDOW, 0)
+
+
+@cocotb.test()
 async def a_pass_of_no_instructions(dut: Any) -> None:
     """It ends well without a read, which here would be out of range."""
     bench = CoreBench(dut)
@@ -220,8 +234,9 @@ async def illegal_instructions_and_addresses(dut: Any) -> None:
     bench = CoreBench(dut, 0.2)
     await reset(dut)
     program = bench.model.link()[: 4 * INSTRUCTION_BYTES]
-    # No opcode, a size of zero, and a reserved bit.
-    for index, word, value in ((0, 0, 0), (2, 0, 0), (3, 2, 0), (1, 7, 1 << 31)):
+    # No opcode, a size of zero, a reserved bit, and each opcode without its sizes.
+    bare = ((0, slice(8), [code.value, *[0] * 7]) for code in Opcode)
+    for index, word, value in ((0, 0, 0), (2, 0, 0), (3, 2, 0), (1, 7, 1 << 31), *bare):
         damaged = program.copy()
         damaged[index * INSTRUCTION_BYTES :].view("<u4")[word] = value
         bench.upload(BASE, damaged)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ...golden import multiply, weight_beats
 from ...spec.config import MAX_PLANES, SCALE_GROUP, ceil_div
-from ...spec.groups import FACTOR_FRACTION, MAX_FACTOR, pack_grouped_tile, spread_groups
 from ...spec.isa import Matmul
+from ...spec.weights import FACTOR_FRACTION, MAX_FACTOR, covering
 from .common import TRAFFIC, assert_equal, generator
 from .matmul_driver import MatmulDriver
 from .streams import bench_config, reset, start_clock
@@ -43,10 +43,10 @@ class MatmulBench(MatmulDriver):
             rows=rows,
             tile_rows=min(tile_rows, config.tile_rows),
             planes=planes,
-            blocks=ceil_div(columns, config.block_columns),
             first_block=first_block,
         )
-        actual = await self._run(op, weight_beats(weights, planes, op.tile_rows, config))
+        op = covering(op, columns, config)
+        actual = await self._run(op, weight_beats(weights, op, config))
         inputs = self.inputs[:, first_block * config.block_columns :][:, :columns]
         assert_equal(op, actual, multiply(weights, inputs))
 
@@ -81,22 +81,32 @@ async def a_factor_for_each_group(dut: Any, traffic: tuple[float, float]) -> Non
     bench = MatmulBench(dut, *traffic)
     await reset(dut)
     config = bench.config
-    groups, tile_rows = min(config.max_columns // SCALE_GROUP, 3), 2 * config.factor_rows
-    if not groups or config.tile_rows < tile_rows:
+    groups, tile_rows = min(config.max_columns // SCALE_GROUP, 3), min(config.tile_rows, 11)
+    if not groups or not config.group_scales:
         return  # this core has no grouped matrices
     rows, inputs = tile_rows + 1, bench.random(config.tokens, groups * SCALE_GROUP, 127)
     trits = bench.random(rows, inputs.shape[1], 1)
     factors = bench.rng.integers(0, MAX_FACTOR, (rows, groups), np.uint16)
     inputs[0], trits[0], factors[0] = -128, -1, MAX_FACTOR
-    await bench.load(spread_groups(inputs, config))
+    padding = (0, 0), (0, 0), (0, config.group_pitch - SCALE_GROUP)
+    spread = np.pad(inputs.reshape(len(inputs), groups, -1), padding, constant_values=1)
+    await bench.load(spread.reshape(len(inputs), -1))
 
-    tiles = (slice(0, tile_rows), slice(tile_rows, rows))
-    packed = np.hstack([pack_grouped_tile(trits[x], factors[x], config) for x in tiles])
-    beats = [int.from_bytes(x.tobytes(), "little") for x in packed.reshape(-1, config.port_bytes)]
-    bands = ceil_div(groups, config.band_groups)
-    op = Matmul(rows=rows, tile_rows=tile_rows, planes=1, blocks=bands, grouped=True)
+    op = Matmul(rows=rows, tile_rows=tile_rows, planes=1, grouped=True)
+    op = covering(op, groups * SCALE_GROUP, config)
+    beats = weight_beats(trits, op, config, factors)
     exact = inputs.astype(np.int64) @ (trits * factors.astype(np.int64).repeat(SCALE_GROUP, 1)).T
     assert_equal(op, await bench._run(op, beats), (exact >> FACTOR_FRACTION - 1) + 1 >> 1)
+
+
+@cocotb.test()
+async def a_last_block_of_every_width(dut: Any) -> None:
+    bench = MatmulBench(dut, 0.2)
+    await reset(dut)
+    config, columns = bench.config, bench.columns(1)
+    await bench.load(bench.random(config.tokens, columns, 127))
+    for width in range(columns, 0, -columns // min(config.beat_words, 8)):
+        await bench.check(bench.random(7, width, 13), 3, tile_rows=7)
 
 
 @cocotb.test()

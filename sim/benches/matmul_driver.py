@@ -55,7 +55,8 @@ class MatmulDriver:
         fills = op.blocks * (self._config.band_blocks if op.grouped else 1)
         fills *= ceil_div(op.rows, op.tile_rows)
         self.cycles += await self._command.finish(
-            self._patience * (len(beats) + 10) + fills * (self._config.fill_cycles + 99)
+            self._patience * (op.rows * op.planes * fills + 10)
+            + fills * (self._config.fill_cycles + 99)
         )
         assert not self._weights.pending, "the command ended before its weights"
         layout: Any = records.products(self._config)

@@ -11,7 +11,6 @@ import numpy as np
 from cocotb.triggers import FallingEdge
 
 from ...golden.execution import Execution
-from ...golden.jit import compiled
 from ...golden.program import OP, op_record
 from ...golden.vector import dequantise
 from ...rtl.lib import records
@@ -27,6 +26,7 @@ from ...spec.numbers import (
     to_words,
 )
 from ...spec.passes import Node, Pass
+from ...support.jit import compiled
 from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
 from .streams import Sink, Source, bench_config, pack, reset, start_clock
 

@@ -50,8 +50,8 @@ FAULTS = {
         "axi-reads",
         "ar_stays",
         "bus.master:AxiMaster._read",
-        "m.Case(Step.OFFER), m.If(bus.arready)",
-        "m.Case(Step.OFFER)",
+        "m.Case(BurstStep.OFFER), m.If(bus.arready)",
+        "m.Case(BurstStep.OFFER)",
     ),
     "a burst runs over a boundary": Fault(
         "gatherer",
@@ -124,10 +124,14 @@ FAULTS = {
         "for stop in stops[:-1])",
     ),
     "a forced node is favoured": Fault(
-        "path", "favours_guesses_alone", "verify.race:Guesses.elaborate", " & ~x.forced", ""
+        "path", "favours_guesses_alone", "verify.arg_max:Guesses.elaborate", " & ~x.forced", ""
     ),
     "a guess wins at the margin itself": Fault(
-        "race", "winner_beats_every_entrant", "verify.race:ArgMax.elaborate", "margin - 1", "margin"
+        "race",
+        "winner_beats_every_entrant",
+        "verify.arg_max:ArgMax.elaborate",
+        "margin - 1",
+        "margin",
     ),
 }
 

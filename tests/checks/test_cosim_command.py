@@ -36,7 +36,7 @@ class LeavesATrace:
 
 def test_the_matmul_bench_passes_on_icarus(on_tiny):
     result = on_tiny(*ON_ICARUS)
-    assert (result["passed"], result["failed"]) == (11, 0)
+    assert (result["passed"], result["failed"]) == (12, 0)
     assert "Icarus Verilog" in Path(result["units"]["matmul"]["log"]).read_text()
 
 

@@ -3,7 +3,9 @@
 import json
 import re
 import shlex
+from contextlib import closing
 from itertools import takewhile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,13 +14,16 @@ import pytest
 from tercet.checks.fuzz.case import Case
 from tercet.checks.fuzz.programs import random_program
 from tercet.checks.fuzz.requests import Requests
-from tercet.checks.lockstep.device import bytes_written
+from tercet.checks.lockstep import side_by_side
+from tercet.checks.lockstep.device import MismatchError, bytes_written
 from tercet.checks.lockstep.replay import Replay
 from tercet.golden.machine import Machine
+from tercet.host import load
 from tercet.rtl.attention import merger
 from tercet.rtl.core import Core
 from tercet.rtl.lib import arithmetic
 from tercet.rtl.lib.convert import to_verilog
+from tercet.sim.designs import core_verilog
 from tercet.spec import isa
 from tercet.spec.config import PRESETS
 
@@ -114,3 +119,46 @@ def test_a_folder_that_holds_no_replay_is_refused(tercet, tmp_path, contents):
     status, result = tercet("check", "--replay", tmp_path)
     assert status == 2
     assert "replay.npz" in result["error"]
+
+
+def test_a_late_mismatch_is_dumped_with_the_memory_of_its_own_pass(monkeypatch):
+    """Golden has run on by the time that a simulator finds it."""
+    honest = side_by_side.check_pass
+
+    def planted(rtl, number, request, steps, expected):
+        if number == 2:
+            steps = [*steps[:-3], steps[-3]._replace(results=~steps[-3].results), *steps[-2:]]
+        return honest(rtl, number, request, steps, expected)
+
+    monkeypatch.setattr(side_by_side, "check_pass", planted)
+    monkeypatch.setattr(side_by_side, "thread_count", lambda: 3)
+    tiny = PRESETS["tiny"]
+    with closing(side_by_side.SideBySide(tiny, core_verilog(tiny))) as device:
+        with pytest.raises(MismatchError) as found:
+            load(backend=device, draft=None).generate([1], max_new=9, stop_ids=[])
+        assert found.value.pass_index == device.passes == 2
+        load(backend=(golden := Machine(tiny)), draft=None).generate([1], max_new=3, stop_ids=[])
+        size = found.value.request.writable.stop
+        assert np.array_equal(device.golden.read(0, size), golden.read(0, size))
+
+
+def test_simulators_that_take_turns_agree_with_golden(monkeypatch, on_tiny):
+    monkeypatch.setattr(side_by_side, "thread_count", lambda: 3)
+    checked = on_tiny("check", "--prompt", "ROMEO:", "--max-new", 7)
+    assert checked["tokens"] == on_tiny("run", "--prompt", "ROMEO:", "--max-new", 7)["tokens"]
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_the_waveforms_of_a_chosen_instruction_come_with_a_layout(on_tiny, command):
+    assert (
+        "layer 1: attention"
+        in on_tiny(command, "--tokens", 1, "--waves", "layer 1: atention", status=2)["error"]
+    )
+    on_tiny(command, "--tokens", "1,2", "--max-new", 1, "--waves", "Layer 1:  attention")
+    waves, layout = (Path(f"build/instruction.{x}").read_text() for x in ("vcd", "gtkw"))
+    retired = re.search(r"\$var wire +\d+ (\S+) retired ", waves)[1]
+    assert waves.splitlines().count(f"1{retired}") in (1, 2)
+    scope = waves[waves.index("$scope module attention ") :]
+    attended = re.search(r"\$var wire +1 (\S+) attended__valid ", scope)[1]
+    assert f"1{attended}" in waves.splitlines()
+    assert "datapath.attention.attended__valid" in layout and "m_axi_araddr[31:0]" in layout

@@ -1,5 +1,6 @@
 """`eval IMAGE` compares an image with the checkpoint that it came from, or says why it cannot."""
 
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,10 @@ from families import FAMILIES
 
 from tercet.cli.main import main
 from tercet.compiler.image_file import load_image, save_image
+from tercet.model import provenance
+from tercet.model.checkpoint import open_checkpoint
 from tercet.model.provenance import fingerprint
+from tercet.support import manifest
 
 DEMO = Path(__file__).parents[2] / "model" / "demo"
 BUNDLED = "the bundled demo model"
@@ -104,3 +108,24 @@ def test_every_tensor_counts_in_the_fingerprint():
 
 def test_the_fingerprint_that_stored_images_hold_stays():
     assert fingerprint(FAMILIES["demo"].open())[:16] == "ef11a13d5af71084"
+
+
+def test_a_fingerprint_is_remembered_until_a_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(provenance, "_BYTES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(manifest, "_SETTLED_NS", -1)
+    folder, hashed, honest = (
+        shutil.copytree(FAMILIES["llama"].folder, tmp_path / "m"),
+        [],
+        provenance._hash,
+    )
+    monkeypatch.setattr(provenance, "_hash", lambda model: hashed.append(model) or honest(model))
+    first, again = (fingerprint(open_checkpoint(folder)) for _ in range(2))
+    assert first == again and len(hashed) == 1
+
+    weights = folder / "model.safetensors"
+    before, data = weights.stat(), bytearray(weights.read_bytes())
+    data[-2] ^= 1
+    while weights.stat().st_ctime_ns == before.st_ctime_ns:
+        weights.write_bytes(data)
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert fingerprint(open_checkpoint(folder)) != first

@@ -18,7 +18,6 @@ from tercet.host import load_config
 from tercet.model.shapes import SHAPES
 
 LLAMA = FAMILIES["llama"].folder
-DOCS = Path(__file__).parents[2] / "docs"
 TEXT = "My lord, the king is gone to the field.\nWhat news of him, and of the queen?\n" * 40
 CALIBRATE = ("--calibrate", "text.txt")
 
@@ -148,11 +147,3 @@ def test_refusals(tercet, arguments, message):
     Path("empty.txt").touch()
     assert message in tercet("compile", "-o", "a.tercet", *arguments, status=2)["error"]
     assert sorted(x.name for x in Path().iterdir()) == ["empty.txt", "text.txt"]
-
-
-@pytest.mark.parametrize("page", ["images.md", "planes.md"])
-def test_the_documented_examples_run(tercet, page):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})

@@ -33,14 +33,14 @@ def test_check_refuses_verilog_of_another_configuration(tercet, tmp_path):
 
 def test_cosim_keeps_waves(tercet):
     status, result = tercet("cosim", "matmul", "--config", "tiny", "--seed", 5, "--waves")
-    assert (status, result["passed"], result["failed"]) == (0, 11, 0)
+    assert (status, result["passed"], result["failed"]) == (0, 12, 0)
     assert Path(result["units"]["matmul"]["waves"]).stat().st_size > 10_000
 
 
 def test_the_matmul_engine_keeps_to_its_area(tercet):
     status, result = tercet("synth", "matmul", "--family", "ecp5")
     assert (status, result["macs_per_cycle"]) == (0, 160)
-    plain = synthesise(MatmulEngine(PRESETS["ecpix5"], group_scales=False), "ecp5")
+    plain = synthesise(MatmulEngine(replace(PRESETS["ecpix5"], group_scales=False)), "ecp5")
     assert 0 < plain.luts <= 16 * 160
     assert 0 < result["luts"] - plain.luts <= 3 * 160  # for the factors of grouped matrices
     assert result["bram18"] >= 16

@@ -14,6 +14,9 @@ COMMANDS = main._commands("")
 PARSERS = main._parsers(COMMANDS)[1]
 NEEDED = {
     "build": ["ulx3s"],
+    "check": ["--waves=0"],
+    "run": ["--waves=0"],
+    "compare": ["tiny", "tiny"],
     "cosim": ["matmul"],
     "sweep": ["--vary", "tokens=1"],
     "selftest": ["--port=uio:a/b"],
@@ -21,7 +24,7 @@ NEEDED = {
 # The arguments that take a word of the user's, and name no file.
 WORDS = {
     *("prompt", "system", "stop", "set", "port", "case", "proof"),
-    *("api_key", "model_name", "vary", "energy", "ip"),
+    *("api_key", "model_name", "vary", "energy", "ip", "waves"),
 }
 
 
@@ -86,6 +89,7 @@ def test_no_output_may_be_any_input(tercet, here, idle, command, output):
         if {source.dest, output.dest} == {"replay", "dump"}:
             continue  # they exclude each other
         for path in declared(command, *writing):
+            path.parent.mkdir(exist_ok=True)
             for link in (os.link, os.symlink):
                 link(here / victim, path)
                 status, result = tercet(command, *writing, *words(source, given))

@@ -20,6 +20,7 @@ NEEDED = {
     "build": ["ulx3s"],
     "virtual-board": ["ulx3s"],
     "selftest": ["--port=uio:a/b"],
+    "compare": ["tiny", "tiny"],
     "compile": ["-o", "a.tercet"],
     "eval": ["--text", "a"],
     "sweep": ["--vary", "tokens=1"],

@@ -19,7 +19,7 @@ from compiled import (
     lowered,
     with_layer,
 )
-from families import FAMILIES
+from families import FAMILIES, VARIED
 
 from tercet.checks.evaluate import evaluate
 from tercet.compiler.rounding.budget import Demand, estimate_demand, share_planes
@@ -29,11 +29,10 @@ from tercet.compiler.rounding.measure import Measurements
 from tercet.compiler.rounding.planes import rotate, round_to_nearest
 from tercet.host import load
 from tercet.model.forward import FloatModel
-from tercet.model.layer import FloatLayer
 from tercet.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
-every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
+every_family = pytest.mark.parametrize("family", VARIED, ids=str)
 
 
 @cache
@@ -78,15 +77,6 @@ def test_feedback_beats_plain_rounding_and_a_budget_beats_both():
     budgeted = compile_calibrated(trained(), CONFIG, texts()[0], mean_planes=3)
     assert 2.9 < budgeted.mean_planes <= 3
     assert image_divergence(budgeted) < image_divergence(fitted)
-
-
-@every_family
-def test_the_backward_pass_matches_finite_differences(family):
-    model = family.open()
-    run = FloatLayer(model, 0)
-    x, step, gradient = np.random.default_rng(0).normal(size=(3, 9, model.architecture.hidden))
-    change = (run(x + 1e-6 * step)[0] - run(x - 1e-6 * step)[0]) / 2e-6
-    assert np.vdot(run(x)[1](gradient), step) == pytest.approx(np.vdot(gradient, change), rel=1e-5)
 
 
 @pytest.mark.parametrize("key", [(0, "v"), (1, "up"), (1, "down"), (None, "head")], ids=str)

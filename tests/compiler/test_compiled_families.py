@@ -27,7 +27,8 @@ from tercet.golden import weights as golden_weights
 from tercet.golden.machine import Machine
 from tercet.host import load
 from tercet.model.architecture import rope_frequencies
-from tercet.spec import isa, layout
+from tercet.spec import isa
+from tercet.spec.weights import pack_tile, unpack_tile
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
 ternary_families = pytest.mark.parametrize(
@@ -144,9 +145,12 @@ def test_mistake_scales_in_the_wrong_direction(family):
 
 @ternary_families
 def test_mistake_packer_and_unpacker_share_a_wrong_order(family, monkeypatch):
-    monkeypatch.setattr(projection, "pack_tile", lambda x, *rest: layout.pack_tile(x[::-1], *rest))
-    monkeypatch.setattr(projection, "pack_codes", lambda x, y: layout.pack_codes(x[:, ::-1], y))
-    monkeypatch.setattr(golden_weights, "unpack_tile", lambda *x: layout.unpack_tile(*x)[::-1])
+    def unpack_backwards(*arguments):
+        codes, *rest = unpack_tile(*arguments)
+        return codes[:, ::-1], *rest
+
+    monkeypatch.setattr(projection, "pack_tile", lambda x, *rest: pack_tile(x[:, ::-1], *rest))
+    monkeypatch.setattr(golden_weights, "unpack_tile", unpack_backwards)
     assert golden_error(family) < TOLERANCE
     assert not trits_are_exact(family)
 

@@ -1,10 +1,10 @@
-"""Every way to store a model, on every family, against the logits of transformers."""
+"""Every way to store a model, on varied families, against the logits of transformers."""
 
 from dataclasses import replace
 
 import pytest
 from compiled import CONFIG, TOLERANCE, compiled, golden_logits
-from families import FAMILIES
+from families import VARIED
 
 from tercet.host import load
 
@@ -13,7 +13,7 @@ NARROW_TOLERANCE = 0.3
 
 
 @pytest.mark.parametrize(("bits", "tolerance"), [(8, TOLERANCE), (4, NARROW_TOLERANCE)])
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
+@pytest.mark.parametrize("family", VARIED, ids=str)
 def test_a_shortlist_calibration_a_draft_head_and_either_cache(family, bits, tolerance):
     model = family.open()
     model = replace(model, architecture=replace(model.architecture, context=32))

@@ -26,6 +26,7 @@ from tercet.model.forward import FloatModel
 from tercet.model.random import random_model
 from tercet.model.shapes import SHAPES
 from tercet.spec.config import PRESETS
+from tercet.support.errors import InputError
 
 SHAPE = replace(
     SHAPES["ternary-1.7b-grouped"],
@@ -88,3 +89,9 @@ def test_groups_cost_a_large_model_little():
     outlines = (lowered(random_image(name, SHAPES[name], config, planes=4)) for name in names)
     plain, grouped = (CycleModel(outline).cycles(Workload(128)) for outline in outlines)
     assert plain < grouped < 1.3 * plain
+
+
+def test_a_core_without_group_scales_refuses_them_by_that_key():
+    lean = replace(CONFIG, group_scales=False)
+    with pytest.raises(InputError, match="--set group_scales=true"):
+        load(compile_model(model(), CONFIG), backend="golden", config=lean)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from compiled import CONFIG, compile_model, dense
 from families import FAMILIES
-from weight_decoder import decode_tile, stored_matrices
+from weight_decoder import Reader, stored_matrices
 
 from tercet.compiler.rounding.planes import rotation_for, round_rows
-from tercet.spec.layout import pack_tile, unpack_tile
+from tercet.spec.isa import Matmul
+from tercet.spec.weights import covering, decode_planes, pack_matrix, unpack_tile
 
 table_groups = pytest.mark.parametrize("group", [1, 3, 5])
 
@@ -28,7 +29,8 @@ def config_for(group, port=2):
     ],
 )
 def test_known_bytes(group, planes, row, beats):
-    assert pack_tile(np.array([row], np.int8), planes, config_for(group)).tolist() == beats
+    op = covering(Matmul(rows=1, tile_rows=1, planes=planes), len(row), config_for(group))
+    assert pack_matrix(np.array([row], np.int8), op, config_for(group)).tolist() == beats
 
 
 @table_groups
@@ -39,10 +41,27 @@ def test_tiles(group, port, planes):
     columns = 2 * config.block_columns + 1
     weights = np.random.default_rng(0).integers(-limit, limit + 1, (7, columns), dtype=np.int8)
     weights[0], weights[1] = limit, -limit
-    packed = pack_tile(weights, planes, config)
-    padded = np.pad(weights, ((0, 0), (0, config.block_columns - 1)))
-    assert np.array_equal(decode_tile(packed.tobytes(), 7, planes, config), padded)
-    assert np.array_equal(unpack_tile(packed, 7, planes, config), padded)
+    op = covering(Matmul(rows=7, tile_rows=7, planes=planes), columns, config)
+    packed = pack_matrix(weights, op, config)
+    decoded = Reader(packed.tobytes(), 0, config).plain_tile(7, op)
+    assert np.array_equal(decoded[:, :columns], weights) and not decoded[:, columns:].any()
+    assert np.array_equal(decode_planes(unpack_tile(packed, 7, op, config)[0], group), decoded)
+
+
+@table_groups
+@pytest.mark.parametrize("port", [2, 4, 16, 32, 64, 128])
+def test_groups_and_their_factors(group, port):
+    config, random = config_for(group, port), np.random.default_rng(0)
+    trits, factors = (
+        random.integers(-1, 2, (16, 384), np.int8),
+        random.integers(0, 30000, (16, 3), np.uint16),
+    )
+    op = covering(Matmul(rows=16, tile_rows=16, planes=1, grouped=True), 384, config)
+    packed = pack_matrix(trits, op, config, factors)
+    decoded = Reader(packed.tobytes(), 0, config).grouped_tile(16, op)
+    assert np.array_equal(decoded, trits * (factors / 256).repeat(128, axis=1))
+    assert np.array_equal(unpack_tile(packed, 16, op, config)[1], factors)
+    assert group != 5 or len(packed) - 28 * factors.size < port
 
 
 @table_groups

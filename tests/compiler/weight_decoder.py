@@ -10,59 +10,67 @@ from tercet.spec import isa
 CODE_BITS = {1: 2, 3: 5, 5: 8}
 
 
-def decode_tile(data, rows, planes, config):
-    """Whole numbers [rows, columns], padding included."""
-    size, group = config.port_bytes, config.table_group
-    bits = CODE_BITS[group]
-    codes = 8 * size // bits
-    beats = [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
-    trits = np.array(
-        [[beat >> bits * index & 2**bits - 1 for index in range(codes)] for beat in beats]
-    )
-    assert trits.max() < 3**group
-    trits = np.stack([trits // 3**k % 3 - 1 for k in range(group)], axis=-1)
-    trits = trits.reshape(-1, rows, planes, codes * group)
-    blocks = sum(trits[:, :, plane] * 3 ** (planes - 1 - plane) for plane in range(planes))
-    return np.hstack(list(blocks))
+class Reader:
+    def __init__(self, memory, address, config):
+        self.memory, self.at, self.port = memory, address, config.port_bytes
+        self.group, self.bits = config.table_group, CODE_BITS[config.table_group]
+        self.word, self.tables = min(self.port, 4), 8 * self.port // self.bits
 
+    def block(self, items, size):
+        """Each item as a number. A block ends on a beat."""
+        starts = range(self.at, self.at + items * size, size)
+        self.at += -(-items * size // self.port) * self.port
+        return [int.from_bytes(self.memory[x : x + size], "little") for x in starts]
 
-def decode_grouped(memory, config, op):
-    """Trits times their factors, in units of 1/256 and without the padding."""
-    at = op.weights
-    size, groups = config.port_bytes, max(config.port_bytes // 32, 1)
-    block = 8 * size // CODE_BITS[config.table_group] * config.table_group
-    blocks, run = -(-128 // block), size // (2 * groups)
-    tiles = []
-    for row in range(0, op.rows, op.tile_rows):
-        rows, bands = min(op.tile_rows, op.rows - row), []
-        for _ in range(op.blocks):
-            factors, beats = [], b""
-            for index in range(rows * blocks):
-                if index < rows and index % run == 0:
-                    factors += struct.unpack_from(f"<{size // 2}H", memory, at)
-                    at += size
-                beats, at = beats + memory[at : at + size], at + size
-            trits = decode_tile(beats, rows, 1, config).reshape(rows, groups, -1)
-            assert not trits[..., 128:].any()
-            bands.append(trits[..., :128] * np.reshape(factors, (-1, groups, 1))[:rows])
-        tiles.append(np.hstack(bands).reshape(rows, -1))
-    return np.vstack(tiles) / 256
+    def trits(self, item, count):
+        codes = [item >> self.bits * n & 2**self.bits - 1 for n in range(count)]
+        assert max(codes) < 3**self.group
+        return [code // 3**k % 3 - 1 for code in codes for k in range(self.group)]
+
+    def plain_tile(self, rows, op):
+        blocks = []
+        for n in range(op.blocks):
+            size = self.port - op.short * self.word * (n == op.blocks - 1)
+            trits = [
+                self.trits(x, 8 * size // self.bits) for x in self.block(rows * op.planes, size)
+            ]
+            blocks.append(
+                3 ** np.arange(op.planes)[::-1] @ np.reshape(trits, (rows, op.planes, -1))
+            )
+        return np.hstack(blocks)
+
+    def grouped_tile(self, rows, op):
+        """Trits times their factors."""
+        own, factor = -(-128 // self.group), -(-15 // self.bits)
+        at = own if own % self.tables + factor <= self.tables else own + -own % self.tables
+        full, rest = divmod(at, self.tables)
+        size = -(-(rest + factor) * self.bits // (8 * self.word)) * self.word
+        side_by_side = 1 if full else 2 ** ((self.port // size).bit_length() - 1)
+        groups = []
+        for band in range(op.blocks):
+            count = side_by_side - op.short * (band == op.blocks - 1)
+            items = self.block(rows, count * size)
+            for _ in range(full):
+                shift = self.tables * self.bits
+                items = [
+                    x << shift | y for x, y in zip(items, self.block(rows, self.port), strict=True)
+                ]
+            for n in range(count):
+                each = [x >> 8 * size * n for x in items]
+                factors = [[(x >> at * self.bits & 2**15 - 1) / 256] for x in each]
+                groups.append(np.array([self.trits(x, own)[:128] for x in each]) * factors)
+        return np.hstack(groups)
 
 
 def decode_matmul(memory, config, op):
     """An instruction's whole numbers, from the matrix's column 0, and its row scales."""
     scales = np.array(struct.unpack_from(f"<{op.rows}f", memory, op.scales))
-    if op.grouped:
-        return decode_grouped(memory, config, op), scales
-    row_bytes = op.blocks * op.planes * config.port_bytes
-    tiles, tile_rows = [], op.rows if isinstance(op, isa.Refine) else op.tile_rows
-    for row in range(0, op.rows, tile_rows):
-        rows = min(tile_rows, op.rows - row)
-        start = op.weights + row * row_bytes
-        tiles.append(decode_tile(memory[start : start + rows * row_bytes], rows, op.planes, config))
-    integers = np.vstack(tiles)
-    skipped = op.first_block * integers.shape[1] // op.blocks
-    return np.pad(integers, ((0, 0), (skipped, 0))), scales
+    reader = Reader(memory, op.weights, config)
+    read = reader.grouped_tile if op.grouped else reader.plain_tile
+    height = op.rows if isinstance(op, isa.Refine) else op.tile_rows
+    integers = np.vstack([read(min(height, op.rows - x), op) for x in range(0, op.rows, height)])
+    assert reader.at == op.weights + op.beats * config.port_bytes
+    return np.pad(integers, ((0, 0), (op.first_block * reader.tables * reader.group, 0))), scales
 
 
 def stored_matrices(image):

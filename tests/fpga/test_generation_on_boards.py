@@ -68,9 +68,9 @@ def test_speculation_gives_goldens_tokens(board, expected):
 def test_a_pass_takes_two_round_trips_and_the_traffic_that_is_calculated(device, monkeypatch):
     """A round trip begins when a request is sent while all others have been answered."""
     link, passes, run = device.bus.transport, [], device.run
-    monkeypatch.setattr(transport, "_WAITING_SECONDS", 9.0)
+    monkeypatch.setattr(transport, "HEARTBEAT_SECONDS", 9.0)
 
-    def counted(request):
+    def counted(request, meanwhile=None):
         sent, send, alone = [], link._send, []
 
         def note(each):
@@ -81,7 +81,7 @@ def test_a_pass_takes_two_round_trips_and_the_traffic_that_is_calculated(device,
 
         with monkeypatch.context() as patch:
             patch.setattr(link, "_send", note)
-            result = run(request)
+            result = run(request, meanwhile)
         seen = Traffic(sum(alone), len(sent), sum(x.count for x in sent))
         passes.append((len(request.nodes), seen, pass_traffic(request, device.config)))
         return result

@@ -27,7 +27,7 @@ from tercet.fpga.link.device import open_device
 from tercet.fpga.link.dma_buffer import DmaBuffer
 from tercet.host import load, load_config
 from tercet.model.checkpoint import open_checkpoint
-from tercet.sim.designs import core_verilog
+from tercet.sim.designs import ZYNQ_CORE, unit_verilog
 from tercet.sim.harness import Harness
 from tercet.spec import registers as at
 from tercet.spec.isa import Matmul, Quantise
@@ -178,7 +178,9 @@ def test_a_pass_that_was_left_running_is_aborted(board, kit, golden):
     def leave_running():
         """A pass of 400 million cycles."""
         device = open_device(SMALL, board.port)
-        slow = Matmul(planes=5, rows=512, tile_rows=512, blocks=6).encode() * 20_000
+        slow = (
+            Matmul(planes=5, rows=512, tile_rows=512, blocks=6, beats=5 * 512 * 6).encode() * 20_000
+        )
         device.upload(0, np.frombuffer(Quantise(size=512, blocks=1).encode() + slow, np.uint8))
         nodes, writable = (Node(token=0, root=True),), range(1 << 20, 1 << 20)
         device.start(Pass(base=0, program=0, instructions=20_001, nodes=nodes, writable=writable))
@@ -228,7 +230,7 @@ def test_selftest_measures_the_memory_that_is_there(tercet, tmp_path):
             replace(SMALL, memory_rate=rate, memory_latency=latency),
         )
         board.harness.close()
-        board.harness = Harness(actual, core_verilog(SMALL, ports=4))
+        board.harness = Harness(actual, unit_verilog(ZYNQ_CORE, SMALL))
         board.harness.place(MEMORY_BASE)
         board.harness.share_rate(shares)
         with board:

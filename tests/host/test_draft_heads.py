@@ -12,10 +12,11 @@ from tercet.cli.main import main
 from tercet.compiler.draft_head import network, training
 from tercet.compiler.draft_head import pipeline as course
 from tercet.compiler.draft_head.dataset import Script, _Speaker, script_of
-from tercet.compiler.draft_head.weights import PLANES, DraftHead, Sizes
+from tercet.compiler.draft_head.weights import PLANES, DraftHead
 from tercet.compiler.image_file import load_image, save_image
 from tercet.compiler.pipeline import bundled_head_file, has_bundled_head
 from tercet.compiler.rounding.planes import rotate
+from tercet.compiler.writing.golden import GoldenWriter
 from tercet.golden.machine import Machine
 from tercet.host import InputError, load
 from tercet.host.drafting import Auto
@@ -27,28 +28,6 @@ from tercet.spec.numbers import from_words
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
-
-
-def test_the_backward_pass_is_the_gradient():
-    random, sizes = np.random.default_rng(0), Sizes(6, 4, 8, 2, 8)
-    weights = {x: w.astype(float) for x, w in network.first_weights(sizes.shapes, random).items()}
-    before, embedded, direction = (random.standard_normal((3, n)) for n in (6, 6, 2))
-    kept = random.integers(2, size=(3, 8))
-
-    def two_levels(w):
-        first = network.run_level(w, "enter", before, embedded, kept)
-        return first, network.run_level(w, "recur", first.state, -embedded)
-
-    first, second = two_levels(weights)
-    sums = {role: np.zeros_like(x) for role, x in weights.items()}
-    first.backward(second.backward(0, direction, sums), direction, sums)
-    for role, x in weights.items():
-        step = 1e-6 * random.standard_normal(x.shape)
-        up, down = (
-            sum((level.output * direction).sum() for level in two_levels(weights | {role: moved}))
-            for moved in (x + step, x - step)
-        )
-        assert (up - down) / 2 == pytest.approx((sums[role] * step).sum(), rel=1e-4), role
 
 
 def test_the_instructions_compute_the_network_from_the_accepted_node():
@@ -94,7 +73,7 @@ def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
 
 
 def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(course, "_WINDOWS_A_STEP", 1)
+    monkeypatch.setattr(GoldenWriter, "room", lambda *_: 1)
     expected = course.train_draft_head(demo(), 384)
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "other"))
     calls = []

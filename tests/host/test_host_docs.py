@@ -9,7 +9,7 @@ from tercet.spec.config import PRESETS
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "speculation.md"])
+@pytest.mark.parametrize("page", ["python.md", "speculation.md", "images.md"])
 def test_the_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert examples

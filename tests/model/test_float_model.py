@@ -1,26 +1,20 @@
 """The float transformer's own interface. checkpoint/test_families.py checks its logits."""
 
-import numpy as np
 import pytest
 from families import FAMILIES
 
+from tercet.model import forward
 from tercet.model.forward import FloatModel
 from tercet.support.errors import InputError
 
 
-def test_the_observer_sees_the_inputs_of_every_matrix():
-    family, seen = FAMILIES["llama"], {}
-    model = family.open()
-    observed = FloatModel(model, lambda layer, role, inputs: seen.update({(layer, role): inputs}))
-    logits = observed.logits(family.tokens)
-
-    head_inputs = seen.pop((None, "head"))
-    assert np.allclose(head_inputs @ model.head.rows(0, model.head.shape[0]).T, logits, atol=1e-5)
-    assert {key: inputs.shape for key, inputs in seen.items()} == {
-        (layer, role): (len(family.tokens), columns)
-        for layer in (0, 1)
-        for role, (_, columns) in model.architecture.projection_shapes.items()
-    }
+@pytest.mark.parametrize("name", ["gemma3", "bitnet"])
+def test_jax_gives_what_numpy_does(name, monkeypatch):
+    family = FAMILIES[name]
+    plain = FloatModel(family.open()).logits(family.tokens)
+    monkeypatch.setattr(forward, "_LEAST_COMPILED_WIDTH", 0)
+    difference = FloatModel(family.open()).logits(family.tokens) - plain
+    assert difference.std() < (0.05 if family.ternary else 1e-4) * plain.std()  # int8 amplifies
 
 
 @pytest.mark.parametrize(

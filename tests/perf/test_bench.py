@@ -131,7 +131,20 @@ def test_bench_reports_every_phase(tercet, tmp_path):
         assert sum(phase["steps"].values()) == phase["cycles"] == result[f"{name}_cycles"]
 
     events = json.loads(timeline.read_text())["traceEvents"]
-    decode = [x for x in events if x["tid"] == 1 and x["ph"] == "X" and x["name"] != "pass"]
+    events = [x for x in events if x["pid"] == 1 and x["name"] != "pass"]
+    tracks = {x["args"]["name"]: x["tid"] for x in events if x["name"] == "thread_name"}
+    decode, attention = (
+        [x for x in events if x["ph"] == "X" and x["tid"] == tracks[name]]
+        for name in ("program", "attention")
+    )
+    assert "layer 0: attention" in {x["name"] for x in attention} < {x["name"] for x in decode}
+    port = [x for x in events if x["name"].startswith("memory port")]
+    cycles = np.diff(
+        [x["ts"] * PRESETS["tiny"].clock_mhz for x in port], append=result["decode_cycles"]
+    )
+    drawn = cycles @ [sum(x["args"].values()) for x in port]
+    assert drawn == pytest.approx(result["read_bytes"], rel=0.01)
+    assert result["useful_bytes"] < result["read_bytes"] < 1.2 * result["useful_bytes"]
     assert [decode[0]["name"], decode[-2]["name"]] == ["embedding", "head"]
     assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(decode))
 

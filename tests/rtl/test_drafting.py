@@ -62,8 +62,8 @@ def test_lockstep_sees_a_wrong_proposal_and_replays_it(image, device, monkeypatc
 
 def test_the_estimate_of_a_level_is_within_a_tenth(image):
     tree = Workload(20, CONFIG.tokens)
-    model = CycleModel(lowered(image, CONFIG), CONFIG)
-    with PassBench(image, CONFIG) as bench:
+    model = CycleModel(lowered(image, CONFIG))
+    with PassBench(lowered(image, CONFIG)) as bench:
         plain, drafting = (bench.measure(replace(tree, levels=n)).cycles for n in (0, 3))
     estimated = model.cycles(replace(tree, levels=3)) - model.cycles(tree)
     assert estimated == pytest.approx(drafting - plain, rel=0.1)

@@ -83,7 +83,15 @@ def test_a_pass_cut_short_at_any_moment_leaves_the_next_right(core, golden, end)
 @pytest.mark.parametrize("shares", [(1, 1, 1, 1), (1.33, 1, 1.33, 1), (1, 1, 1.33, 1.33)])
 def test_weights_stream_at_the_sustained_rate_however_the_ports_share_it(core, shares):
     """In turn, the slow ports would hold all four to 86% of it."""
-    matmul = Matmul(planes=5, rows=512, tile_rows=512, blocks=6, weights=0x1000, scales=0x1000)
+    matmul = Matmul(
+        planes=5,
+        rows=512,
+        tile_rows=512,
+        blocks=6,
+        beats=5 * 512 * 6,
+        weights=0x1000,
+        scales=0x1000,
+    )
     program = [Quantise(size=512, blocks=1), *[matmul] * 8]
     core.bus.write_memory(0, b"".join(x.encode() for x in program))
     core.harness.share_rate(shares)

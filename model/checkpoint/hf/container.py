@@ -1,11 +1,13 @@
 """The tensors of a safetensors checkpoint, in one file or in shards."""
 
+import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -17,6 +19,7 @@ from ..source import Files
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
 
 
 class NoWeightsError(InputError):
@@ -29,19 +32,30 @@ class StoredTensor:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    start: int  # in the file
 
     @property
     def label(self) -> str:
         return f"{self.path}: tensor {self.name}"
 
-    # The file is mapped afresh for each read, so its pages do not pile up in resident memory.
     def read(self) -> NDArray:
-        with _mapped(self.path) as file:
-            return file.get_tensor(self.name)
+        return self._values(0, math.prod(self.shape)).reshape(self.shape)
 
     def read_rows(self, start: int, stop: int) -> NDArray:
-        with _mapped(self.path) as file:
-            return file.get_slice(self.name)[start:stop]
+        rows, width = min(stop, self.shape[0]) - start, math.prod(self.shape[1:])
+        return self._values(start * width, rows * width).reshape(rows, *self.shape[1:])
+
+    def _values(self, first: int, count: int) -> NDArray:
+        if self.dtype not in _TYPES:
+            raise InputError(f"{self.label} has type {self.dtype}, which Tercet does not read.")
+        kind = np.dtype(_TYPES[self.dtype])
+        with _reading(self.path):
+            values = np.fromfile(self.path, kind, count, offset=self.start + first * kind.itemsize)
+            if len(values) < count:
+                raise OSError("it has been cut short")
+        if self.dtype == "BF16":  # the top half of a float32, and no type of NumPy's
+            return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        return values
 
 
 def list_tensors(files: Files, config: Fields) -> dict[str, StoredTensor]:
@@ -51,7 +65,8 @@ def list_tensors(files: Files, config: Fields) -> dict[str, StoredTensor]:
         header_size = int.from_bytes(read_bytes(path, 64)[:8], "little")
         if MAX_HEADER_BYTES < header_size < path.stat().st_size:
             raise past_limit(f"{path}: the header", f"{MAX_HEADER_BYTES // MIB} MiB")
-        with _mapped(path) as file:
+        with _reading(path), safe_open(path, framework="numpy") as file:  # checks the header
+            header = json.loads(np.fromfile(path, np.uint8, header_size, offset=8).tobytes())
             if len(names := file.keys()) > MAX_HEADER_ENTRIES:
                 raise past_limit(f"{path}: the number of tensors", f"{MAX_HEADER_ENTRIES:,}")
             for name in names:
@@ -60,8 +75,9 @@ def list_tensors(files: Files, config: Fields) -> dict[str, StoredTensor]:
                         f"{path}: tensor {name} is also in {tensors[name].path}. Keep one set of "
                         "weights in the folder."
                     )
-                view = file.get_slice(name)
-                tensors[name] = StoredTensor(path, name, view.get_dtype(), tuple(view.get_shape()))
+                entry = header[name]
+                start = 8 + header_size + entry["data_offsets"][0]
+                tensors[name] = StoredTensor(path, name, entry["dtype"], (*entry["shape"],), start)
     return tensors
 
 
@@ -92,12 +108,9 @@ def _shard_names(files: Files, config: Fields) -> list[str]:
 
 
 @contextmanager
-def _mapped(path: Path) -> Iterator[Any]:
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, for safetensors; slow to load)
-
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, framework="numpy") as file:
-            yield file
+        yield
     except (SafetensorError, OSError) as error:
         raise InputError(
             f"{path} is not a whole safetensors file ({error}). {DOWNLOAD_AGAIN}"

@@ -147,15 +147,15 @@ def test_norms_after_the_blocks_taken_for_norms_before_them():
 
 
 def test_a_norm_over_all_heads_taken_head_by_head(monkeypatch):
-    whole = FloatLayer._heads
+    whole = FloatLayer._norm
 
-    def by_head(layer, role, x, bias, gain):
-        y, _ = whole(layer, role, x, bias, None)
-        if gain is not None:
-            y = rms_norm(y, layer._split_heads(gain[None]), 1e-5)[0]
-        return y, None
+    def by_head(layer, x, name):
+        if name not in ("q_norm", "k_norm"):
+            return whole(layer, x, name)
+        gains = layer.weights[name].reshape(-1, layer.shape.head_size)
+        return rms_norm(x.reshape(len(x), *gains.shape), gains, 1e-5).reshape(x.shape)
 
-    monkeypatch.setattr(FloatLayer, "_heads", by_head)
+    monkeypatch.setattr(FloatLayer, "_norm", by_head)
     assert error("olmo2", FAMILIES["olmo2"].open()) > TOLERANCE
 
 

@@ -1,47 +1,51 @@
-"""Compiling golden's kernels with Numba.
+"""Compiling kernels with Numba.
 
-A kernel allocates nothing and checks no bounds. `Program` has checked its operands.
+A kernel allocates nothing and checks no bounds. Its caller has checked the operands.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic, overload, register_jitable
 
-from ..spec import elementwise, numbers
-from ..support.cache import cached_build
-from ..support.errors import InputError
-from ..support.sources import source_digest
+from .cache import cached_build
+from .errors import InputError
+from .sources import PACKAGE, source_digest
 
 F = TypeVar("F", bound=Callable)
 Address = int  # in this process
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
 
 
-def _cache_folder() -> str | None:
-    """Numba sees an edit only in a function's own file. The folder's name covers the others."""
+@cache
+def _cache_folder(file: str) -> str | None:
+    """Numba sees an edit only in a function's own file. The folder's name covers its imports."""
     with suppress(InputError, OSError):
-        inputs = [source_digest("golden/*.py"), numba.__version__]
+        inputs = [source_digest(str(Path(file).relative_to(PACKAGE))), numba.__version__]
         return str(cached_build("kernels", inputs, lambda folder: None))
 
 
-_FOLDER = _cache_folder()
-
-
-def compiled(function: F) -> F:
+def compiled(function: F, **options: Any) -> F:
     """A kernel that Python may call. It is compiled once, and then comes from the cache."""
     settings: Any = config
-    usual, settings.CACHE_DIR = settings.CACHE_DIR, _FOLDER
+    folder = _cache_folder(function.__code__.co_filename)
+    usual, settings.CACHE_DIR = settings.CACHE_DIR, folder
     try:
-        return numba.njit(function, cache=bool(_FOLDER), nogil=True, **_OPTIONS)  # type: ignore
+        return numba.njit(function, cache=bool(folder), nogil=True, **_OPTIONS, **options)  # type: ignore
     finally:
         settings.CACHE_DIR = usual
+
+
+def in_any_order(function: F) -> F:
+    """The same, but its sums of floats may be rearranged."""
+    return compiled(function, fastmath={"reassoc", "contract", "nnan", "nsz"})
 
 
 def kernel(function: F) -> F:
@@ -54,35 +58,14 @@ def inlined(function: F) -> F:
     return register_jitable(forceinline=True, **_OPTIONS)(function)  # type: ignore
 
 
-def _spell(function: Callable, spelling: Callable) -> None:
+def spell(function: Callable, spelling: Callable) -> None:
+    """Tell kernels how to do what a function does."""
     overload(function, jit_options=_OPTIONS, strict=False, inline="always")(lambda *_: spelling)
-
-
-_spell(elementwise.real, lambda x: np.float64(x))
-_spell(elementwise.whole, lambda x: np.int32(x))
-_spell(elementwise.bits_of, lambda x: np.float64(x).view(np.int64))
-_spell(elementwise.from_bits, lambda x: np.int64(x).view(np.float64))
-_spell(elementwise.choose, lambda condition, a, b: _select(condition, a, b))
-_spell(elementwise.clamp, lambda x, low, high: _clamp(x, low, high))
-for _function in (numbers.round_float, numbers.word_of, numbers.value_of):
-    inlined(_function)
-
-
-@inlined
-def _clamp(x: Any, low: Any, high: Any) -> Any:
-    x = _select(x > low, x, low)
-    return _select(x < high, x, high)
 
 
 def primitive(define: Callable) -> Any:
     """`define` takes the arguments' types, and gives the result's and a writer of LLVM's code."""
     return intrinsic(define)
-
-
-@primitive
-def _select(typing: Any, condition: Any, a: Any, b: Any) -> Any:
-    both = typing.unify_types(a, b)
-    return both(types.boolean, both, both), lambda _, ir, __, given: ir.select(*given)
 
 
 def _array(context: Any, builder: Any, kind: Any, pointer: Any, length: Any) -> Any:

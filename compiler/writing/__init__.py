@@ -1,0 +1,1 @@
+"""Text that a model writes itself, for calibration and for a draft head."""
