@@ -1,4 +1,4 @@
-"""--waves and --waves-of."""
+"""--waves and --waves-to."""
 
 import argparse
 from collections.abc import Callable, Iterator

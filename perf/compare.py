@@ -14,6 +14,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+from ..compiler.image_file import is_image_file
 from ..support.errors import InputError, TercetError
 from ..support.process import announce
 
@@ -73,7 +74,7 @@ def measure(side: Side, method: Method, folder: Path) -> dict[str, Any]:
         return json.loads(done.stdout)
 
     image, core = folder / "model.tercet", folder / "core.toml"
-    if str(side.model).lower().endswith(".tercet") and not side.storage_flags:
+    if is_image_file(side.model) and not side.storage_flags:
         image = side.model
     else:
         model = [] if side.model is None else ["--", side.model]

@@ -35,8 +35,9 @@ class SideBySide(Device):
         count = min(thread_count(), _MOST_SIMULATORS)
         self._cores = [SimulatedCore(config, verilog, record=True) for _ in range(count)]
         self._threads = [ThreadPoolExecutor(1) for _ in range(count)]
-        for core in self._cores if shares else ():
-            core.harness.share_rate(shares or ())
+        if shares:
+            for core in self._cores:
+                core.harness.share_rate(shares)
         # All that golden has done, and for each pass under way, how much of that there was then.
         self._history: list[Callable[[Machine], object]] = []
         self._pending: deque[tuple[Future, int, int]] = deque()

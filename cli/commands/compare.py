@@ -6,14 +6,17 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from ...perf.compare import Method, Side, check_out, is_checkout, measure
 from ...sim.designs import UNITS
 from ...spec.config import PRESETS
 from ...support.errors import InputError
 from ...support.limits import MAX_POSITIONS, MAX_WINDOWS
 from ...support.tables import table
 from .. import options, paths
+
+if TYPE_CHECKING:
+    from ...perf.compare import Side
 
 HELP = "show the area, cycles and accuracy of two configurations, images or checkouts"
 _SHOWN = {
@@ -72,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict:
+    from ...perf.compare import Method, measure
+
     with TemporaryDirectory(prefix="tercet-") as name, ThreadPoolExecutor(2) as pool:
         folders = [Path(name) / side for side in "ab"]
         sides = [_side(args, *x) for x in zip((args.a, args.b), folders, strict=True)]
@@ -93,7 +98,10 @@ def run(args: argparse.Namespace) -> dict:
     return {"rows": rows}
 
 
-def _side(args: argparse.Namespace, text: str, folder: Path) -> Side:
+def _side(args: argparse.Namespace, text: str, folder: Path) -> "Side":
+    from ...compiler.image_file import is_image_file
+    from ...perf.compare import Side, check_out, is_checkout
+
     folder.mkdir()
     try:
         words = [text] if Path(text).expanduser().exists() else shlex.split(text)
@@ -104,7 +112,7 @@ def _side(args: argparse.Namespace, text: str, folder: Path) -> Side:
     model, config, checkout = args.model, args.config, None
     if first.startswith("git:"):
         checkout = check_out(first.removeprefix("git:"), folder / "checkout")
-    elif first.lower().endswith(".tercet"):
+    elif is_image_file(first):
         model = str(path)
     elif first and first.lower() not in PRESETS and path.is_dir():
         if not is_checkout(checkout := path):

@@ -57,7 +57,7 @@ class MatmulCoprocessor:
             products=products,
             rows=rows,
             tile_rows=min(rows, config.tile_rows),
-            blocks=ceil_div(columns, config.block_columns),
+            blocks=blocks,
             planes=planes,
         )
         bus.wait()  # an earlier host may have left a job running

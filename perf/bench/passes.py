@@ -22,13 +22,12 @@ from ...sim.harness import RETIRE
 from ...sim.tools import require_verilator
 from ...spec.config import SEGMENT, ceil_div
 from ...spec.passes import Node, Pass
-from ...spec.registers import COUNTER_NAMES, OUTCOME, Outcome
+from ...spec.registers import COUNTER_NAMES, COUNTERS
 from ...spec.sampling import Sampler
 from ...support.cache import cached_build
 from ...support.sources import source_digest
 
 SOURCES = ("perf/bench/passes.py", "sim/*.cpp", "sim/*.h")
-_COUNTERS = OUTCOME + 4 * Outcome.word_count()
 _SAMPLES = 4000  # in a pass, roughly
 
 
@@ -140,7 +139,7 @@ class PassBench:
         harness, samples = self._device.rtl.harness, []
 
         def sample() -> int:
-            samples.append(harness.read_registers(_COUNTERS, len(COUNTER_NAMES)))
+            samples.append(harness.read_registers(COUNTERS, len(COUNTER_NAMES)))
             return period
 
         period = max(len(self._memory) // int(self._config.memory_rate * _SAMPLES + 1), 256)

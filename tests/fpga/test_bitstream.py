@@ -70,7 +70,9 @@ def test_missed_timing_fails_and_leaves_no_bitstream(build, tmp_path, monkeypatc
 @pytest.mark.parametrize("name", board_names())
 def test_every_board_synthesises_and_refuses_what_cannot_fit(name):
     cramped = replace(find_board(name), capacity=Area(luts=1000, ffs=9999, bram18=9, dsps=9))
-    with pytest.raises(InputError, match=r"needs [2-5],\d+ LUTs \(.* in \w+\).* lower tokens"):
+    largest = "dram" if cramped.dram.ddr3 else "bridge"
+    message = rf"needs [2-5],\d+ LUTs \(.* in {largest}\).* lower tokens"
+    with pytest.raises(InputError, match=message):
         bitstream.build_bitstream(cramped, core=StandIn)
 
 
