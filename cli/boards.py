@@ -12,7 +12,7 @@ from .options import add_key_argument
 if TYPE_CHECKING:
     from ..fpga.targets.protocol import Flags, Target
 
-BOARDS = "ecpix5, trellisboard, ulx3s, tangnano20k, kv260, litex:TARGET, or your own FILE.py"
+BOARDS = "a preset that names one, tangnano20k, litex:TARGET, or your own FILE.py"
 
 
 def add_board_arguments(parser: argparse.ArgumentParser) -> None:

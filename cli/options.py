@@ -270,19 +270,20 @@ def config_from(args: argparse.Namespace, default: Config | None = None) -> Conf
     return load_config(default if args.config is None else args.config, parse_overrides(args.set))
 
 
-def model_from(args: argparse.Namespace) -> tuple["Model | Image", Config]:
+def model_from(args: argparse.Namespace, golden: bool = False) -> tuple["Model | Image", Config]:
     """MODEL or --shape, opened but not compiled, and the configuration to run it on."""
-    from ..compiler.image import Image
     from ..compiler.image_file import is_image_file
     from ..compiler.pipeline import open_model
+    from ..host.loading import usual_config
 
     if vars(args).get("draft") == "none":
         refuse(args, ["draft_nodes", "accept_within"], "--draft none guesses nothing")
     # First, so that a mistyped key does not wait for a download.
-    config = None if is_image_file(args.model) else config_from(args)
+    if not is_image_file(args.model):
+        config_from(args)
     shape, template = vars(args).get("shape"), vars(args).get("chat_template")
     model = open_model(args.model, shape=shape, chat_template=template)
-    return model, config or config_from(args, model.config if isinstance(model, Image) else None)
+    return model, config_from(args, usual_config(model, golden))
 
 
 def storage_from(args: argparse.Namespace) -> "CompileOptions":

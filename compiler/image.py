@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ..model.architecture import Architecture
 from ..model.provenance import Provenance
 from ..model.weights import TextFormat
-from ..spec.config import BUCKETS, Config
+from ..spec.config import BUCKETS, SCALE_GROUP, Config
 from ..spec.layout import SCALE_PAIR_BYTES
 from ..spec.numbers import Floats
+from ..spec.state import STATE_BITS
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
@@ -39,7 +40,14 @@ class StoredMatrix:
     scales: int = 1  # a row
     rotated: bool  # its input must meet a Hadamard transform first
     grouped: bool = False  # its scales are the engine's factors, one for each 128 columns
+    signed: bool = False  # its input meets the model's own signs and Hadamard transform
     read: Callable[[], Trits] = field(compare=False, repr=False)
+
+    @property
+    def can_embed(self) -> bool:
+        """EMBED can read its rows as trits."""
+        exact = self.planes == 1 and not self.rotated and (self.grouped or self.scales == 1)
+        return exact and self.columns % SCALE_GROUP == 0
 
     @property
     def useful_bytes(self) -> float:
@@ -69,7 +77,8 @@ class Image:
     text: TextFormat
     matrices: Mapping[Key, StoredMatrix]
     vectors: Mapping[Key, NDArray]
-    embedding: Callable[[], NDArray[np.uint16]]  # [vocab, hidden] in bfloat16
+    # [vocab, hidden] in bfloat16. Without it, the embedding is the ternary head.
+    embedding: Callable[[], NDArray[np.uint16]] | None
     cache: CacheFormat = CacheFormat()
     config: Config | None = None  # the core that it runs on unless another is named
     origin: Provenance | None = None
@@ -85,7 +94,11 @@ class Image:
             for key, matrix in self.matrices.items():
                 matrices[key] = replace(matrix, read=kept(matrix.read()))
                 progress.update()
-        return replace(self, matrices=matrices, embedding=kept(self.embedding()))
+        return replace(self, matrices=matrices, embedding=self.embedding and kept(self.embedding()))
+
+    def signs(self, width: int) -> Floats:
+        """For the input of a matrix that is `signed`."""
+        return self.vectors[None, f"signs.{width}"]
 
     @property
     def has_shortlist(self) -> bool:
@@ -138,10 +151,23 @@ class Image:
         """
         shape, (body, whole_head, shortlist, level) = self.architecture, self._weight_bytes
         row = shape.head_size * (self.cache.key_bits + self.cache.value_bits) / 8 + SCALE_PAIR_BYTES
-        windows = (shape.window(layer) for layer in range(shape.layers))
+        windows = (shape.window(layer) for layer in shape.attention_layers)
         rows = sum(min(positions, nodes + sequences * (x - 1)) if x else positions for x in windows)
         weights = body + head * (whole_head + nodes * shortlist) + levels * level
-        return weights + rows * shape.kv_heads * row
+        return weights + rows * shape.kv_heads * row + sequences * self._state_bytes
+
+    @cached_property
+    def _state_bytes(self) -> int:
+        """Of one sequence's pass: the taps, and the past inputs and states both read and
+        written.
+        """
+        shape = self.architecture
+        taps = sum(block.vectors.get("taps", 0) for block in shape.blocks)
+        states = sum("rates" in block.vectors for block in shape.blocks) * shape.state_width
+        return (
+            4 * (3 * taps - 2 * taps // max(shape.taps, 1))
+            + 2 * states * shape.key_size * STATE_BITS // 8
+        )
 
     @cached_property
     def _weight_bytes(self) -> tuple[float, float, float, float]:

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.architecture import Architecture
+from ..model.architecture import MIXERS, Architecture
 from ..model.provenance import Provenance
 from ..model.weights import TextFormat
 from ..spec.activations import ACTIVATIONS
@@ -45,8 +45,18 @@ class _Description(msgspec.Struct):
     cache: CacheFormat = CacheFormat()
 
 
-# Layer and role, then a matrix's rows, columns, planes, scales, rotated and grouped.
-_Matrices = list[tuple[int | None, str, int, int, int, int, bool, bool]]
+class _Matrix(msgspec.Struct, array_like=True):
+    layer: int | None
+    role: str
+    rows: int
+    columns: int
+    planes: int
+    scales: int
+    rotated: bool
+    grouped: bool
+    signed: bool = False
+
+
 # Layer and role, whether it holds whole numbers, and its length.
 _Vectors = list[tuple[int | None, str, bool, int]]
 _MATRIX_FIELDS = [x.name for x in fields(StoredMatrix) if x.name != "read"]
@@ -62,6 +72,7 @@ def save_image(image: Image, path: str | Path) -> None:
         [*key, *(getattr(x, name) for name in _MATRIX_FIELDS)] for key, x in image.matrices.items()
     ]
     described["vectors"] = [[*key, x.dtype.kind == "i", len(x)] for key, x in image.vectors.items()]
+    described["head_embeds"] = image.embedding is None
     encoded = json.dumps(described, default=asdict).encode()
     _check_description_size(path, len(encoded))
     digest, size = hashlib.sha256(encoded), 0
@@ -79,7 +90,8 @@ def save_image(image: Image, path: str | Path) -> None:
 
 
 def _tensors(image: Image) -> Iterator[NDArray]:
-    yield image.embedding()
+    if image.embedding:
+        yield image.embedding()
     for matrix in image.matrices.values():
         yield from matrix.read()
     yield from (x.astype("<i4" if x.dtype.kind == "i" else "<f4") for x in image.vectors.values())
@@ -95,7 +107,7 @@ def load_image(path: str | Path) -> Image:
         # msgspec's own parser would refuse the name of a folder that is not UTF-8.
         values = json.loads(encoded, parse_int=_whole, parse_float=_real, parse_constant=_real)
         values = msgspec.convert(values, dict)
-        own = ("matrices", "vectors") if version == 3 else _PROGRAM_KEYS
+        own = ("matrices", "vectors", "head_embeds") if version == 3 else _PROGRAM_KEYS
         listed = {key: values.pop(key) for key in own if key in values}
         described = msgspec.convert(values, _Description)
         _check_description(values, described)
@@ -149,9 +161,11 @@ def _tensors_in(body: NDArray[np.uint8], shape: Architecture, listed: dict) -> d
             raise ValueError("a tensor runs past the end")
         return body[start:end].view(kind).reshape(sizes)
 
-    embedding, matrices = take("<u2", shape.vocab, shape.hidden), {}
-    for layer, role, *values in msgspec.convert(listed["matrices"], _Matrices):
-        rows, columns, planes, scales, _, grouped = values
+    tied, matrices = msgspec.convert(listed.get("head_embeds", False), bool), {}
+    table = None if tied else take("<u2", shape.vocab, shape.hidden)
+    for entry in msgspec.convert(listed["matrices"], list[_Matrix]):
+        layer, role, *values = msgspec.structs.astuple(entry)
+        rows, columns, planes, scales, _, grouped, _ = values
         trits = Trits(
             take("u1", planes, rows, ceil_div(columns, STORED_GROUP)),
             take("<f4", rows, 1 if grouped else scales),
@@ -165,7 +179,7 @@ def _tensors_in(body: NDArray[np.uint8], shape: Architecture, listed: dict) -> d
     }
     if len(body) - end >= _ALIGNMENT:
         raise ValueError("its tensors do not fill the file")
-    return {"embedding": lambda: embedding, "matrices": matrices, "vectors": vectors}
+    return {"embedding": None if tied else lambda: table, "matrices": matrices, "vectors": vectors}
 
 
 def _real(text: str) -> float:
@@ -188,13 +202,21 @@ def _check_description(values: dict[str, Any], described: _Description) -> None:
             for unknown in value.keys() - {x.name for x in fields(part)}:
                 raise ValueError(f"there is no key {unknown!r:.40}")
     x = described.architecture
-    if min(x.layers, x.hidden, x.ffn, x.heads, x.kv_heads, x.head_size, x.vocab, x.context) < 1:
+    if x.layers > MAX_LAYERS or not {len(x.windows), len(x.mixers)} <= {0, x.layers}:
+        raise ValueError("the layers do not fit together")
+    if set(x.mixers) - set(MIXERS) or x.attention_gate not in ("", "element", "head"):
+        raise ValueError("there is no such mixer or gate")
+    sizes = [x.layers, x.hidden, x.vocab, x.context, x.ffn + bool(x.mixers)]
+    sizes += [x.heads, x.kv_heads, x.head_size] if x.attention_layers else []
+    sizes += [x.taps - 1] if x.has_state else []
+    sizes += [x.key_heads, x.value_heads, x.key_size, x.value_size] if x.is_recurrent else []
+    if min(sizes) < 1:
         raise ValueError("a size of the architecture is below 1")
     if min(x.norm_eps, *x.rope_frequencies, *described.text.stop_ids, 0) < 0:
         raise ValueError("norm_eps, a RoPE frequency or a stop id is negative")
-    if x.layers > MAX_LAYERS or len(x.windows) not in (0, x.layers):
-        raise ValueError("the layers do not fit together")
-    if x.heads % x.kv_heads or 2 * len(x.rope_frequencies) != x.head_size:
+    if x.value_heads % max(x.key_heads, 1) or x.hadamard not in (0, *(2**n for n in range(1, 10))):
+        raise ValueError("the recurrent heads or the Hadamard transform do not fit")
+    if x.heads % max(x.kv_heads, 1) or 2 * len(x.rope_frequencies) != x.head_size:
         raise ValueError("the heads do not fit together")
     if x.other_rope_layers and 2 * len(x.other_rope_frequencies) != x.head_size:
         raise ValueError("the other RoPE frequencies do not fit the heads")
@@ -203,8 +225,8 @@ def _check_description(values: dict[str, Any], described: _Description) -> None:
 
 
 def _check_tensors(image: Image) -> None:
-    shape, layers = image.architecture, range(image.architecture.layers)
-    sizes: dict = {(n, role): x for n in layers for role, x in shape.projection_shapes.items()}
+    shape, blocks = image.architecture, list(enumerate(image.architecture.blocks))
+    sizes: dict = {(n, role): x for n, block in blocks for role, x in block.projections.items()}
     sizes[HEAD] = shape.vocab, shape.hidden
     if image.has_shortlist:
         columns = image.matrices[COARSE].columns
@@ -213,9 +235,17 @@ def _check_tensors(image: Image) -> None:
         1 <= x.planes <= MAX_PLANES and x.scales > 0 for x in image.matrices.values()
     ):
         raise ValueError("the matrices do not fit the architecture")
-    lengths: dict = {(n, role): x for n in layers for role, x in shape.norm_sizes.items()}
+    if not (image.embedding or image.matrices[HEAD].can_embed):
+        raise ValueError("the head cannot stand for the embedding")
+    lengths: dict = {(n, role): x for n, y in blocks for role, x in (y.norms | y.vectors).items()}
+    lengths |= {
+        (None, f"signs.{x.columns}"): x.columns for x in image.matrices.values() if x.signed
+    }
     if shape.qkv_bias:
-        lengths |= {(n, "qkv_bias"): sum(sizes[n, role][0] for role in "qkv") for n in layers}
+        lengths |= {
+            (n, "qkv_bias"): sum(sizes[n, role][0] for role in "qkv")
+            for n in shape.attention_layers
+        }
     if any(
         len(image.vectors[key]) != x
         for key, x in (lengths | {(None, "final_norm"): shape.hidden}).items()

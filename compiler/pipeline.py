@@ -110,8 +110,7 @@ def make_image(
         check_weights(model)
         return _round(balance(model), options, windows)
 
-    sizes = [rows * columns for rows, columns in shape.projection_shapes.values()]
-    if shape.layers * sum(sizes) + shape.vocab * shape.hidden < _LEAST_CACHED_WEIGHTS:
+    if shape.layer_weights + shape.vocab * shape.hidden < _LEAST_CACHED_WEIGHTS:
         image = make()
     else:
         if config and exceeded_limits(shape, config):

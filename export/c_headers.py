@@ -44,6 +44,7 @@ def core_header(config: Config) -> str:
         "nodes": (at.REQUEST + 4 * at.NODES_WORD, "write: a NODE for each token"),
         "drafts": (at.REQUEST + 4 * at.drafts_word(config), "write: a DISTRIBUTION for each"),
         "penalty": (at.REQUEST + 4 * at.penalty_word(config), "write, if the sampler penalises"),
+        "states": (at.STATES, "write, if the model has state: STATEBUFFERS for each sequence"),
         "outcome": (at.OUTCOME, "read"),
         "proposals": (at.PROPOSALS, "read: levels of candidates; a REPORT_STRIDE a sequence"),
         "reports": (at.REPORTS, "read: a SUMMARY, a DISTRIBUTION and candidates for each node"),
@@ -89,7 +90,7 @@ def model_header(model: "Executable") -> str:
     image, config, plan = model.image, model.config, plan_memory(model)
     vocab = image.architecture.vocab
     caches = plan.caches(plan.context)
-    scores = image.has_shortlist * (plan.writable.stop - plan.spill)
+    states = plan.writable.start + image.has_shortlist * (plan.writable.stop - plan.spill)
     stops = [token for token in image.text.stop_ids if 0 <= token < vocab]
     macros: list[Macro] = [
         ("BYTES", model.size, "of tercet_model.bin; its program starts at byte 0"),
@@ -98,8 +99,10 @@ def model_header(model: "Executable") -> str:
         ("BODY_INSTRUCTIONS", model.body, "of a pass that only fills the cache"),
         ("VOCAB", vocab, ""),
         ("CONTEXT", plan.context, "the most positions of a sequence"),
-        ("WRITABLE", caches.start, "offset of free memory; give it as `spill_address` too"),
-        ("CACHE", caches.start + scores, "offset for KV caches, past a shortlist's logits"),
+        ("WRITABLE", plan.writable.start, "offset of free memory; give it as `spill_address` too"),
+        ("STATES", states, "offset for two buffers of state, past a shortlist's logits"),
+        ("STATE_BYTES", model.state_bytes, "of one buffer; 0 if the model has only attention"),
+        ("CACHE", states + 2 * model.state_bytes, "offset for KV caches"),
         ("CACHE_BYTES", caches.step, "of one sequence at the whole context"),
         ("STOP_COUNT", len(stops), ""),
         ("STOP_IDS", "{" + "".join(f"{x}u, " for x in stops) + "0u}", "the last 0 is padding"),

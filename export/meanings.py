@@ -2,6 +2,8 @@
 
 import re
 
+from ..rtl.vector.flow import SCRATCH_LATENCY
+
 # A stream is named without its AXI4-Stream prefix and suffix.
 _PORTS = {
     "clk": "the clock",
@@ -12,14 +14,19 @@ _PORTS = {
     "retired": "a pulse at the end of each instruction, for a bench; it may be left open",
     "command": "what to run; it holds still until `tready` marks the end",
     "batch": "the nodes of the pass; it holds still",
+    "states": "the buffers of sequence i, in the order of their roots; they hold still",
+    "source_address": "a word of the scratchpad to read",
+    "source_turn": "the turn of the tokens to read it for",
+    "source_values": f"lane i's float there, {SCRATCH_LATENCY} cycles later",
+    "result": "floats to write to the scratchpad",
     "accepted": "bit n: node n is on the accepted path",
     "activations": "quantised vectors, an element of each lane's token at a time",
     "heads": "quantised keys, values or queries, before the command that uses them",
     "weights": "a beat of packed trits, in [tile, block, row, plane] order",
     "products": "one row of the matrix times the vector of token i, exactly",
     "waits": "why the engine is not taking weights",
-    "constants": "the words that the command names in memory: embeddings, scales, gains or "
-    "frequencies",
+    "constants": "the words that the command names in memory: embeddings, scales, gains, "
+    "frequencies or taps",
     "attended": "the output of ATTEND, on its way to the scratchpad",
     "logits": "the output of HEAD: token ids ascend, and each takes all its turns at once",
     "starved": "some lanes wait for rows of the cache",

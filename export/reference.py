@@ -17,8 +17,12 @@ from ..spec.sampling import (
     Sampler,
     Summary,
 )
+from ..spec.state import StateBuffers
 
-REGISTER_RECORDS = (at.Launch, Sampler, Node, Distribution, Penalty, at.Outcome, Summary, Proposal)
+REGISTER_RECORDS = (
+    *(at.Launch, Sampler, Node, Distribution, Penalty, StateBuffers),
+    *(at.Outcome, Summary, Proposal),
+)
 CAUSES = {
     Status.OK: "Every instruction ran",
     Status.ILLEGAL_INSTRUCTION: "An unknown opcode, or fields that overrun the on-chip buffers",
@@ -46,10 +50,12 @@ def fields(kind: type[Record]) -> str:
 
 
 def instructions_of(unit: str) -> list[type[isa.Instruction]]:
-    every = isa.INSTRUCTIONS.values()
+    every, others = isa.INSTRUCTIONS.values(), (isa.CacheAccess, isa.Convolve, isa.Recur)
     return {
         "matmul": [isa.Matmul],
-        "vector": [kind for kind in every if not issubclass(kind, isa.CacheAccess)],
+        "vector": [kind for kind in every if not issubclass(kind, others)],
+        "convolution": [isa.Convolve],
+        "recurrent": [isa.Recur],
         "attention": [kind for kind in every if issubclass(kind, isa.CacheAccess)],
     }.get(unit, [])
 
@@ -85,6 +91,11 @@ def register_sections() -> list[str]:
             at.REQUEST + 4 * at.NODES_WORD,
             "write",
             "`tokens` Nodes, as many Distributions, Penalty",
+        ),
+        (
+            at.STATES,
+            "write",
+            "With `max_taps` or `recurrent_lanes`: StateBuffers for each sequence",
         ),
         (at.OUTCOME, "read", "Outcome"),
         (at.COUNTERS, "read", "Counters"),

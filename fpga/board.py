@@ -9,7 +9,7 @@ from ..rtl.core import Core
 from ..spec.config import Config
 from ..support.errors import InputError
 from .flow.netlist import Area
-from .gateware.dram_chip import DramChip
+from .gateware.dram_chip import DramChip, check_ratio
 from .protocol import check_baud
 
 __all__ = ["Area", "Board", "DramChip", "Pins"]
@@ -73,6 +73,7 @@ class Board:
     def check(self, config: Config) -> None:
         """Refuse a core that this board's memory cannot serve."""
         self.dram.shape.check(config, self.name)
+        check_ratio(config, self.dram.divider, self.name)
         if not _SLOWEST_MHZ <= config.clock_mhz <= _FASTEST_MHZ:
             raise InputError(
                 f"clock_mhz is {config.clock_mhz:g}, which the DRAM of {self.name} cannot use: "

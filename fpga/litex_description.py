@@ -16,9 +16,10 @@ from ..support.errors import InputError
 from ..support.sources import source_digest
 from .area.chips import Chip
 from .flow.netlist import Area
-from .gateware.dram_chip import MemoryShape
+from .gateware.dram_chip import ECPIX5_DIVIDER, TRELLISBOARD_DIVIDER, Divider, MemoryShape
 
 _PACKAGES = ("litex", "litex-boards", "litedram", "liteeth", "migen")
+_DIVIDERS = {"lambdaconcept_ecpix5": ECPIX5_DIVIDER, "trellisboard": TRELLISBOARD_DIVIDER}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,10 @@ class LitexBoard:
     @property
     def capacity(self) -> Area:
         return self.chip.capacity if self.chip else Area()
+
+    @property
+    def divider(self) -> Divider | None:
+        return _DIVIDERS.get(self.name) if "-85F" in self.device else None
 
     def choose_link(self, wanted: str | None) -> str:
         if wanted not in (None, *self.links):

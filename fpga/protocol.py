@@ -4,6 +4,7 @@ import enum
 import math
 import struct
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..spec.record import Record, bits
 from ..support.errors import InputError
@@ -75,6 +76,8 @@ class Register(enum.IntEnum):
     FRAMING_ERRORS = 0x1044  # bytes that the UART dropped for want of a stop bit
     DROPPED_FRAMES = 0x1048  # those that were damaged, forged or out of date, or found no room
     NEWEST = 0x104C  # two words: the number of the last request that was taken
+    CROSSINGS = 0x1054  # values of CROSSING to try: 1 unless the DDR3 runs at 1:4
+    CROSSING = 0x1058  # a Crossing
 
 
 class Adjust(enum.IntFlag):
@@ -85,6 +88,34 @@ class Adjust(enum.IntFlag):
     FORGET_BURSTS = 16
 
 
+@dataclass(frozen=True, kw_only=True)
+class Crossing(Record):
+    """How words cross between the controller's clock and the PHY's, which is twice as fast.
+
+    To change either of the last two fields starts the DRAM again.
+    """
+
+    BITS: ClassVar[int] = 5
+
+    latency: int = bits(2, "cycles that a read takes beyond the least")
+    return_edge: int = bits(1, "of the PHY's two, on which read words leave it")
+    shift: int = bits(1, "delays commands, and so the words read, by one of the PHY's cycles")
+    send_edge: int = bits(1, "of the PHY's two, on which commands and written words enter it")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement(Record):
+    """What placement and start-up decide on a real board at 1:4. A virtual one draws it."""
+
+    BITS: ClassVar[int] = 5
+    LATEST: ClassVar[int] = 4
+
+    apart: int = bits(1, "the two clocks' edges lie a quarter of a cycle apart")
+    odd: int = bits(1, "the PHY leaves reset a cycle later")
+    lateness: int = bits(3, "of read words, in the PHY's cycles; half of LATEST is on time")
+
+
+PLACEMENTS = [x for x in map(Placement.unpack, range(32)) if x.lateness <= Placement.LATEST]
 MAGIC = int.from_bytes(b"TRCT", "little")
 VERSION = 2  # host and bitstream must agree on it
 NAME_BYTES = 16

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import random
 import select
 import threading
 import tty
@@ -12,6 +13,7 @@ from typing import Self
 
 from ..sim.verilator import build_library
 from ..support.errors import InputError
+from .protocol import PLACEMENTS, Placement
 
 FASTEST_CYCLES_PER_BIT = 2
 TOP = "board"
@@ -23,14 +25,16 @@ _IDLE_SECONDS = 0.02
 class Simulation(ABC):
     """Runs from `with` to its end. `port` is what a host connects to, and `cycles` have passed.
 
-    `library` has the functions of fpga/virtual_board.cpp.
+    `harness` has the functions of fpga/virtual_board.cpp. If the DDR3 is `crossed`, each reset
+    draws a placement, unless one is set.
     """
 
     port: str
+    placement: Placement | None = None
 
-    def __init__(self, library: Path) -> None:
-        self.cycles = 0
-        self._library = _load(library)
+    def __init__(self, verilog: str, harness: Path, defines: dict, crossed: bool) -> None:
+        self.cycles, sources = 0, [harness, Path(__file__).with_name("virtual_clocks.h")]
+        self._library = _load(build_library(verilog, TOP, sources, defines | {"CROSSED": +crossed}))
         self._reset_wanted, self._stop_wanted = threading.Event(), threading.Event()
         self._settled = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -76,7 +80,7 @@ class Simulation(ABC):
         while not self._stop_wanted.is_set():
             if self._reset_wanted.is_set():
                 self._reset_wanted.clear()
-                library.board_reset(board)
+                library.board_reset(board, (self.placement or random.choice(PLACEMENTS)).pack())
             patience = 0 if busy or self._pending() else _IDLE_SECONDS
             for data in self._inputs(bool(select.select([self._line], [], [], patience)[0])):
                 library.board_send(board, data, len(data))
@@ -92,9 +96,9 @@ class Simulation(ABC):
 class SerialSimulation(Simulation):
     """A design with the ports `rx`, `tx` and `busy`."""
 
-    def __init__(self, verilog: str, cycles_per_bit: int) -> None:
+    def __init__(self, verilog: str, cycles_per_bit: int, crossed: bool = False) -> None:
         harness = Path(__file__).with_name("virtual_board.cpp")
-        super().__init__(build_library(verilog, TOP, [harness], {"CYCLES_PER_BIT": cycles_per_bit}))
+        super().__init__(verilog, harness, {"CYCLES_PER_BIT": cycles_per_bit}, crossed)
 
     def to_board(self, data: bytes) -> bytes:
         """What arrives when the host sends `data`. Override it to model a bad line."""

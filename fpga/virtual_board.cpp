@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <deque>
 
-#include "Vtop.h"
+#include "virtual_clocks.h"
 
 namespace {
 
@@ -17,13 +17,6 @@ struct Board {
     int sent_cycles = 0;       // into the byte at the front of `unsent`
     int received_cycles = -1;  // into the byte on `tx`, or -1 between bytes
     unsigned received = 0;
-
-    void tick() {
-        top.clk = 0;
-        top.eval();
-        top.clk = 1;
-        top.eval();
-    }
 
     void drive_rx() {
         top.rx = 1;
@@ -57,9 +50,9 @@ Board* board_new() { return new Board; }
 
 void board_delete(Board* board) { delete board; }
 
-void board_reset(Board* board) {
-    board->top.rst = 1;
-    for (int cycle = 0; cycle < 16; cycle++) board->tick();
+void board_reset(Board* board, int placement) {
+    reset(board->top, placement);
+    for (int count = 0; count < 16; count++) cycle(board->top);
     board->top.rst = 0;
 }
 
@@ -73,7 +66,7 @@ size_t board_run(Board* board, size_t cycles, uint8_t* output, bool* busy) {
     *busy = false;
     while (cycles--) {
         board->drive_rx();
-        board->tick();
+        cycle(board->top);
         if (board->sample_tx()) output[count++] = board->received;
         *busy |= board->top.busy;
     }

@@ -27,16 +27,15 @@ class VirtualBoard(SerialSimulation):
         config = config or board.config
         board.check(config)
         check_divisor(cycles_per_bit)
-        super().__init__(
-            _verilog(board, config, cycles_per_bit, core or board.core), cycles_per_bit
-        )
+        verilog = _verilog(board, config, cycles_per_bit, core or board.core)
+        super().__init__(verilog, cycles_per_bit, crossed=config.ddr3_ratio == 4)
 
 
 def _verilog(board: Board, config: Config, cycles_per_bit: int, core: Callable) -> str:
     chip = replace(board.dram, bytes=_simulated_bytes(board))
 
     def system() -> System:
-        dram = Dram(chip, config.clock_mhz, attached=None)
+        dram = Dram(chip, config, attached=None)
         return System(board.name, core(config), dram, cycles_per_bit)
 
     # The cache knows only Tercet's own sources.
@@ -45,7 +44,7 @@ def _verilog(board: Board, config: Config, cycles_per_bit: int, core: Callable) 
         verilog = cached_verilog(system, TOP, key, ["fpga/simulation.py", "fpga/boards/*.py"])
     else:
         verilog = to_verilog(system(), TOP)
-    return verilog + dram_verilog(chip, config.clock_mhz, attached=None)
+    return verilog + dram_verilog(chip, config, attached=None)
 
 
 def _simulated_bytes(board: Board) -> int:

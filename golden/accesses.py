@@ -1,5 +1,6 @@
 """Which memory an instruction reads and writes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..spec import isa
 from ..spec.config import SEGMENT, Config
 from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
 from ..spec.numbers import Integers
+from ..spec.state import StateLayout, channel_words
 from .cache import row_bytes
 from .program import Nodes
 
@@ -22,7 +24,9 @@ def constants_of(op: isa.Instruction, base: int, config: Config) -> list[range]:
     match op:
         case isa.Load() | isa.Frequencies():
             spans = [(op.address, 4 * op.count)]
-        case isa.Quantise(norm=True):
+        case isa.Convolve():
+            spans = [(op.address, 4 * op.count * op.taps)]
+        case isa.Quantise(has_gains=True):
             spans = [(op.gains, 4 * op.blocks * op.size)]
         case isa.Matmul():
             spans = [(op.weights, op.beats * config.port_bytes), (op.scales, 4 * op.rows)]
@@ -34,8 +38,8 @@ def constants_of(op: isa.Instruction, base: int, config: Config) -> list[range]:
 def accesses_of(op: isa.Instruction, base: int, nodes: Nodes, config: Config) -> Accesses:
     read, written = constants_of(op, base, config), []
     if isinstance(op, isa.Embed):
-        starts = base + op.address + 2 * op.count * nodes["chosen" if op.chosen else "token"]
-        read = [range(start, start + 2 * op.count) for start in starts.tolist()]
+        starts = base + op.address + op.row_bytes * nodes["chosen" if op.chosen else "token"]
+        read = [range(start, start + op.row_bytes) for start in starts.tolist()]
     elif isinstance(op, isa.Attend):
         size, starts = op.kv_heads * HeadLayout.of(op, config).size, {}
         for cache, position in nodes[["cache", "position"]].tolist():
@@ -43,6 +47,14 @@ def accesses_of(op: isa.Instruction, base: int, nodes: Nodes, config: Config) ->
             for segment in range(first // SEGMENT, position // SEGMENT + 1):
                 starts[cache + op.offset + segment * op.stride] = None
         read = [range(start, start + size) for start in starts]
+    elif isinstance(op, isa.Convolve | isa.Recur):
+        for root in np.unique(nodes["root"]).tolist():
+            guesses = np.flatnonzero((nodes["root"] == root) & (nodes["settled"] == 0))
+            replayed = [node for node in range(config.tokens) if nodes["replay"][root] >> node & 1]
+            held, saved = (int(nodes[name][root]) for name in ("held", "next"))
+            read += _state_spans(op, held, replayed, config)
+            spans = _state_spans(op, saved, guesses[guesses < config.tokens].tolist(), config)
+            written += [np.arange(span.start, span.stop, 4) for span in spans]
     elif isinstance(op, isa.Store):
         written = [_row_words(op, x["cache"], x["slot"], op.values, config) for x in nodes]
     elif isinstance(op, isa.Commit):
@@ -52,6 +64,26 @@ def accesses_of(op: isa.Instruction, base: int, nodes: Nodes, config: Config) ->
                 read.append(range(source.min(), source.max() + 4))
                 written.append(_row_words(op, node["cache"], node["position"], values, config))
     return Accesses(read, written)
+
+
+def state_end(op: isa.Convolve | isa.Recur, config: Config) -> int:
+    """How far into a sequence's state it can reach."""
+    return max(x.stop for x in _state_spans(op, 0, range(1, config.tokens), config))
+
+
+def _state_spans(
+    op: isa.Convolve | isa.Recur, buffer: int, logged: Sequence[int], config: Config
+) -> list[range]:
+    """Its share of a buffer, with the log's entries of these nodes."""
+    start = buffer + op.offset
+    if isinstance(op, isa.Convolve):
+        return [range(start, start + 4 * op.count * channel_words(config))]
+    layout = StateLayout.of(op.key_size, op.value_size, config)
+    entries = [
+        (layout.log + (node - 1) * layout.entry_bytes, layout.entry_bytes) for node in logged
+    ]
+    heads = (start + head * op.stride for head in range(op.heads))
+    return [range(x + at, x + at + size) for x in heads for at, size in [(0, layout.log), *entries]]
 
 
 def _row_words(

@@ -11,7 +11,9 @@ from ..spec.numbers import Reals, value_of
 from ..support.jit import Address, array_at, inlined, kernel, local
 from . import cache, matmul, vector
 from .attention import attend
+from .convolution import convolve
 from .program import MAX_BLOCKS, Nodes, Op
+from .recurrent import recur
 from .simd import LANES
 from .weights import BYTE_RUN, TRIT_RUN
 
@@ -59,6 +61,8 @@ def execute(op: Op, chip: Chip, part: int, parts: int) -> None:
         _project(op, chip, part, parts)
     elif op.opcode == Opcode.ATTEND:
         _attend(op, chip, part, parts)
+    elif op.opcode == Opcode.CONVOLVE or op.opcode == Opcode.RECUR:
+        _carry_state(op, chip, part, parts)
     else:
         for node in range(part, len(chip.nodes), parts):
             if op.head_bytes:
@@ -73,8 +77,12 @@ def execute(op: Op, chip: Chip, part: int, parts: int) -> None:
 def _transfer(op: Op, chip: Chip, node: int) -> None:
     own, words = chip.nodes[node], array_at(chip.image + op.address, op.count, np.uint32)
     if op.opcode == Opcode.EMBED:
-        row = chip.image + op.address + (own.chosen if op.chosen else own.token) * 2 * op.count
-        vector.embed(array_at(row, op.count, np.uint16), chip.scratch[node, op.destination :])
+        row = chip.image + op.address + (own.chosen if op.chosen else own.token) * op.row_bytes
+        out = chip.scratch[node, op.destination :]
+        if op.ternary:
+            vector.embed_trits(array_at(row, op.row_bytes >> 2, np.uint32), out)
+        else:
+            vector.embed(array_at(row, op.count, np.uint16), out)
     elif op.opcode == Opcode.LOAD:
         vector.load(op, words, chip.scratch[node])
     else:
@@ -128,6 +136,21 @@ def _attend(op: Op, chip: Chip, part: int, parts: int) -> None:
         elements, out = chip.heads[node, start:], chip.scratch[node, op.destination + start :]
         scale = chip.head_scales[node, head]
         attend(op, chip.memory, chip.nodes, node, head // op.group, elements, scale, out)
+
+
+@inlined
+def _carry_state(op: Op, chip: Chip, part: int, parts: int) -> None:
+    """A part is some of the channels, or of each state's columns."""
+    nodes, count = chip.nodes, op.count if op.opcode == Opcode.CONVOLVE else op.value_size
+    own = range(part * count // parts, (part + 1) * count // parts)
+    for last in range(len(nodes)):
+        if last + 1 == len(nodes) or nodes[last + 1].root > last:
+            span = range(nodes[last].root, last + 1)
+            if op.opcode == Opcode.CONVOLVE:
+                convolve(op, chip.image, chip.memory, nodes, span, chip.scratch, own)
+            for head in range(op.heads):
+                operands = chip.heads, chip.head_scales, chip.scratch
+                recur(op, chip.memory, nodes, span, operands, head, own)
 
 
 @inlined

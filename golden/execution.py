@@ -27,7 +27,7 @@ class Step(NamedTuple):
     # [nodes, elements], as the core's probe port shows them: a float in the top 24 bits, and
     # for QUANTISE the int8 below its scale.
     results: NDArray[np.uint32]
-    # The addresses and words that STORE, COMMIT or a spill wrote.
+    # The addresses and words that it wrote.
     written: list[tuple[Integers, NDArray[np.uint32]]]
     # The memory that it read, but for histories and the logits of sampled drafts.
     read: list[range]
@@ -45,7 +45,7 @@ class Execution:
             raise DeviceFaultError(Status.MALFORMED_TREE, 0) from error
         self._config, self._contents, self._request = config, contents, request
         self._memory, count = Memory(contents, request.writable), len(request.nodes)
-        self.chip = Chip.of(config, contents, request.base, node_records(request.nodes, places))
+        self.chip = Chip.of(config, contents, request.base, node_records(request, places, config))
         self.result = Result()
         self.proposals: dict[int, list[Candidates]] = {}  # by level
         self._shortlists = np.zeros((count, 0), np.int64)
@@ -90,7 +90,8 @@ class Execution:
                 )
                 logits[:] = self._scores.read(op.rows)
             positions, written = nodes["position"].tolist(), self._memory.written
-            self.result = verify(logits, request, positions, self._contents, written)
+            judges = self._config.sampled_drafts
+            self.result = verify(logits, request, positions, self._contents, written, judges)
             nodes["chosen"] = [report.sample for report in self.result.reports]
             nodes["accepted"] = self.result.accepted
 
@@ -109,7 +110,9 @@ class Execution:
                 return to_words(chip.logits)
             case isa.Matmul():
                 start, count = op.destination, op.rows
-            case isa.Embed() | isa.Load():
+            case isa.Recur():
+                start, count = op.destination, op.heads * op.value_size
+            case isa.Embed() | isa.Load() | isa.Convolve():
                 start, count = op.destination, op.count
             case isa.Attend():
                 start, count = op.destination, op.kv_heads * op.group * op.head_size

@@ -16,7 +16,7 @@ from ..spec.layout import HeadLayout
 from ..spec.passes import DeviceFaultError, Pass, Result, Status
 from ..spec.weights import matmul_beats
 from ..support.errors import TercetError
-from .accesses import constants_of
+from .accesses import constants_of, state_end
 from .chip import Chip
 from .execution import Execution, Step, makes_logits
 from .memory import OutOfRangeError
@@ -37,15 +37,19 @@ class _Program(NamedTuple):
     tables: list[isa.Embed]
     cache_end: int  # within a segment
     stride: int
+    state_end: int
 
     def stays_within(self, request: Pass, nodes: Nodes, end: int) -> bool:
         """If not, it may still."""
         logits = self.records["rows"][self.judged].tolist()
         rows = max([int(nodes["token"].max()) + 1, *logits])
-        tables = (request.base + op.address + 2 * op.count * rows for op in self.tables)
+        tables = (request.base + op.address + op.row_bytes * rows for op in self.tables)
         caches = nodes["cache"] + nodes["slot"] // SEGMENT * self.stride + self.cache_end
-        reach = max(self.constants_end, caches.max(), *tables)
-        return reach <= end and nodes["cache"].min() >= request.writable.start
+        reach, lowest = max(self.constants_end, caches.max(), *tables), nodes["cache"].min()
+        if self.state_end:
+            reach = max(reach, max(nodes["held"].max(), nodes["next"].max()) + self.state_end)
+            lowest = min(lowest, nodes["next"].min())
+        return reach <= end and lowest >= request.writable.start
 
 
 class Machine(Device):
@@ -133,6 +137,10 @@ class Machine(Device):
             [op for op in ops if isinstance(op, isa.Embed)],
             max(heads_ends, default=0),
             max((op.stride for op in cached), default=0),
+            max(
+                (state_end(x, config) for x in ops if isinstance(x, isa.Convolve | isa.Recur)),
+                default=0,
+            ),
         )
         return program
 

@@ -6,8 +6,9 @@ Each kernel works on one token.
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.config import SCALE_GROUP
 from ..spec.elementwise import bits_of, from_bits, whole
-from ..spec.isa import Epilogue
+from ..spec.isa import EMBEDDED_WORDS, Epilogue
 from ..spec.numbers import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -44,21 +45,34 @@ def embed(row: NDArray[np.uint16], out: Reals) -> None:
 
 
 @kernel
+def embed_trits(row: Words, out: Reals) -> None:
+    for k in range(len(row) // EMBEDDED_WORDS * SCALE_GROUP):
+        group = row[k // SCALE_GROUP * EMBEDDED_WORDS :]
+        code = group[1 + k % SCALE_GROUP // 16] >> 2 * (k % 16)
+        out[k] = round_float(value_of(group[0]) * (code & 1) * (1 - (code & 2)))
+
+
+@kernel
 def load(op: Op, constants: Words, scratch: Reals) -> None:
-    source, held = scratch[op.source :], scratch[op.destination :]
+    v, source = local(op.count, np.float64), scratch[op.source :]
     for k in range(op.count):
-        v = round_float(value_of(constants[k]))
+        v[k] = round_float(value_of(constants[k]))
         if op.multiply:
-            v = multiply(v, source[k])
-        held[k] = add(v, held[k]) if op.accumulate else v
+            v[k] = multiply(v[k], source[0 if op.scalar else k])
+    _finish(op, v, scratch[op.destination :][: op.count])
 
 
 @kernel
 def dequantise(op: Op, v: Reals, row_scales: Reals, token_scale: float, held: Reals) -> None:
     """From the products in v to the destination, which `held` is. A loop a step is fastest."""
-    rows, which = range(len(held)), op.sigmoid
-    for k in rows:
+    for k in range(len(held)):
         v[k] = multiply(multiply(round_float(v[k]), row_scales[k]), token_scale)
+    _finish(op, v, held)
+
+
+@inlined
+def _finish(op: Op, v: Reals, held: Reals) -> None:
+    rows, which = range(len(held)), op.sigmoid
     if op.accumulate:
         for k in rows:
             v[k] = add(v[k], held[k])
@@ -70,8 +84,8 @@ def dequantise(op: Op, v: Reals, row_scales: Reals, token_scale: float, held: Re
             held[k] = max(v[k], 0.0)
     if op.epilogue == Epilogue.NONE:
         for k in rows:
-            held[k] = v[k]
-    else:
+            held[k] = 1.0 if op.bare else v[k]
+    elif not op.bare:
         for k in rows:
             held[k] = multiply(v[k], held[k])
 
@@ -106,6 +120,7 @@ def _prepare(op: Op, block: Reals, gains: Words, turns: Reals, x: Reals) -> floa
     inverse_length = 1.0
     if op.norm:
         inverse_length = inverse_root(add(sum_of_squares(block), value_of(op.epsilon << 8)))
+    if op.gained:
         for k in range(len(x)):
             x[k] = multiply(block[k], value_of(gains[k]))
     else:

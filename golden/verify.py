@@ -39,8 +39,11 @@ def verify(
     positions: Sequence[int],
     memory: NDArray[np.uint8],
     written: list[tuple[Integers, NDArray[np.uint32]]] | None = None,
+    sampled_drafts: bool = True,
 ) -> Result:
     """Judge a pass by its logits, [nodes, vocabulary]. The spill is noted in `written`.
+
+    A core without `sampled_drafts` describes no distribution, and takes any draft for a guess.
 
     Raises OutOfRangeError if the spill, the histories or a draft's logits lie outside what the
     pass may touch.
@@ -66,7 +69,9 @@ def verify(
             if accepted[index]:
                 continued.add(node.parent)
         report = _report(logits[index], request, index, positions[index], accepted[index])
-        if accepted[index] and _has_sampled_draft(request, index):
+        if not sampled_drafts:
+            report = replace(report, distribution=Distribution())
+        elif accepted[index] and _has_sampled_draft(request, index):
             sample = _judge(logits[index], report, request, index, positions[index], bounded)
             report = replace(report, sample=sample)
         reports.append(report)

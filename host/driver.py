@@ -79,6 +79,8 @@ class CoreDriver(Device):
         if len(request.stop_ids) > MAX_STOP_IDS:
             raise InputError(f"the core takes {MAX_STOP_IDS} stop ids; check the rest on the host")
         self.bus.write_registers(at.REQUEST, at.request_words(request, self.config))
+        if request.states:
+            self.bus.write_registers(at.STATES, at.state_words(request, self.config))
         self.bus.write_registers(at.CONTROL, [at.Control.START])
 
     def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:

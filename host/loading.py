@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..compiler.image import Image
 from ..compiler.lowering.executable import Executable, lower
+from ..compiler.lowering.limits import own_config
 from ..compiler.options import CompileOptions
 from ..compiler.pipeline import ModelSource, has_bundled_head, make_image, open_model
 from ..model.weights import Model
@@ -52,7 +53,7 @@ def load(
         raise InputError("The draft is not a model, and has no planes. Leave out --draft-planes.")
     if isinstance(draft, Model) and draft_planes is None:
         draft_planes, planes = planes, None if isinstance(opened, Image) else planes
-    config = wanted or (isinstance(opened, Image) and opened.config) or load_config()
+    config = wanted or usual_config(opened, backend == "golden", draft)
 
     with ExitStack() as on_failure:
 
@@ -79,6 +80,17 @@ def load(
         runner = Runner(device, executable, make, nodes, owns_device=isinstance(backend, str))
         on_failure.pop_all()
     return runner
+
+
+def usual_config(model: Model | Image, golden: bool, draft: object = None) -> Config:
+    """When none is named. The golden model has no chip to fit, so it takes the model's limits."""
+    if isinstance(model, Image) and model.config:
+        return model.config
+    config = load_config()
+    for each in (model, draft) if golden else ():
+        if isinstance(each, Model | Image):
+            config = own_config(each.architecture, config)
+    return config
 
 
 def wants_bundled_head(model: Model | Image, draft: object) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, Unpack
 
-from ..compiler.lowering.executable import Executable
-from ..compiler.lowering.memory_plan import MemoryPlan, plan_memory
+from ..compiler.lowering.executable import FEWEST_STATES, Executable
+from ..compiler.lowering.memory_plan import MOST_STATES, MemoryPlan, plan_memory
 from ..model.text.tokenizer import Tokenizer
 from ..spec.config import Config
 from ..spec.device import Device
@@ -18,6 +18,7 @@ from .scheduling.histories import Histories
 from .scheduling.job import Generation, Job
 from .scheduling.loaded_model import KvCache, LoadedModel
 from .scheduling.scheduler import Scheduler
+from .scheduling.states import States
 
 _NO_PENALTY = (
     "The model and its KV cache leave no memory for the repetition penalty's table. Set the "
@@ -152,11 +153,18 @@ class Runner:
         """
         self._check_open()
         slots = 1 if self._second else min(slots, self.config.tokens)
+        states = self._plan.states
+        slots = min(slots, len(states) // FEWEST_STATES or slots)
         addresses = self._plan.caches(self.context)
         if len(addresses) < slots:
             addresses = self._plan.caches(min(positions, self.context))
-        held = {cache.address: cache.tokens for cache in self._caches}
-        self._caches = [KvCache(x, held.get(x, []), n) for n, x in enumerate(addresses[:slots])]
+        each = min(len(states) // slots, MOST_STATES)
+        held = {(x.address, x.states and x.states.addresses): x for x in self._caches}
+        self._caches = []
+        for index, address in enumerate(addresses[:slots]):
+            own = states[index * each :][:each] or None
+            old = held.get((address, own)) or KvCache(address, states=States(own) if own else None)
+            self._caches.append(KvCache(address, old.tokens, index, states=old.states))
         self._scheduler = Scheduler(
             self._model, self._second, self._caches, self.factory, self._draft_nodes
         )

@@ -1,11 +1,31 @@
 """The shape and arithmetic of a model, without its weights."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+# Attention, LFM2's gated convolution, Gated DeltaNet and Mamba-2.
+MIXERS = ("attention", "conv", "delta", "mamba")
+# The small matrices behind a recurrence's decay and strength, whose errors add up over time.
+GATE_ROLES = ("step", "strength")
+L2_EPSILON = 1e-6  # under the root, where DeltaNet brings queries and keys to unit length
+
+
+class Block(NamedTuple):
+    """One layer: a mixer, and then an FFN if it has one. Its tensors are named as in `Layer`."""
+
+    mixer: str
+    projections: dict[str, tuple[int, int]]  # [rows, columns]
+    norms: dict[str, int]
+    vectors: dict[str, int]  # of a convolution or a recurrence
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """The shape and arithmetic of a decoder-only transformer, without its weights."""
+    """The shape and arithmetic of a decoder-only model, without its weights.
+
+    Without an FFN `ffn` is 0, and without attention so are the sizes of its heads.
+    """
 
     family: str
     layers: int
@@ -22,7 +42,7 @@ class Architecture:
     rope_frequencies: tuple[float, ...]
     # The model was trained with int8 inputs to its projections, so a faithful float run has them.
     int8_activations: bool = False
-    # Where a layer has norms; `norm_sizes` names them.
+    # Where a layer has norms; `blocks` names them.
     pre_norms: bool = True
     post_norms: bool = False
     sub_norms: bool = False
@@ -41,12 +61,25 @@ class Architecture:
     # For a shape without weights: the head is ternary too, and every matrix has a scale for each
     # so many columns. A checkpoint's matrices speak for themselves.
     scale_columns: int = 0
+    # One of `MIXERS` for each layer. Empty if all are attention.
+    mixers: tuple[str, ...] = ()
+    attention_gate: str = ""  # a sigmoid for each "element" or each "head" of attention's output
+    taps: int = 0  # of each convolution
+    conv_bias: bool = False
+    # Of a recurrent layer. Each value head has a state, and consecutive ones share a key.
+    key_heads: int = 0
+    value_heads: int = 0
+    key_size: int = 0
+    value_size: int = 0
+    hadamard: int = 0  # points of the signed transform that its ternary matrices were made for
 
     @property
     def coarse_columns(self) -> int:
         """Of a coarse head. No vector is longer than one that the model has anyway."""
         wanted = self.hidden * 5 // 4 if self.hidden <= 2048 else self.hidden * 9 // 8
-        return min(max(wanted // 40, 1) * 40, max(self.hidden, self.ffn), 3 * self.hidden)
+        return min(
+            max(wanted // 40, 1) * 40, max(self.hidden, self.ffn, self.state_width), 3 * self.hidden
+        )
 
     def window(self, layer: int) -> int:
         return self.windows[layer] if self.windows else 0
@@ -56,35 +89,82 @@ class Architecture:
         return self.other_rope_frequencies if other else self.rope_frequencies
 
     @property
-    def norm_sizes(self) -> dict[str, int]:
-        """The gains that a layer has, by their names in `Layer`."""
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        sizes = {}
-        if self.pre_norms:
-            sizes |= {"attention_norm": self.hidden, "ffn_norm": self.hidden}
-        if self.post_norms:
-            sizes |= {"attention_post_norm": self.hidden, "ffn_post_norm": self.hidden}
-        if self.sub_norms:
-            sizes |= {"attention_sub_norm": queries, "ffn_sub_norm": self.ffn}
-        if self.qk_norms:
-            sizes |= dict.fromkeys(("q_norm", "k_norm"), self.head_size)
-            if self.wide_qk_norms:
-                sizes |= {"q_norm": queries, "k_norm": keys}
-        return sizes
+    def query_group(self) -> int:
+        return self.heads // max(self.kv_heads, 1)
 
     @property
-    def projection_shapes(self) -> dict[str, tuple[int, int]]:
-        """[rows, columns] of a layer's matrices, by their names in `Layer`."""
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        return {
-            "q": (queries, self.hidden),
-            "k": (keys, self.hidden),
-            "v": (keys, self.hidden),
-            "o": (self.hidden, queries),
-            "gate": (self.ffn, self.hidden),
-            "up": (self.ffn, self.hidden),
-            "down": (self.hidden, self.ffn),
+    def state_width(self) -> int:
+        """Of a recurrent layer's values."""
+        return self.value_heads * self.value_size
+
+    @cached_property
+    def attention_layers(self) -> tuple[int, ...]:
+        return tuple(n for n, block in enumerate(self.blocks) if block.mixer == "attention")
+
+    @property
+    def cached_heads(self) -> int:
+        return len(self.attention_layers) * self.kv_heads
+
+    @property
+    def is_recurrent(self) -> bool:
+        return bool({"delta", "mamba"} & set(self.mixers))
+
+    @property
+    def has_state(self) -> bool:
+        return len(self.attention_layers) < self.layers
+
+    @property
+    def layer_weights(self) -> int:
+        return sum(rows * columns for x in self.blocks for rows, columns in x.projections.values())
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        mixers = self.mixers or ("attention",) * self.layers
+        kinds = {mixer: self._block(mixer) for mixer in set(mixers)}
+        return tuple(kinds[mixer] for mixer in mixers)
+
+    def _block(self, mixer: str) -> Block:
+        hidden = self.hidden
+        rows, width, norms, vectors = (
+            self._attention() if mixer == "attention" else self._stateful(mixer)
+        )
+        projections = {role: (count, hidden) for role, count in rows.items()} | {
+            "o": (hidden, width)
         }
+        if self.ffn:
+            projections |= dict.fromkeys(("gate", "up"), (self.ffn, hidden)) | {
+                "down": (hidden, self.ffn)
+            }
+        outer = {}
+        for part in ("attention", "ffn")[: 1 + bool(self.ffn)]:
+            outer |= {f"{part}_norm": hidden} if self.pre_norms else {}
+            outer |= {f"{part}_post_norm": hidden} if self.post_norms else {}
+        outer |= {"ffn_sub_norm": self.ffn} if self.sub_norms and self.ffn else {}
+        return Block(mixer, projections, outer | norms, vectors)
+
+    def _attention(self) -> tuple[dict, int, dict, dict]:
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        rows = {"q": queries, "k": keys, "v": keys}
+        if self.attention_gate:
+            rows["g"] = queries if self.attention_gate == "element" else self.heads
+        norms = {"attention_sub_norm": queries} if self.sub_norms else {}
+        if self.qk_norms:
+            sizes = (queries, keys) if self.wide_qk_norms else (self.head_size,) * 2
+            norms |= {"q_norm": sizes[0], "k_norm": sizes[1]}
+        return rows, queries, norms, {}
+
+    def _stateful(self, mixer: str) -> tuple[dict, int, dict, dict]:
+        if mixer == "conv":
+            rows = dict.fromkeys(("mix_gate", "mix", "g"), self.hidden)
+            return rows, self.hidden, {}, {"taps": self.hidden * self.taps}
+        width, heads = self.state_width, self.value_heads
+        channels = width + 2 * self.key_heads * self.key_size
+        rows = {"mix": channels, "g": width, "step": heads}
+        vectors = {"taps": channels * self.taps, "step_bias": heads, "rates": heads}
+        vectors |= {"taps_bias": channels} if self.conv_bias else {}
+        if mixer == "delta":
+            return rows | {"strength": heads}, width, {}, vectors | {"state_norm": self.value_size}
+        return rows, width, {}, vectors | {"state_norm": width, "skip": heads}
 
 
 def rope_frequencies(head_size: int, theta: float) -> tuple[float, ...]:

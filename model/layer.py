@@ -3,14 +3,14 @@
 The float model, calibration and a model's own text all run this, on JAX's arrays or NumPy's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..spec.activations import activate
-from .architecture import Architecture
+from ..spec.activations import SIGMOIDS, activate
+from .architecture import L2_EPSILON, Architecture
 from .weights import Layer, Matrix
 
 Array = Any
@@ -23,12 +23,13 @@ class LayerKind(NamedTuple):
     """All but its weights. Layers of one kind share their compiled code."""
 
     shape: Architecture
+    mixer: str
     window: int
     frequencies: tuple[float, ...]
 
     @classmethod
     def of(cls, shape: Architecture, index: int) -> Self:
-        return cls(shape, shape.window(index), shape.frequencies(index))
+        return cls(shape, shape.blocks[index].mixer, shape.window(index), shape.frequencies(index))
 
 
 def arrays_of(layer: Layer) -> dict[str, Array]:
@@ -46,7 +47,8 @@ class FloatLayer:
 
     def __call__(self, x: Array) -> Array:
         """The residual stream [token, hidden], after this layer."""
-        for name, inner in (("attention", self._attention), ("ffn", self._ffn)):
+        parts = ("attention", getattr(self, f"_{self.kind.mixer}")), ("ffn", self._ffn)
+        for name, inner in parts[: 1 + bool(self.shape.ffn)]:
             x = x + self._norm(inner(self._norm(x, f"{name}_norm")), f"{name}_post_norm")
         return x
 
@@ -60,11 +62,84 @@ class FloatLayer:
     def positions(self, tokens: int) -> Array:
         return np.arange(tokens)
 
+    def carried(self, name: str, start: Array) -> Array:
+        """A state as the earlier tokens left it."""
+        return start
+
+    def carry(self, name: str, state: Array) -> None:
+        """It is that after these tokens."""
+
     def _attention(self, x: Array) -> Array:
         q, k, v = (self._heads(role, x) for role in "qkv")
         keys, values = self.history("keys", self._turn(k)), self.history("values", v)
         mixed = self._mix(self._turn(q), keys[:, :, 0], values[:, :, 0]).reshape(len(x), -1)
+        if self.shape.attention_gate:
+            gates = SIGMOIDS["silu"](self.multiply("g", x))
+            mixed = (mixed.reshape(*gates.shape, -1) * gates[..., None]).reshape(len(x), -1)
         return self.multiply("o", self._norm(mixed, "attention_sub_norm"))
+
+    def _conv(self, x: Array) -> Array:
+        mixed = self._convolve(self.multiply("mix_gate", x) * self.multiply("mix", x))
+        return self.multiply("o", mixed * self.multiply("g", x))
+
+    def _delta(self, x: Array) -> Array:
+        queries, keys, values, _, decays = self._state_inputs(x)
+        queries, keys = (
+            y * ((y * y).sum(-1, keepdims=True) + L2_EPSILON) ** -0.5 for y in (queries, keys)
+        )
+        strengths = SIGMOIDS["silu"](self.multiply("strength", x))
+        mixed = self._recur(queries * self.shape.key_size**-0.5, keys, values, decays, strengths)
+        gates = activate("silu", self.multiply("g", x))
+        return self.multiply("o", self._norm(mixed, "state_norm").reshape(len(x), -1) * gates)
+
+    def _mamba(self, x: Array) -> Array:
+        queries, keys, values, steps, decays = self._state_inputs(x)
+        mixed = (
+            self._recur(queries, keys, values, decays, steps)
+            + self.weights["skip"][:, None] * values
+        )
+        gated = mixed.reshape(len(x), -1) * activate("silu", self.multiply("g", x))
+        groups, gains = self.shape.key_heads, self.weights["state_norm"]
+        normed = rms_norm(
+            gated.reshape(len(x), groups, -1), gains.reshape(groups, -1), self.shape.norm_eps
+        )
+        return self.multiply("o", normed.reshape(len(x), -1))
+
+    def _convolve(self, x: Array) -> Array:
+        xp, earlier = x.__array_namespace__(), self.shape.taps - 1
+        padded = xp.concatenate(
+            [self.carried("inputs", xp.zeros((earlier, x.shape[1]), x.dtype)), x]
+        )
+        self.carry("inputs", padded[-earlier:])
+        taps = self.weights["taps"].reshape(x.shape[1], -1)
+        return sum(taps[:, age] * padded[earlier - age :][: len(x)] for age in range(earlier + 1))
+
+    def _state_inputs(self, x: Array) -> tuple[Array, ...]:
+        """Queries, keys, values, steps and decays, each by token and value head."""
+        shape, weights, xp = self.shape, self.weights, x.__array_namespace__()
+        mixed = activate(
+            "silu", self._convolve(self.multiply("mix", x)) + weights.get("taps_bias", 0)
+        )
+        values = mixed[:, : shape.state_width].reshape(len(x), shape.value_heads, -1)
+        pairs = mixed[:, shape.state_width :].reshape(len(x), shape.key_heads, 2, -1)
+        pairs = xp.repeat(pairs, shape.value_heads // shape.key_heads, axis=1)
+        steps = xp.logaddexp(self.multiply("step", x) + weights["step_bias"], 0)
+        return pairs[:, :, 0], pairs[:, :, 1], values, steps, xp.exp(-steps * weights["rates"])
+
+    def _recur(self, *by_token: Array) -> Array:
+        def step(state: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
+            query, key, value, decay, gain = token
+            state = state * decay[:, None, None]
+            if self.kind.mixer == "delta":
+                value = value - (state * key[:, :, None]).sum(axis=1)
+            state = state + key[:, :, None] * (gain[:, None] * value)[:, None]
+            return state, (state * query[:, :, None]).sum(axis=1)
+
+        shape, xp = self.shape, by_token[0].__array_namespace__()
+        zeros = xp.zeros((shape.value_heads, shape.key_size, shape.value_size), by_token[2].dtype)
+        state, results = _scan(step, self.carried("state", zeros), by_token)
+        self.carry("state", state)
+        return results
 
     def _ffn(self, x: Array) -> Array:
         gated = activate(self.shape.activation, self.multiply("gate", x)) * self.multiply("up", x)
@@ -104,6 +179,18 @@ class FloatLayer:
         if (gain := self.weights.get(name)) is None:
             return x
         return rms_norm(x.reshape(-1, len(gain)), gain, self.shape.norm_eps).reshape(x.shape)
+
+
+def _scan(step: Callable, state: Array, by_token: tuple[Array, ...]) -> tuple[Array, Array]:
+    if not isinstance(by_token[0], np.ndarray):
+        from .accelerator import jax
+
+        return jax.lax.scan(jax.checkpoint(step), state, by_token)  # pyright: ignore
+    results = []
+    for token in zip(*by_token, strict=True):
+        state, result = step(state, token)
+        results.append(result)
+    return state, np.array(results)
 
 
 def rms_norm(x: Array, gain: Array, epsilon: float) -> Array:

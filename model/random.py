@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ..spec.numbers import Floats, round_float
-from .architecture import Architecture
+from .architecture import GATE_ROLES, Architecture
 from .weights import CoarseHead, Layer, Matrix, Model, Ternary, TextFormat
 
 _RUN = 1 << 19  # longer than any matrix's rows and columns together, with its offset
@@ -31,16 +31,27 @@ def with_random_coarse_head(model: Model) -> Model:
 
 
 def random_model(name: str, shape: Architecture) -> Model:
-    def layer(index: int) -> Layer:
-        sizes = shape.projection_shapes
-        parts: dict = {x: _matrix((index, x), sizes[x], shape.ternary, width) for x in sizes}
-        for role in "qkv" if shape.qkv_bias else "":
-            parts[f"{role}_bias"] = _integers((index, role), (1, sizes[role][0]), 1)[0] / 8
-        return Layer(**parts, **gains)
+    def matrix(key: object, size: tuple[int, int], ternary: bool) -> Matrix:
+        plain = _matrix(key, size, ternary, width)
+        signed = ternary and shape.hadamard and size[1] % shape.hadamard == 0
+        signs = np.sign(_integers(size[1], (1, size[1]), 5)[0] + np.float32(0.5)).astype(np.float32)
+        return replace(plain, signs=signs) if signed else plain
 
-    gains: dict = {name: np.ones(size, np.float32) for name, size in shape.norm_sizes.items()}
+    def layer(index: int) -> Layer:
+        _, sizes, norms, vectors = shape.blocks[index]
+        parts: dict = {
+            role: matrix((index, role), size, shape.ternary and role not in GATE_ROLES)
+            for role, size in sizes.items()
+        }
+        for role in "qkv" if shape.qkv_bias and "q" in sizes else "":
+            parts[f"{role}_bias"] = _integers((index, role), (1, sizes[role][0]), 1)[0] / 8
+        for role, size in vectors.items():
+            parts[role] = (_integers((index, role), (1, size), 2)[0] + np.float32(5)) / 16
+        parts |= {name: np.ones(size, np.float32) for name, size in norms.items()}
+        return Layer(**parts)
+
     ones, width = np.ones(shape.hidden, np.float32), shape.scale_columns
-    table = _matrix((None, "head"), (shape.vocab, shape.hidden), width > 0, width)
+    table = matrix((None, "head"), (shape.vocab, shape.hidden), width > 0)
     return Model(
         name=name,
         architecture=shape,

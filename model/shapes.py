@@ -85,3 +85,53 @@ SHAPES["ternary-1.7b"] = Architecture(
     scale_columns=6144,
 )
 SHAPES["ternary-1.7b-grouped"] = replace(SHAPES["ternary-1.7b"], scale_columns=SCALE_GROUP)
+
+# LiquidAI/LFM2.5-230M
+SHAPES["lfm2.5-230m"] = Architecture(
+    family="lfm2",
+    layers=14,
+    hidden=1024,
+    ffn=2560,
+    heads=16,
+    kv_heads=8,
+    head_size=64,
+    vocab=65536,
+    context=_ANY_CONTEXT,
+    norm_eps=1e-5,
+    rope_frequencies=rope_frequencies(64, 1_000_000),
+    qk_norms=True,
+    tied_head=True,
+    mixers=("conv", "conv", *("attention", "conv") * 6),
+    taps=3,
+)
+# Qwen/Qwen3.5-0.8B, and the 2B as prism-ml/Ternary-Bonsai-2-2B-gguf has it.
+SHAPES["qwen3.5-0.8b"] = Architecture(
+    family="qwen3_5",
+    layers=24,
+    hidden=1024,
+    ffn=3584,
+    heads=8,
+    kv_heads=2,
+    head_size=256,
+    vocab=248320,
+    context=_ANY_CONTEXT,
+    norm_eps=1e-6,
+    rope_frequencies=rope_frequencies(64, 10_000_000) + (0.0,) * 96,
+    qk_norms=True,
+    tied_head=True,
+    mixers=("delta", "delta", "delta", "attention") * 6,
+    attention_gate="element",
+    taps=4,
+    key_heads=16,
+    value_heads=16,
+    key_size=128,
+    value_size=128,
+)
+SHAPES["bonsai2-2b"] = replace(
+    SHAPES["qwen3.5-0.8b"],
+    hidden=2048,
+    ffn=6144,
+    ternary=True,
+    scale_columns=SCALE_GROUP,
+    hadamard=512,
+)

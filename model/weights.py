@@ -5,7 +5,7 @@ compiled a matrix at a time.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,6 +31,8 @@ class Matrix:
     rows: Callable[[int, int], Floats]
     # Present when the matrix is exactly ternary.
     ternary: Callable[[], Ternary] | None = None
+    # With these, it is ternary only for an input that has met them and then a Hadamard transform.
+    signs: Floats | None = field(default=None, compare=False)
 
     def take(self, rows: ArrayLike) -> Floats:
         """These rows, in any shape. Neighbours are read together, as a read is slow to start."""
@@ -50,17 +52,23 @@ class Matrix:
 class Layer:
     """model/layer.py says what it computes. A step whose weights are None is left out."""
 
-    q: Matrix
-    k: Matrix
-    v: Matrix
+    q: Matrix | None = None
+    k: Matrix | None = None
+    v: Matrix | None = None
+    mix_gate: Matrix | None = None  # multiplies `mix` before a convolution that is the whole mixer
+    # A convolution's input. For a recurrence: the values, and then each query beside its key.
+    mix: Matrix | None = None
+    g: Matrix | None = None  # gates the mixer's output
+    step: Matrix | None = None  # a recurrent head's, before its softplus
+    strength: Matrix | None = None  # of the delta rule, before its sigmoid
     o: Matrix
-    gate: Matrix
-    up: Matrix
-    down: Matrix
+    gate: Matrix | None = None
+    up: Matrix | None = None
+    down: Matrix | None = None
     q_bias: Floats | None = None
     k_bias: Floats | None = None
     v_bias: Floats | None = None
-    attention_norm: Floats | None = None  # of each block's input
+    attention_norm: Floats | None = None  # of the mixer's input, whichever it is
     ffn_norm: Floats | None = None
     attention_post_norm: Floats | None = None  # of its output, before that joins the residual
     ffn_post_norm: Floats | None = None
@@ -69,11 +77,16 @@ class Layer:
     attention_sub_norm: Floats | None = None  # across all heads, before `o`
     ffn_sub_norm: Floats | None = None  # after gating, before `down`
     key_centre: Floats | None = None  # the keys' mean after RoPE, if calibration measured it
+    taps: Floats | None = None  # channel by channel, the newest input's first
+    taps_bias: Floats | None = None
+    step_bias: Floats | None = None
+    rates: Floats | None = None  # a state decays by exp(-rate x step)
+    skip: Floats | None = None  # Mamba's D: the share of a head's values that joins its output
+    state_norm: Floats | None = None
 
     @property
     def projections(self) -> dict[str, Matrix]:
-        names = ("q", "k", "v", "o", "gate", "up", "down")
-        return {name: getattr(self, name) for name in names}
+        return {name: x for name, x in vars(self).items() if isinstance(x, Matrix)}
 
 
 @dataclass(frozen=True)

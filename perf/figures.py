@@ -110,5 +110,5 @@ def _macs(image: Image, work: Workload) -> int:
         for key, x in image.own_matrices.items()
         if work.head or key[0] is not None
     )
-    per_position = 2 * shape.layers * shape.heads * shape.head_size
+    per_position = 2 * len(shape.attention_layers) * shape.heads * shape.head_size
     return work.tokens * (weights + per_position * work.positions)

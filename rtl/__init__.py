@@ -3,7 +3,17 @@
 from .attention.unit import AttentionUnit
 from .core import Core
 from .matmul.unit import MatmulEngine
+from .recurrent.convolution import ConvolutionUnit
+from .recurrent.unit import RecurrentUnit
 from .vector.unit import VectorUnit
 from .verify.unit import Verifier
 
-__all__ = ["AttentionUnit", "Core", "MatmulEngine", "VectorUnit", "Verifier"]
+__all__ = [
+    "AttentionUnit",
+    "ConvolutionUnit",
+    "Core",
+    "MatmulEngine",
+    "RecurrentUnit",
+    "VectorUnit",
+    "Verifier",
+]

@@ -60,6 +60,7 @@ class Core(wiring.Component):
         launch, outcome = registers.request.launch, registers.outcome
         m.d.comb += [
             datapath.request.eq(registers.request),
+            datapath.states.eq(registers.states),
             datapath.writing.eq(master.writing),
             master.writable.eq(launch.writable),
             master.limit.eq(launch.limit),

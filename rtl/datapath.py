@@ -11,7 +11,8 @@ from ..spec.isa import Matmul, Opcode, Quantise
 from ..spec.registers import COUNTER_NAMES
 from .attention.unit import AttentionUnit
 from .bus.arbiter import share_read_port
-from .bus.ports import ReadPort, read_port, write_item
+from .bus.narrower import Narrower
+from .bus.ports import ReadPort, read_port, side_bus, write_item
 from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
 from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, LOOKAHEAD, WEIGHT_LENGTH_BITS, Decoder
@@ -19,7 +20,10 @@ from .control.issuer import Issuer
 from .control.registers import report_port, request_layout
 from .lib import records
 from .lib.buffers import Queue, RamSize, fired
+from .lib.pipeline import registered
 from .matmul.unit import MatmulEngine
+from .recurrent.convolution import ConvolutionUnit
+from .recurrent.unit import RecurrentUnit
 from .shortlist.unit import ShortlistUnit
 from .vector.unit import VectorUnit
 from .verify.unit import Verifier
@@ -30,7 +34,9 @@ def _weight_queue(config: Config) -> RamSize:
 
 
 def _constant_queue(config: Config) -> RamSize:
-    return RamSize(8 * config.port_bytes, config.constant_beats)
+    """Where attention takes the side bus, so do the constants."""
+    parts = config.port_bytes // config.cache_bytes
+    return RamSize(8 * config.cache_bytes, parts * config.constant_beats)
 
 
 class Datapath(wiring.Component):
@@ -41,6 +47,7 @@ class Datapath(wiring.Component):
     """
 
     request: data.View
+    states: data.View
     read: ReadPort
     write: stream.Interface
     writing: Signal
@@ -61,8 +68,14 @@ class Datapath(wiring.Component):
         self.issuer = Issuer(config)
         weights, constants = _weight_queue(config), _constant_queue(config)
         self.weights = BeatReader(config, weights.depth, WEIGHT_LENGTH_BITS, weights.uram)
-        self.constants = WordReader(config, constants.depth, CONSTANT_LENGTH_BITS)
-        self.matmul, self.vector = MatmulEngine(config, chained=True), VectorUnit(config)
+        self.constants = WordReader(config.for_attention, constants.depth, CONSTANT_LENGTH_BITS)
+        self.matmul = MatmulEngine(config, chained=True)
+        self.vector = VectorUnit(config, lending=config.has_state)
+        self.state_units: dict[str, Any] = {}
+        if config.max_taps:
+            self.state_units["convolution"] = ConvolutionUnit(config)
+        if config.recurrent_lanes:
+            self.state_units["recurrent"] = RecurrentUnit(config)
         self.attention, self.verifier = (
             AttentionUnit(config, chained=True),
             Verifier(config, proposing=True),
@@ -71,6 +84,7 @@ class Datapath(wiring.Component):
         super().__init__(
             {
                 "request": In(request_layout(config)),
+                "states": In(records.states(config)),
                 "read": Out(read_port(config)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
@@ -110,6 +124,7 @@ class Datapath(wiring.Component):
         self._prefetch(m)
         self._issue(m)
         self._join_units(m)
+        self._join_state_units(m)
         self._route_logits(m)
         self._share_writes(m)
         self._report_events(m)
@@ -142,19 +157,32 @@ class Datapath(wiring.Component):
         ]
 
     def _share_reads(self, m: Module) -> None:
-        readers = {  # the most urgent first
-            "constant": self.constants.read,
-            "program": self.decoder.read,
-            "cache": self.attention.read,
-            "verify": self.verifier.read,
-            "scores": self.shortlist.read,
-            "weight": self.weights.read,
-        }
-        seldom = [[*readers].index(name) for name in ("cache", "verify", "scores")]
-        share_read_port(m, self._config, self.read, *readers.values(), shielded=seldom)
-        beats = {name: port.response.valid for name, port in readers.items()}
-        beats["verify"] |= beats.pop("scores")
-        m.d.comb += [self.events[f"{name}_beats"].eq(valid) for name, valid in beats.items()]
+        config, side = self._config, side_bus(self._config)
+        readers = [  # the most urgent first, each with the counter of its beats
+            ("constant", self.constants.read),
+            ("program", self.decoder.read),
+            ("cache", self.attention.reread),
+            ("cache", self.attention.read),
+            *(("cache", unit.read) for unit in self.state_units.values()),
+            ("verify", self.verifier.read),
+            ("verify", self.shortlist.read),
+            ("weight", self.weights.read),
+        ]
+        wide, beats = [*readers], [port.response.valid for _, port in readers]
+        if side is not config:
+            slow = [x for _, x in readers if len(x.response.payload.beat) < 8 * config.port_bytes]
+            m.submodules.narrower = narrower = Narrower(config, side)
+            served: Any = wiring.flipped(narrower.narrow)
+            share_read_port(m, side, served, *slow, name="side_arbiter")
+            spent = registered(m, "spent", narrower.spent)
+            beats = [x.response.valid & (spent if x in slow else 1) for _, x in readers]
+            wide = [(name, port) for name, port in readers if port not in slow]
+            wide.insert(0, ("verify", narrower.wide))
+        seldom = [index for index, (name, _) in enumerate(wide) if name in ("cache", "verify")]
+        share_read_port(m, config, self.read, *(port for _, port in wide), shielded=seldom)
+        for counter in dict(readers):
+            own = (x for x, (name, _) in zip(beats, readers, strict=True) if name == counter)
+            m.d.comb += self.events[f"{counter}_beats"].eq(Cat(own).any())
 
     def _prefetch(self, m: Module) -> None:
         """Read what the decoder asks for, however far ahead it is. It yields to a REFINE."""
@@ -208,7 +236,15 @@ class Datapath(wiring.Component):
             self.verifier,
         )
         wiring.connect(m, self.weights.o, matmul.weights)
-        wiring.connect(m, self.constants.o, vector.constants)
+        takers = [
+            x.constants for x in (vector, *self.state_units.values()) if hasattr(x, "constants")
+        ]
+        m.d.comb += self.constants.o.ready.eq(Cat(x.ready for x in takers).any())
+        for taker in takers:
+            m.d.comb += [
+                taker.valid.eq(self.constants.o.valid),
+                taker.payload.eq(self.constants.o.payload),
+            ]
         wiring.connect(m, matmul.products, vector.products)
         m.d.comb += [
             vector.attended.payload.eq(attention.attended.payload),
@@ -216,11 +252,12 @@ class Datapath(wiring.Component):
             attention.attended.ready.eq(vector.attended.ready & ~self.issuer.quantising),
         ]
 
-        # Neither buffer ever refuses an activation.
+        # No buffer ever refuses an activation.
         to_attention = records.fields_of(vector.command.payload, Quantise).to_attention
         m.d.comb += vector.activations.ready.eq(1)
         for buffer, chosen in (
             (attention.heads, to_attention),
+            *((x.heads, to_attention) for x in self.state_units.values() if hasattr(x, "heads")),
             (matmul.activations, ~to_attention),
         ):
             m.d.comb += [
@@ -232,6 +269,27 @@ class Datapath(wiring.Component):
         with m.If(fired(verifier.command) & ~verifier.proposals.making):
             m.d.sync += [self.verified.eq(1), self.accepted.eq(verifier.accepted)]
         m.d.comb += attention.accepted.eq(self.accepted)
+
+    def _join_state_units(self, m: Module) -> None:
+        """Each has the scratchpad while it runs."""
+        vector = self.vector
+        for name, unit in self.state_units.items():
+            m.submodules[name], command = unit, getattr(self.issuer, name)
+            m.d.comb += [
+                unit.command.payload.eq(command.payload),
+                unit.command.valid.eq(command.valid),
+                command.ready.eq(unit.command.ready),
+                unit.batch.eq(self.batch_builder.batch),
+                unit.states.eq(self.states),
+                unit.source.values.eq(vector.guest_source.values),
+            ]
+            with m.If(command.valid):
+                m.d.comb += [
+                    vector.lent.eq(1),
+                    vector.guest_source.address.eq(unit.source.address),
+                    vector.guest_source.turn.eq(unit.source.turn),
+                    vector.guest_result.eq(unit.result),
+                ]
 
     def _route_logits(self, m: Module) -> None:
         """A HEAD's go straight to the verifier. The others go through the shortlist unit."""
@@ -252,10 +310,13 @@ class Datapath(wiring.Component):
         """Only one unit writes at a time."""
         cache, scores, spill = self.attention.write, self.shortlist.write, self.verifier.write
         others = Mux(self.verifier.command.valid, spill.payload, cache.payload)
+        for unit in self.state_units.values():
+            others = Mux(unit.command.valid, unit.write.payload, others)
+        ports = [cache, scores, spill, *(unit.write for unit in self.state_units.values())]
         m.d.comb += [
-            self.write.valid.eq(cache.valid | scores.valid | spill.valid),
+            self.write.valid.eq(Cat(port.valid for port in ports).any()),
             self.write.payload.eq(Mux(scores.valid, scores.payload, others)),
-            *(port.ready.eq(self.write.ready) for port in (cache, scores, spill)),
+            *(port.ready.eq(self.write.ready) for port in ports),
             *(unit.writing.eq(self.writing) for unit in (self.verifier, self.shortlist)),
         ]
 
@@ -267,10 +328,13 @@ class Datapath(wiring.Component):
         verify |= self.shortlist.command.valid
         events, waits = self.events, self.matmul.waits
         attending = records.opcode(self.attention.command.payload) == Opcode.ATTEND
+        attending = (
+            attention & attending | Cat(x.command.valid for x in self.state_units.values()).any()
+        )
         m.d.comb += [
             events.matmul_cycles.eq(matmul),
             events.vector_cycles.eq(vector & ~matmul & ~attention & ~self.writing),
-            events.attention_cycles.eq(attention & attending),
+            events.attention_cycles.eq(attending),
             events.cache_cycles.eq((attention | self.writing) & ~attending & ~verify),
             events.verify_cycles.eq(verify & ~vector),
             events.weight_stalls.eq(waits.weights),

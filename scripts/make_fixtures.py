@@ -15,7 +15,16 @@ from pathlib import Path
 
 import gguf
 import torch
-from fixtures import configs, gguf_export, llama_cpp, models, tokenizer_files, vocabularies
+from fixtures import (
+    configs,
+    gguf_export,
+    gguf_hybrids,
+    hybrids,
+    llama_cpp,
+    models,
+    tokenizer_files,
+    vocabularies,
+)
 from fixtures.models import edit_config, load, random_model, save, save_reference, signs, ternary
 from fixtures.vocabularies import VOCAB
 from gguf import GGMLQuantizationType as Type
@@ -403,6 +412,10 @@ WRITERS = {
         *(qwen3_yarn, phi3, phi4, granite, minicpm, olmo2, smollm3, gemma3),
         *(bitnet, bitnet_latent, onebitllm, onebitllm_3b, llama3_packed, falcon3, falcon_e_latent),
         *(trilm, bonsai, gguf_tq1, gguf_tq2, gguf_i2s, gguf_onebitllm, gguf_qwen2, demo),
+        *(hybrids.lfm2, hybrids.lfm3, hybrids.qwen3_5, hybrids.mamba2, hybrids.granite4),
+        *(hybrids.granite4_dense, hybrids.gemma3_wrapper, gguf_hybrids.gguf_bonsai2),
+        *(gguf_hybrids.gguf_lfm2, gguf_hybrids.gguf_qwen35, gguf_hybrids.gguf_mamba2),
+        gguf_hybrids.gguf_granite4,
     )
 } | {
     "configs": configs.write_cases,

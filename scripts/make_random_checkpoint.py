@@ -41,7 +41,7 @@ def random_tensors(layers: int) -> dict[str, np.ndarray]:
     for layer in range(layers):
         for name, size in NORM_SIZES.items():
             tensors[f"model.layers.{layer}.{name}.weight"] = gains(size)
-        for role, (rows, columns) in SHAPE.projection_shapes.items():
+        for role, (rows, columns) in SHAPE.blocks[0].projections.items():
             block = "mlp" if role in ("gate", "up", "down") else "self_attn"
             name = f"model.layers.{layer}.{block}.{role}_proj"
             choices = random.integers(len(VALID_BYTES), size=(rows // 4, columns), dtype=np.uint8)

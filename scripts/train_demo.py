@@ -3,10 +3,12 @@
     pip install ".[train]"
     python scripts/train_demo.py shakespeare.txt -o model/demo
 
-The result is a Hugging Face checkpoint in the packed layout of BitNet 2B-4T.
+The result is a Hugging Face checkpoint in the packed layout of BitNet 2B-4T. With --config, it is
+a bfloat16 model of any family that transformers has, which then must be installed too.
 """
 
 import argparse
+import copy
 import json
 import math
 import re
@@ -166,10 +168,43 @@ class BitNet(nn.Module):
         self.layers = nn.Sequential(*(Layer() for _ in range(LAYERS)))
         self.norm = norm(HIDDEN)
 
-    def loss(self, windows: Tensor) -> Tensor:
-        x = self.norm(self.layers(self.embed_tokens(windows[:, :-1])))
-        logits = F.linear(x, self.embed_tokens.weight)
-        return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+    def forward(self, tokens: Tensor) -> Tensor:
+        return F.linear(self.norm(self.layers(self.embed_tokens(tokens))), self.embed_tokens.weight)
+
+    def matrices(self) -> list[nn.Parameter]:
+        return [x.weight for x in self.modules() if isinstance(x, TernaryLinear)]
+
+    def save(self, folder: Path) -> None:
+        save_bitnet(self, folder)
+
+
+class OfAnyFamily(nn.Module):
+    def __init__(self, config: Path):
+        from transformers import AutoConfig, AutoModelForCausalLM
+
+        super().__init__()
+        settings = AutoConfig.from_pretrained(config, vocab_size=VOCAB, eos_token_id=0)
+        self.model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
+        for name, weight in self.model.named_parameters():
+            if name.endswith("dt_bias"):  # as Mamba starts them, so that some states last long
+                weight.data.uniform_(math.log(1e-3), math.log(0.1))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model(tokens, use_cache=False).logits
+
+    def matrices(self) -> list[nn.Parameter]:
+        layers = (x for x in self.model.base_model.modules() if isinstance(x, nn.Linear))
+        return [x.weight for x in layers]
+
+    def save(self, folder: Path) -> None:
+        copy.deepcopy(self.model).bfloat16().save_pretrained(folder)
+
+
+Model = BitNet | OfAnyFamily
+
+
+def loss_of(model: Model, windows: Tensor) -> Tensor:
+    return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
 
 @torch.no_grad()
@@ -188,27 +223,23 @@ def muon_step(momenta: dict[nn.Parameter, Tensor], rate: float) -> None:
 
 
 @torch.no_grad()
-def validation_loss(model: BitNet, tokens: Tensor) -> float:
+def validation_loss(model: Model, tokens: Tensor) -> float:
     model.eval()
     windows = tokens.unfold(0, CONTEXT, CONTEXT)
-    loss = sum(model.loss(window[None]).item() for window in windows) / len(windows)
+    loss = sum(loss_of(model, window[None]).item() for window in windows) / len(windows)
     model.train()
     return loss
 
 
-def train(model: BitNet, tokens: Tensor, held_out: Tensor, steps: int) -> None:
-    momenta = {
-        module.weight: torch.zeros_like(module.weight)
-        for module in model.modules()
-        if isinstance(module, TernaryLinear)
-    }
+def train(model: Model, tokens: Tensor, held_out: Tensor, steps: int) -> None:
+    momenta = {weight: torch.zeros_like(weight) for weight in model.matrices()}
     adam = torch.optim.Adam([p for p in model.parameters() if p not in momenta], betas=(0.9, 0.98))
     for step in range(1, steps + 1):
         rate = min(step / 40, 1, (1 - step / steps) / 0.7 + 0.01)
         # Short windows are cheaper and more varied; the last steps teach the full context.
         length = 128 if step < 0.7 * steps else CONTEXT
         starts = torch.randint(len(tokens) - length, (TOKENS_PER_STEP // length, 1))
-        model.loss(tokens[starts + torch.arange(length + 1)]).backward()
+        loss_of(model, tokens[starts + torch.arange(length + 1)]).backward()
         muon_step(momenta, 0.015 * rate)
         adam.param_groups[0]["lr"] = 0.006 * rate
         adam.step()
@@ -216,7 +247,9 @@ def train(model: BitNet, tokens: Tensor, held_out: Tensor, steps: int) -> None:
         if step % 100 == 0:
             sample = held_out[:4096].view(-1, length)
             with torch.no_grad():
-                print(f"step {step}/{steps}: held-out loss {model.loss(sample):.3f}", flush=True)
+                print(
+                    f"step {step}/{steps}: held-out loss {loss_of(model, sample):.3f}", flush=True
+                )
 
 
 def packed_tensors(model: BitNet) -> dict[str, Tensor]:
@@ -230,7 +263,7 @@ def packed_tensors(model: BitNet) -> dict[str, Tensor]:
     return tensors
 
 
-def save(model: BitNet, tokenizer: dict, folder: Path) -> None:
+def save_bitnet(model: BitNet, folder: Path) -> None:
     config = {
         "architectures": ["BitNetForCausalLM"],
         "model_type": "bitnet",
@@ -253,10 +286,12 @@ def save(model: BitNet, tokenizer: dict, folder: Path) -> None:
             "quantization_mode": "offline",
         },
     }
-    tokenizer_config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END_OF_TEXT}
-    folder.mkdir(parents=True, exist_ok=True)
     save_file(packed_tensors(model), folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def save_tokenizer(tokenizer: dict, folder: Path) -> None:
+    tokenizer_config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END_OF_TEXT}
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2) + "\n")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer) + "\n")
 
@@ -266,17 +301,20 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="plain text; its last tenth is held out")
     parser.add_argument("-o", "--output", type=Path, required=True, help="checkpoint folder")
     parser.add_argument("--steps", type=int, default=1800)
+    parser.add_argument("--config", type=Path, help="a config.json (default: the ternary BitNet)")
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
     text = arguments.text.read_text(encoding="utf-8-sig")
     tokenizer, tokens = learn_tokenizer(text)
     split = len(tokens) * 9 // 10
-    model = BitNet()
+    model = OfAnyFamily(arguments.config) if arguments.config else BitNet()
     train(model, tokens[:split], tokens[split:], arguments.steps)
 
     model.bfloat16().float()  # measure what is shipped
-    save(model, tokenizer, arguments.output)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    model.save(arguments.output)
+    save_tokenizer(tokenizer, arguments.output)
     loss = validation_loss(model, tokens[split:])
     print(f"{sum(p.numel() for p in model.parameters()):,} parameters, {len(tokens):,} tokens")
     print(f"validation loss {loss:.3f} nats a token, perplexity {math.exp(loss):.1f}")

@@ -14,6 +14,7 @@ from tercet.model.architecture import Architecture
 from tercet.model.checkpoint.fields import Fields
 from tercet.model.checkpoint.hf.config import read_config
 from tercet.model.random import random_model
+from tercet.model.shapes import SHAPES
 from tercet.perf.estimates.estimator import Estimator
 from tercet.spec.config import PRESETS, Config
 
@@ -23,8 +24,7 @@ DECODE = [Workload(128)]
 
 
 def weights(shape: Architecture) -> int:
-    layer = sum(rows * columns for rows, columns in shape.projection_shapes.values())
-    return shape.layers * layer + shape.vocab * shape.hidden * (2 - shape.tied_head)
+    return shape.layer_weights + shape.vocab * shape.hidden * (2 - shape.tied_head)
 
 
 def speed(name: str, shape: Architecture, config: Config) -> str:
@@ -41,9 +41,10 @@ def speed(name: str, shape: Architecture, config: Config) -> str:
     return "memory"
 
 
-def row(name: str, source: str, config: dict) -> list[str]:
+def row(name: str, source: str, config: dict | str) -> list[str]:
+    """A model that is published only as GGUF has the name of its shape for a `config`."""
     try:
-        shape = read_config(Fields("", config))[0]
+        shape = SHAPES[config] if isinstance(config, str) else read_config(Fields("", config))[0]
     except InputError as error:
         key = re.search(r": (\w+) = ", str(error))
         assert key, error

@@ -6,7 +6,8 @@ from importlib import import_module
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from ..spec.config import PRESETS, Config
+from ..spec.config import OPTIONAL_UNITS, PRESETS, Config
+from ..support.errors import InputError
 from .verilog import cached_verilog
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ UNITS = {
     "matmul": ("matmul.unit", "MatmulEngine"),
     "attention": ("attention.unit", "AttentionUnit"),
     "vector": ("vector.unit", "VectorUnit"),
+    "convolution": ("recurrent.convolution", "ConvolutionUnit"),
+    "recurrent": ("recurrent.unit", "RecurrentUnit"),
     "verify": ("verify.unit", "Verifier"),
     "core": ("core", "Core"),
 }
@@ -29,6 +32,10 @@ _DESIGNS = UNITS | {
     FOUR_PORT_CORE: ("four_ports", "FourPortCore"),
     ZYNQ_CORE: ("four_ports", "ZynqCore"),
 }
+
+
+def units_of(config: Config) -> list[str]:
+    return [unit for unit in UNITS if config.has(unit)]
 
 
 def usual_ports(config: Config) -> int:
@@ -46,6 +53,10 @@ def top_name(unit: str) -> str:
 
 
 def build_unit(unit: str, config: Config) -> "Component":
+    if not config.has(unit):
+        key = OPTIONAL_UNITS[unit]
+        usual = getattr(PRESETS["tiny"], key)
+        raise InputError(f"with {key} = 0 there is no {unit} unit; add --set {key}={usual}")
     module, name = _DESIGNS[unit]
     return getattr(import_module(f"..rtl.{module}", __package__), name)(config)
 

@@ -13,10 +13,18 @@ from ..support.limits import MAX_CLOCK_MHZ, MIN_CLOCK_MHZ
 SEGMENT = 256
 MAX_PLANES = 5
 MAX_TOKENS = 16
+MAX_TAPS = 8
+MAX_KEY_SIZE = 128  # of a recurrent head
 MAX_CONTEXT = 65536
 MAX_MEMORY_BYTES = 2**32 - 4096
 MAX_OUTSTANDING = 16
 MIN_BURST_BYTES = 64
+# Each with the key that leaves it out.
+OPTIONAL_UNITS = {
+    "shortlist": "shortlist",
+    "convolution": "max_taps",
+    "recurrent": "recurrent_lanes",
+}
 URAM_DEPTH = 4096
 # Bits that hold the 3**n values of a group of n trits.
 CODE_BITS = {1: 2, 3: 5, 5: 8}
@@ -69,11 +77,19 @@ class Config:
     memory_latency: int
     clock_mhz: float
     uram: bool = False
+    ddr3_ratio: int = 2
 
     attention_queries: int = 1
+    weight_queue: int = 0
 
     # Parts that a core may leave out.
     group_scales: bool = True
+    narrow_cache: bool = True
+    shortlist: bool = True
+    sampled_drafts: bool = True
+    max_taps: int = 0
+    recurrent_lanes: int = 0
+    max_hadamard: int = 64
 
     def __post_init__(self) -> None:
         self._normalise_numbers()
@@ -115,7 +131,18 @@ class Config:
     @property
     def fill_cycles(self) -> int:
         """Cycles to compute the tables of one block of columns."""
-        return self.tables_per_filler * (3**self.table_group + self.table_group - 1)
+        walk = 3**self.table_group + self.table_group - 1
+        return self.staging_cycles + self.tables_per_filler * walk
+
+    @property
+    def staging_cycles(self) -> int:
+        """With URAM, the inputs lie there, and the fillers wait while they get their first
+        copies.
+        """
+        if not self.uram or self.table_group < 5:
+            return 0
+        later = self.tables_per_filler - 1
+        return max(self.block_columns // (later + 1), self.block_columns - 3**5 * later) + 4
 
     @property
     def max_columns(self) -> int:
@@ -200,8 +227,20 @@ class Config:
         return widest + self.max_query_group
 
     @property
+    def cache_bytes(self) -> int:
+        """Of a beat of keys or values. Few lanes take a wide port's beats in parts."""
+        fewer = self.attention_lanes < kv_alignment(self.port_bytes)
+        return self.attention_lanes if fewer else self.port_bytes
+
+    @property
+    def for_attention(self) -> "Config":
+        """As that unit sees it."""
+        rate = min(self.memory_rate, self.cache_bytes)
+        return replace(self, port_bytes=self.cache_bytes, memory_rate=rate)
+
+    @property
     def kv_alignment(self) -> int:
-        return kv_alignment(self.port_bytes)
+        return kv_alignment(self.cache_bytes)
 
     @property
     def narrow_kv_alignment(self) -> int:
@@ -218,7 +257,22 @@ class Config:
         """Words that STORE and COMMIT move in a cycle."""
         return min(self.merge_lanes, self.narrow_kv_alignment // 4)
 
+    @property
+    def max_rotation(self) -> int:
+        return self.max_hadamard.bit_length() - 1
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.max_taps or self.recurrent_lanes)
+
     # The memory port.
+
+    @property
+    def max_key_size(self) -> int:
+        return min(self.max_head_size, MAX_KEY_SIZE)
+
+    def has(self, unit: str) -> bool:
+        return unit not in OPTIONAL_UNITS or bool(getattr(self, OPTIONAL_UNITS[unit]))
 
     @property
     def burst_beats(self) -> int:
@@ -237,7 +291,7 @@ class Config:
         """
         wait = self.max_hidden + self.fill_cycles + self.memory_latency
         beats = next_power_of_two(math.ceil(wait * self.memory_rate / self.port_bytes))
-        beats = 2 * beats if self.uram else beats // 2
+        beats = self.weight_queue or (2 * beats if self.uram else beats // 2)
         return max(beats, 2 * self.outstanding_bursts * self.burst_beats)
 
     @property
@@ -267,6 +321,8 @@ class Config:
             value = getattr(self, key.name)
             if key.type is bool:
                 valid, wanted = isinstance(value, bool), "true or false"
+            elif key.default == 0:
+                valid, wanted = type(value) is int and value >= 0, "a whole number"
             elif key.type is int:
                 valid, wanted = type(value) is int and value > 0, "a positive whole number"
             else:
@@ -286,7 +342,7 @@ class Config:
             "table_sharing": range(1, 17),
             "tile_rows": range(2, 4097),
             "vector_lanes": [n for n in powers(1, MAX_TOKENS) if self.tokens % n == 0],
-            "attention_lanes": powers(self.kv_alignment, 256),
+            "attention_lanes": powers(min(kv_alignment(self.port_bytes), 16), 256),
             "attention_queries": range(1, MAX_TOKENS + 1),
             "max_hidden": range(16, 16385),
             "max_ffn": range(16, 32769),
@@ -297,6 +353,11 @@ class Config:
             "max_top_k": powers(8, 256),
             "memory_bytes": range(4096, MAX_MEMORY_BYTES + 1),
             "memory_latency": range(1, 1025),
+            "ddr3_ratio": [2, 4],
+            "weight_queue": range(65537),
+            "max_taps": [0, *range(2, MAX_TAPS + 1)],
+            "recurrent_lanes": [0, *powers(8, 64)],
+            "max_hadamard": powers(64, 512),
         }
         for key, allowed in choices.items():
             value = getattr(self, key)
@@ -344,6 +405,23 @@ _ECPIX5 = Config(
     memory_rate=7.1,
     memory_latency=24,
     clock_mhz=75,
+    max_taps=4,
+)
+
+# Eight tokens fit the chip, but stall the router.
+_TRELLISBOARD = replace(
+    _ECPIX5,
+    port_bytes=16,
+    table_sharing=2,
+    attention_lanes=16,
+    attention_queries=2,
+    max_hidden=1024,
+    max_ffn=2560,
+    max_head_size=64,
+    max_query_group=4,
+    memory_bytes=1 << 30,
+    memory_rate=14.8,
+    memory_latency=26,
 )
 
 DEFAULT_PRESET = "ecpix5"
@@ -366,6 +444,8 @@ PRESETS = {
         memory_rate=3.6,
         memory_latency=8,
         clock_mhz=25,
+        max_taps=4,
+        recurrent_lanes=8,
     ),
     "ulx3s": replace(
         _ECPIX5,
@@ -381,20 +461,33 @@ PRESETS = {
         clock_mhz=50,
     ),
     "ecpix5": _ECPIX5,
-    # Eight tokens fit the chip, but stall the router.
-    "trellisboard": replace(
+    "ecpix5-ddr600": replace(
         _ECPIX5,
         port_bytes=16,
         table_sharing=2,
+        tile_rows=512,
         attention_lanes=16,
         attention_queries=2,
-        max_hidden=1024,
-        max_ffn=2560,
-        max_head_size=64,
-        max_query_group=4,
-        memory_bytes=1 << 30,
-        memory_rate=14.8,
-        memory_latency=26,
+        memory_rate=14.0,
+        memory_latency=32,
+        ddr3_ratio=4,
+        weight_queue=2048,
+    ),
+    "trellisboard": _TRELLISBOARD,
+    "trellisboard-ddr600": replace(
+        _TRELLISBOARD,
+        port_bytes=32,
+        tokens=3,
+        table_sharing=1,
+        tile_rows=512,
+        memory_rate=28.0,
+        memory_latency=32,
+        ddr3_ratio=4,
+        weight_queue=1536,
+        group_scales=False,
+        narrow_cache=False,
+        sampled_drafts=False,
+        max_taps=0,
     ),
     "kv260": Config(
         port_bytes=64,
@@ -414,5 +507,8 @@ PRESETS = {
         memory_latency=64,
         clock_mhz=250,
         uram=True,
+        max_taps=4,
+        recurrent_lanes=32,
+        max_hadamard=512,
     ),
 }

@@ -13,10 +13,12 @@ from .activations import SIGMOIDS
 from .config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
 from .record import Record, bits
 from .sampling import CANDIDATES, MAX_LEVELS, MAX_PROPOSED_ROWS
+from .state import STATE_ALIGNMENT
 
 INSTRUCTION_BYTES = 32
 OPCODE_BITS = 6
-MAX_ROTATION = 6
+# Of a group of a ternary embedding: its scale, then sixteen trits a word.
+EMBEDDED_WORDS = 1 + SCALE_GROUP // 16
 
 
 class Opcode(IntEnum):
@@ -35,10 +37,12 @@ class Opcode(IntEnum):
     SCORE = 11
     REFINE = 12
     PROPOSE = 13
+    CONVOLVE = 14
+    RECUR = 15
 
 
 class Epilogue(IntEnum):
-    """The last step of a MATMUL's result v."""
+    """The last step of the result v of a MATMUL or a LOAD."""
 
     NONE = 0
     SIGMOID = 1  # v times a sigmoid of v
@@ -76,11 +80,16 @@ class Transfer(Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Embed(Transfer):
-    """Copy each token's row of a bfloat16 table, `count` elements a row, to the scratchpad."""
+    """Copy each token's row of a table, `count` elements a row, to the scratchpad."""
 
     OPCODE = Opcode.EMBED
 
     chosen: bool = bits(1, "the row is the node's last sample, or its best proposal since", False)
+    ternary: bool = bits(1, "each 128 are a float and trits of two bits; otherwise bfloat16", False)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.count // SCALE_GROUP * 4 * EMBEDDED_WORDS if self.ternary else 2 * self.count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +101,18 @@ class Load(Transfer):
     accumulate: bool = bits(1, "add them to what the destination holds", False)
     multiply: bool = bits(1, "first multiply each by a float of the token's scratchpad", False)
     source: int = bits(17, "with `multiply`: the first of those; none is in the destination")
+    scalar: bool = bits(1, "with `multiply`: the first serves for all", False)
+    epilogue: Epilogue = bits(2, "as a MATMUL's, with the first sigmoid", Epilogue.NONE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolve(Transfer):
+    """Replace each of `count` floats with a weighted sum of it and its ancestors', newest first."""
+
+    OPCODE = Opcode.CONVOLVE
+
+    taps: int = bits(4, "weights a channel, which lie at `address`")
+    offset: int = bits(32, "of the channels' past inputs, within a sequence's state")
 
 
 class Frequencies(Transfer):
@@ -109,16 +130,21 @@ class Quantise(Instruction):
     source: int = bits(17, "first scratchpad address")
     norm: bool = bits(1, "apply RMSNorm to each block", False)
     rope: bool = bits(1, "apply RoPE to adjacent pairs", False)
-    rotation: int = bits(3, "Hadamard transform over 2^rotation points, up to 64")
+    rotation: int = bits(4, "Hadamard transform over 2^rotation points, up to `max_hadamard`")
     to_attention: bool = bits(
         1, "the blocks are heads; otherwise the one block feeds MATMUL", False
     )
     grouped: bool = bits(1, "lay the block out for a MATMUL that is `grouped`", False)
-    gains: int = bits(32, "with `norm`: one float per element, in memory")
+    gained: bool = bits(1, "multiply by the gains even without `norm`", False)
+    gains: int = bits(32, "with `norm` or `gained`: one float per element, in memory")
     blocks: int = bits(10, "consecutive blocks")
     size: int = bits(16, "elements a block; even, and a multiple of 2^rotation")
     epsilon: int = bits(24, "float added to a block's sum of squares")
     factor: int = bits(24, "float that multiplies every scale")
+
+    @property
+    def has_gains(self) -> bool:
+        return self.norm or self.gained
 
 
 class Transform(Quantise):
@@ -148,6 +174,7 @@ class Matmul(Instruction):
     first_block: int = bits(13, "first block of columns")
     blocks: int = bits(13, "blocks of columns")
     short: int = bits(5, "words that the last block lacks; if `grouped`, groups")
+    bare: bool = bits(1, "the epilogue's factor is the result, as for a gate", False)
     beats: int = bits(31, "of memory, that the trits take")
 
 
@@ -213,11 +240,31 @@ class Commit(CacheAccess):
     OPCODE = Opcode.COMMIT
 
 
+@dataclass(frozen=True, kw_only=True)
+class Recur(Instruction):
+    """Step the states of value heads that share the quantised heads, a query and then a key."""
+
+    OPCODE = Opcode.RECUR
+
+    destination: int = bits(17, "first scratchpad address; it may be `source`")
+    value_size: int = bits(9, "elements a value head: the columns of its state")
+    offset: int = bits(32, "the first head's share of a sequence's state")
+    source: int = bits(17, "the values in the scratchpad, head by head")
+    key_size: int = bits(9, "elements of the key; a multiple of 8")
+    delta: bool = bits(
+        1, "the delta rule, with a sigmoid of the strength; otherwise Mamba-2", False
+    )
+    gates: int = bits(17, "scratchpad address of the heads' steps, before their softplus")
+    pitch: int = bits(10, "from a head's step to its strength, and on to its rate of decay in bits")
+    heads: int = bits(10, "consecutive value heads")
+    stride: int = bits(22, "bytes from one head's share to the next")
+
+
 INSTRUCTIONS: dict[int, type[Instruction]] = {
     kind.OPCODE: kind
     for kind in (
         *(Embed, Load, Frequencies, Quantise, Transform),
-        *(Matmul, Head, Score, Refine, Propose, Store, Attend, Commit),
+        *(Matmul, Head, Score, Refine, Propose, Store, Attend, Commit, Convolve, Recur),
     )
 }
 
@@ -238,19 +285,38 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
 
     The fields may be integers or Amaranth values, so the decoder applies these same rules.
     """
+    if kind is Convolve and not config.max_taps:
+        return [False]
     if kind is Frequencies:
         return [x.count != 0, x.count <= config.max_head_size // 2]
     if issubclass(kind, Transfer):
-        whole_words = x.count & 1 == 0 if kind is Embed else True
+        whole_words = x.count & (x.ternary * (SCALE_GROUP - 1) | 1) == 0 if kind is Embed else True
         fits = x.destination + x.count <= config.scratch_words
-        return [x.count != 0, whole_words, fits, *(_source_fits(x, config) if kind is Load else [])]
+        rules = [
+            x.count != 0,
+            whole_words,
+            fits,
+            *(_source_fits(x, config) if kind is Load else []),
+        ]
+        if kind is Convolve:
+            rules += [x.taps >= 2, x.taps <= config.max_taps, x.offset & STATE_ALIGNMENT - 1 == 0]
+        return rules
+    if kind is Recur:
+        sizes = (x.key_size, config.max_key_size), (x.value_size, config.max_head_size)
+        return [
+            config.recurrent_lanes > 0,
+            *(rule for size, most in sizes for rule in (size != 0, size <= most)),
+            x.key_size & 7 == 0,
+            x.heads != 0,
+            (x.offset | x.stride) & STATE_ALIGNMENT - 1 == 0,
+        ]
     if issubclass(kind, Quantise):
         for_matmul_or_heads = (x.to_attention == 1) | (x.blocks == 1)
         return [
             x.size != 0,
             x.size <= config.max_columns,
             x.blocks != 0,
-            x.rotation <= MAX_ROTATION,
+            x.rotation <= config.max_rotation,
             x.size & ((1 << x.rotation) - 1 | 1) == 0,
             (x.rope == 0) & (x.to_attention == 0) | (x.size <= config.max_head_size),
             x.to_attention == 0 if kind is Transform else for_matmul_or_heads,
@@ -259,7 +325,14 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
     if issubclass(kind, Matmul):
         return _matmul_requirements(kind, x, config)
     grouped = [x.group != 0, x.group <= config.max_query_group] if kind is Attend else []
-    return [x.head_size != 0, x.head_size <= config.max_head_size, x.kv_heads != 0, *grouped]
+    widths = (x.narrow_keys == 0) & (x.narrow_values == 0) | config.narrow_cache
+    return [
+        x.head_size != 0,
+        x.head_size <= config.max_head_size,
+        x.kv_heads != 0,
+        widths,
+        *grouped,
+    ]
 
 
 def _source_fits(x: Any, config: Config) -> list[Any]:
@@ -271,11 +344,13 @@ def _source_fits(x: Any, config: Config) -> list[Any]:
 def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any]:
     fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
     logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.epilogue == Epilogue.NONE]
+    logits.append(x.bare == 0)
     divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
     reportable = [x.destination < MAX_LEVELS, x.rows >= CANDIDATES, x.rows < MAX_PROPOSED_ROWS]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)
     return [
         x.rows != 0,
+        config.shortlist or kind not in (Score, Refine),
         *(fits if kind is Matmul else logits),
         *([x.grouped == 0, x.short == 0, *divides_shortlist] if kind is Refine else []),
         *(reportable if kind is Propose else []),

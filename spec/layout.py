@@ -57,6 +57,6 @@ def row_pitch(head_size: int, narrow: bool, config: Config) -> int:
 
 def ring_bytes(config: Config) -> int:
     """Of keys, and again of values, that the attention unit holds: at least the largest block."""
-    across = max(config.port_bytes, config.attention_lanes)
+    across = max(config.cache_bytes, config.attention_lanes)
     largest = SEGMENT * row_pitch(config.max_head_size, False, config)
     return max(next_power_of_two(largest), config.uram * URAM_DEPTH * across)

@@ -14,6 +14,7 @@ from ..support.errors import InputError, TercetError
 from .config import SEGMENT
 from .record import Record, bits
 from .sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from .state import StateBuffers
 
 MAX_STOP_IDS = 8
 
@@ -64,6 +65,7 @@ class Pass:
     drafts: tuple[Distribution, ...] = ()
     penalty: Penalty = field(default_factory=Penalty)  # when the sampler penalises
     levels: int = 0  # how many levels of proposals its instructions make
+    states: tuple[StateBuffers, ...] = ()  # for each sequence, if its instructions carry a state
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ class Place(NamedTuple):
     position: int
     slot: int
     path: int  # bit k: it sees node k of its sequence
+    settled: bool  # the root, or of the unbroken chain of forced nodes after it
 
 
 def place_nodes(nodes: Sequence[Node], max_context: int) -> list[Place]:
@@ -94,7 +97,7 @@ def place_nodes(nodes: Sequence[Node], max_context: int) -> list[Place]:
     places: list[Place] = []
     for index, node in enumerate(nodes):
         if node.root:
-            place = Place(index, node.position, node.position, 1)
+            place = Place(index, node.position, node.position, 1, True)
         else:
             root = places[-1].root
             if not root <= node.parent < index:
@@ -104,7 +107,8 @@ def place_nodes(nodes: Sequence[Node], max_context: int) -> list[Place]:
                 )
             parent = places[node.parent]
             path = parent.path | 1 << index - root
-            place = Place(root, parent.position + 1, places[-1].slot + 1, path)
+            settled = node.forced and parent.settled and node.parent == index - 1
+            place = Place(root, parent.position + 1, places[-1].slot + 1, path, settled)
         if place.slot >= max_context:
             raise InputError(
                 f"node {index} needs cache slot {place.slot}, beyond the context of {max_context}; "

@@ -19,6 +19,7 @@ CONTROL = 0x0F0
 REQUEST = 0x100
 OUTCOME = 0x400
 COUNTERS = 0x408
+STATES = 0x480  # part of the request: a StateBuffers for each sequence
 PROPOSALS = 0x600  # a block of REPORT_STRIDE for each sequence
 REPORTS = 0x800
 REPORT_STRIDE = 0x80
@@ -63,7 +64,7 @@ COUNTER_NAMES = {
     "cycles": "from the start to the interrupt",
     "matmul_cycles": "the engine runs a MATMUL of any kind",
     "vector_cycles": "the vector unit runs alone",
-    "attention_cycles": "ATTEND runs",
+    "attention_cycles": "ATTEND, CONVOLVE or RECUR runs",
     "cache_cycles": "STORE or COMMIT runs, or its writes land",
     "verify_cycles": "the verifier or the shortlist unit runs after the engine",
     "weight_stalls": "the engine waits for weights",
@@ -72,7 +73,7 @@ COUNTER_NAMES = {
     "attention_stalls": "attention lanes wait for keys or values",
     "weight_beats": "beats of weights read",
     "constant_beats": "beats of scales, gains and embeddings read",
-    "cache_beats": "beats of the KV cache read",
+    "cache_beats": "beats of the KV cache and of states read",
     "program_beats": "beats of instructions read",
     "verify_beats": "beats of spilled logits and of histories read",
     "written_beats": "beats written",
@@ -116,6 +117,11 @@ def request_words(request: Pass, config: Config) -> list[int]:
     if request.sampler.penalise:
         words += [0] * (penalty_word(config) - len(words)) + request.penalty.words()
     return words
+
+
+def state_words(request: Pass, config: Config) -> list[int]:
+    """The words to write from STATES on."""
+    return [word for buffers in request.states[: config.tokens] for word in buffers.words()]
 
 
 def identity_words(config: Config) -> list[int]:

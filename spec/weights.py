@@ -25,6 +25,7 @@ from .config import (
     round_up,
 )
 from .isa import Matmul, Refine
+from .numbers import to_words
 
 # A product is the sum of factor x trit x input, less so many bits, rounded half up.
 FACTOR_FRACTION = 8
@@ -169,6 +170,13 @@ def plain_codes(op: Matmul, config: Config) -> int:
     """Of a row and plane, unless it is grouped."""
     last = 8 * (config.port_bytes - op.short * config.word_bytes) // config.code_bits
     return (op.blocks - 1) * config.tables + last
+
+
+def pack_embedding(trits: NDArray[np.int8], scales: NDArray) -> NDArray[np.uint32]:
+    """The rows of a ternary EMBED, given a scale for each group. A trit is in two's complement."""
+    codes = (trits.view(np.uint8) & 3).reshape(*scales.shape, -1, 4)
+    packed = codes[..., 0] | codes[..., 1] << 2 | codes[..., 2] << 4 | codes[..., 3] << 6
+    return np.concatenate([to_words(scales)[..., None], packed.view(np.uint32)], axis=-1)
 
 
 def _grouped_items(codes: Bytes, factors: Factors, op: Matmul, config: Config) -> Bytes:

@@ -91,12 +91,18 @@ FAMILIES = {
         Family("olmo2", 16, ternary=False),
         Family("smollm3", 16, ternary=False),
         Family("gemma3", 32, ternary=False),
+        *(Family(name, 24, ternary=False) for name in ("gemma3-wrapper", "granite4-dense")),
+        *(Family(name, 24, ternary=False) for name in ("lfm2", "lfm3", "qwen3-5", "granite4")),
+        *(Family(f"gguf-{name}", 24, ternary=False) for name in ("lfm2", "qwen35", "granite4")),
+        *(Family(name, 0, ternary=False) for name in ("mamba2", "gguf-mamba2")),
+        Family("gguf-bonsai2", 128, ternary=True),
     )
 }
 
 
 # Between them they have every kind of step, for tests that are too slow to run on all.
 VARIED = [FAMILIES[x] for x in ("qwen2-windows", "bitnet", "bonsai", "olmo2", "gemma3")]
+HYBRIDS = [FAMILIES[x] for x in ("lfm2", "lfm3", "qwen3-5", "mamba2", "granite4", "gguf-bonsai2")]
 
 
 def cases(folder: str) -> dict[str, dict]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...spec.config import Config
+from ...spec.config import Config, kv_alignment
 from .case import Case
 from .draws import Draws
 
@@ -15,7 +15,7 @@ def core_of(case: Case, given: Config) -> Config:
     draws = Draws(Case(seed=case.core), "core")
     port = _PORTS[(case.core - 1) % len(_PORTS)]
     tokens = draws.choice([n for n in (1, 2, 3, 4, 6, 8, 16) if n * port <= 256])
-    hidden = 2 * draws.between(12, 80)
+    lanes, hidden = kv_alignment(port), 2 * draws.between(12, 80)
     return replace(
         given,
         port_bytes=port,
@@ -25,7 +25,7 @@ def core_of(case: Case, given: Config) -> Config:
         table_sharing=draws.between(1, 4),
         tile_rows=draws.between(2, 200),
         vector_lanes=draws.choice([n for n in (1, 2, 4) if tokens % n == 0]),
-        attention_lanes=min(max(port, 4), 32) * draws.choice([1, 1, 2]),
+        attention_lanes=draws.choice([lanes, min(lanes, 16), 2 * lanes]),
         max_hidden=hidden,
         max_ffn=draws.between(16, 400),
         max_head_size=draws.between(4, min(hidden, 100)),
@@ -38,4 +38,11 @@ def core_of(case: Case, given: Config) -> Config:
         uram=draws.chance(0.3),
         attention_queries=draws.between(1, 5),
         group_scales=draws.chance(0.7),
+        narrow_cache=draws.chance(0.7),
+        shortlist=draws.chance(0.7),
+        sampled_drafts=draws.chance(0.7),
+        max_taps=draws.choice([0, 2, 3, 4, 4, 8]),
+        recurrent_lanes=draws.choice([0, 8, 8, 16, 32]),
+        max_hadamard=draws.choice([64, 64, 128, 512]),
+        weight_queue=draws.choice([0, 0, draws.between(1, 600)]),
     )

@@ -62,21 +62,25 @@ def check_counters(
     tables = sum(history_bytes(op.rows) for op in matmuls if isinstance(op, isa.Head))
     verifier_reads = bool(request.drafts) or request.sampler.penalise or bool(of(isa.Refine))
     verifier_reads |= request.sampler.cuts_vocabulary
-    vector, cycles = (isa.Transfer, isa.Quantise), counters["cycles"]
+    vector, cycles = (isa.Embed, isa.Load, isa.Frequencies, isa.Quantise), counters["cycles"]
+    mixing = isa.Attend, isa.Convolve, isa.Recur
     logits = isa.Head, isa.Score, isa.Propose
     bounds = {
         "cycles": (ends[-1] - ends[0], ends[-1]),
         "matmul_cycles": (items + stalls + len(matmuls), during(isa.Matmul)),
         "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
-        "attention_cycles": (len(of(isa.Attend)), during(isa.Attend)),
-        "cache_cycles": (len(of(isa.Store, isa.Commit)), during(isa.Store, isa.Commit, *logits)),
+        "attention_cycles": (len(of(*mixing)), during(*mixing)),
+        "cache_cycles": (
+            len(of(isa.Store, isa.Commit)),
+            during(isa.Store, isa.Commit, isa.Convolve, isa.Recur, *logits),
+        ),
         "verify_cycles": (len(of(isa.Head, isa.Propose)), during(*logits)),
         "table_stalls": (len(matmuls) * config.fill_cycles, cycles),
         "attention_stalls": (0, counters["attention_cycles"]),
         "weight_beats": (beats, beats),
         "program_beats": (fetched, fetched),
         "constant_beats": (read_by(*vector, isa.Matmul) - stored, cycles),
-        "cache_beats": (len(of(isa.Attend)), during(isa.Attend, isa.Commit)),
+        "cache_beats": (len(of(*mixing)), during(*mixing, isa.Commit)),
         "verify_beats": (
             tables * request.sampler.penalise // config.port_bytes,
             during(isa.Head) * verifier_reads,

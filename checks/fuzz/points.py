@@ -37,6 +37,7 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
     matmul = op if isinstance(op, isa.Matmul) else isa.Matmul(tile_rows=1)
     quantise = op if isinstance(op, isa.Quantise) else isa.Quantise()
     attend = op if isinstance(op, isa.Attend) else isa.Attend()
+    recur = op if isinstance(op, isa.Recur) else isa.Recur()
     return {
         **{f"opcode: {code.name}": op.OPCODE == code for code in isa.Opcode},
         **{f"matmul: {n} planes": matmul.planes == n for n in range(1, MAX_PLANES + 1)},
@@ -57,7 +58,7 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "matmul: saturated result": matmul.rows > 0 and bool((magnitudes == FLOAT_MAX).any()),
         **{
             f"quantise: rotation {n}": quantise.rotation == n
-            for n in range(1, isa.MAX_ROTATION + 1)
+            for n in range(1, config.max_rotation + 1)
         },
         "quantise: norm and RoPE": quantise.norm and quantise.rope,
         "quantise: block of zeros": quantise.size > 0 and bool((magnitudes == 0).any()),
@@ -68,6 +69,16 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "attend: narrow values": attend.narrow_values,
         "attend: a window": attend.window > config.tokens,
         "attend: a window within the tree": 0 < attend.window <= config.tokens,
+        "load: one source for all": isinstance(op, isa.Load) and op.scalar,
+        "load: an epilogue": isinstance(op, isa.Load) and op.epilogue != isa.Epilogue.NONE,
+        "matmul: a bare factor": matmul.bare,
+        "quantise: gains without a norm": quantise.gained and not quantise.norm,
+        "convolve: every tap": isinstance(op, isa.Convolve) and op.taps == config.max_taps,
+        "recur: the delta rule": recur.delta,
+        "recur: Mamba-2": recur.heads > 0 and not recur.delta,
+        "recur: several heads": recur.heads > 1,
+        "recur: a column of several words": recur.key_size > config.recurrent_lanes,
+        "embed: trits": isinstance(op, isa.Embed) and op.ternary,
         "load: accumulate": isinstance(op, isa.Load) and op.accumulate,
         "load: multiply": isinstance(op, isa.Load) and op.multiply,
         "commit: narrow rows move": isinstance(op, isa.Commit)
@@ -87,6 +98,7 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         "pass: one node": len(nodes) == 1,
         "pass: every node": len(nodes) == config.tokens,
         "pass: several sequences": sum(node.root for node in nodes) > 1,
+        "pass: replays guesses": any(x.replay % 2**config.tokens > 1 for x in request.states),
         "pass: no head": not sampled,
         "pass: above 2 GiB": request.base >= 2**31,
         "tree: branches": any(place.slot != place.position for place in places),

@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 
 from ...compiler.image import CacheFormat
 from ...compiler.lowering.assembler import Assembler
+from ...compiler.lowering.attention import head_layout
 from ...compiler.lowering.executable import lower
-from ...compiler.lowering.program import head_layout
+from ...compiler.lowering.limits import exceeded_limits, working_words
 from ...compiler.options import CompileOptions
 from ...compiler.pipeline import outline
-from ...model.architecture import Architecture, rope_frequencies
+from ...model.architecture import MIXERS, Architecture, rope_frequencies
 from ...model.random import random_model
 from ...spec import isa
 from ...spec.activations import ACTIVATIONS, SIGMOIDS
-from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
+from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
 from ...spec.layout import HeadLayout
 from ...spec.numbers import float_bits, to_words
 from ...spec.sampling import CANDIDATES, MAX_LEVELS
+from ...spec.state import STATE_ALIGNMENT, StateLayout, channel_words
 from ...spec.weights import covering, pack_matrix
 from .case import Case
 from .draws import Draws
@@ -41,6 +43,7 @@ class Program(NamedTuple):
     head: HeadLayout
     has_shortlist: bool
     levels: int = 0  # of proposals
+    state_bytes: int = 0
 
 
 def random_program(case: Case, config: Config) -> Program:
@@ -66,6 +69,7 @@ def _window(draws: Draws, config: Config) -> int:
 def _vocabulary(draws: Draws, config: Config) -> tuple[int, bool]:
     """Its size, and whether the head has two stages. Then tokens should often share a bucket."""
     shortlist = config.tile_rows >= _LEAST_SHORTLIST_TILE and draws.chance(0.15)
+    shortlist &= config.shortlist
     if shortlist and config.max_vocab > BUCKETS and draws.chance(0.7):
         return draws.between(BUCKETS, min(config.max_vocab, 5 * BUCKETS)), True
     return draws.size(min(config.max_vocab, _MOST_ROWS)), shortlist
@@ -79,7 +83,7 @@ def _width(draws: Draws, limit: int, grouped: bool) -> int:
 
 def _compiled_model(draws: Draws, config: Config) -> Program:
     size, group, kv_heads = _heads(draws, config)
-    layers, bits = draws.choice([1, 1, 2]), [8, 8, 4]
+    layers, bits = draws.choice([1, 1, 2]), [8, 8, 4 if config.narrow_cache else 8]
     cache = CacheFormat(key_bits=draws.choice(bits), value_bits=draws.choice(bits))
     vocab, shortlist = _vocabulary(draws, config)
     grouped = draws.chance(0.1) and config.group_scales
@@ -108,6 +112,8 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
         scale_columns=SCALE_GROUP * grouped,
         windows=tuple(_window(draws, config) for _ in range(layers)),
     )
+    if config.max_taps and draws.chance(0.4):
+        shape = _hybrid(draws, config, shape)
     options = CompileOptions(
         planes=draws.between(1, MAX_PLANES),
         head="shortlist" if shortlist else "full",
@@ -115,10 +121,36 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
         **vars(cache),
     )
     model = lower(image := outline(random_model("random", shape), options), config)
-    counts = len(model.program), model.body, vocab, layers * kv_heads
+    counts = len(model.program), model.body, vocab, shape.cached_heads
     return Program(
-        model.link(), *counts, head_layout(shape, cache, config), image.has_shortlist, image.levels
+        model.link(),
+        *counts,
+        head_layout(shape, cache, config),
+        image.has_shortlist,
+        image.levels,
+        model.state_bytes,
     )
+
+
+def _hybrid(draws: Draws, config: Config, plain: Architecture) -> Architecture:
+    """With other mixers in some layers, if the core holds that."""
+    kinds = MIXERS if config.recurrent_lanes and config.max_head_size >= 8 else MIXERS[:2]
+    key_heads = draws.between(1, 2)
+    shape = replace(
+        plain,
+        mixers=tuple(draws.choice(kinds) for _ in range(plain.layers)),
+        ffn=plain.ffn * draws.chance(0.8),
+        attention_gate=draws.choice(["", "element", "head"]),
+        taps=draws.between(2, config.max_taps),
+        conv_bias=draws.chance(0.5),
+        key_heads=key_heads,
+        value_heads=key_heads * draws.between(1, 2),
+        key_size=8 * draws.between(1, max(min(config.max_head_size // 8, 4), 1)),
+        value_size=draws.size(config.max_head_size, 2),
+        hadamard=draws.choice([0, 2, config.max_hadamard]),
+    )
+    words = shape.hidden + working_words(shape)
+    return plain if exceeded_limits(shape, config, words) else shape
 
 
 class _Writer:
@@ -129,21 +161,25 @@ class _Writer:
         self._out = Assembler((steps + 2 + MAX_LEVELS) * _MOST_INSTRUCTIONS_A_STEP)
         self._vocab, self._shortlist = _vocabulary(draws, config)
         self._head_size, self._group, self._kv_heads = _heads(draws, config)
-        narrow = {name: draws.chance(0.3) for name in ("narrow_keys", "narrow_values")}
+        chance = 0.3 * config.narrow_cache
+        narrow = {name: draws.chance(chance) for name in ("narrow_keys", "narrow_values")}
         self._rows: dict = {"head_size": self._head_size, **narrow}
         self._head = HeadLayout.of(isa.CacheAccess(**self._rows), config)
         # The part of the scratchpad that is in use.
         width = self._head_size * self._group * self._kv_heads
         length = max(draws.size(min(config.scratch_words, _MOST_COLUMNS)), width)
         start = draws.between(0, config.scratch_words - length)
-        self._scratch = range(start, start + length)
+        self._scratch, self._state_bytes = range(start, start + length), 0
 
     def program(self) -> Program:
         self._load(len(self._scratch))
         self._embed(len(self._scratch) // 2 * 2)
         self._frequencies()
+        steps = [self._transfer, *[self._project, self._attend] * 2]
+        steps += [self._convolve] * bool(self._config.max_taps)
+        steps += [self._recur] * bool(self._config.recurrent_lanes) * (len(self._scratch) >= 24)
         for _ in range(self._steps):
-            self._draws.choice([self._transfer, *[self._project, self._attend] * 2])()
+            self._draws.choice(steps)()
         body = len(self._out.instructions)
         for _ in range(self._draws.choice([1, 1, 2])):  # a second must forget the first
             self._multiply(isa.Score if self._shortlist else isa.Head, *self._vector(), self._vocab)
@@ -158,7 +194,9 @@ class _Writer:
                 self._propose(level)
         count, memory = len(self._out.instructions), self._out.link()
         cache = self._kv_heads, self._head
-        return Program(memory, count, body, self._vocab, *cache, self._shortlist, levels)
+        return Program(
+            memory, count, body, self._vocab, *cache, self._shortlist, levels, self._state_bytes
+        )
 
     def _propose(self, level: int) -> None:
         self._embed(len(self._scratch) // 2 * 2, chosen=True)
@@ -201,6 +239,7 @@ class _Writer:
         high = draws.choice([low + count, draws.between(low + count, scratch.stop - count)])
         source, destination = draws.choice([(low, high), (high, low)])
         fields: dict = {"address": self._floats(count), "accumulate": draws.chance(0.5)}
+        fields |= {"scalar": draws.chance(0.2), "epilogue": draws.choice(list(isa.Epilogue))}
         self._emit(
             isa.Load(destination=destination, count=count, multiply=True, source=source, **fields)
         )
@@ -211,9 +250,16 @@ class _Writer:
         self._quantise(size, blocks, isa.Transform)
 
     def _embed(self, count: int, chosen: bool = False) -> None:
-        table = (to_words(self._draws.floats(self._vocab * count)) >> 16).astype(np.uint16)
-        address, place = self._data(table), self._place(count)
-        self._emit(isa.Embed(destination=place, address=address, count=count, chosen=chosen))
+        draws = self._draws
+        if ternary := count >= SCALE_GROUP and draws.chance(0.5):
+            groups = count // SCALE_GROUP
+            count, shape = groups * SCALE_GROUP, (self._vocab * groups, isa.EMBEDDED_WORDS)
+            table = draws.random.integers(2**32, size=shape, dtype=np.uint32)
+            table[:, 0] = to_words(draws.floats(len(table)))
+        else:
+            table = (to_words(draws.floats(self._vocab * count)) >> 16).astype(np.uint16)
+        fields: dict = {"address": self._data(table), "chosen": chosen, "ternary": ternary}
+        self._emit(isa.Embed(destination=self._place(count), count=count, **fields))
 
     def _frequencies(self) -> None:
         count = self._config.max_head_size // 2
@@ -235,10 +281,11 @@ class _Writer:
             source=self._place(blocks * size),
             norm=norm,
             rope=size <= self._config.max_head_size and draws.chance(0.5),
-            rotation=draws.between(0, min(twos, isa.MAX_ROTATION)),
+            rotation=draws.between(0, min(twos, self._config.max_rotation)),
             to_attention=heads > 0 and rounds,
             grouped=grouped,
-            gains=self._floats(blocks * size) if norm else 0,
+            gained=(gained := draws.chance(0.2)),
+            gains=self._floats(blocks * size) if norm or gained else 0,
             blocks=blocks,
             size=size,
             epsilon=float_bits(abs(draws.floats(1, 1e-3)[0])),
@@ -248,7 +295,7 @@ class _Writer:
 
     def _size(self) -> int:
         most = min(len(self._scratch), self._config.max_columns)
-        step = self._draws.choice([step for step in (2, 2, 8, 16, 32, 64) if step <= most])
+        step = self._draws.choice([step for step in (2, 2, 8, 16, 32, 64, 512) if step <= most])
         return step * self._draws.between(1, most // step)
 
     def _vector(self, grouping: float = 0.4) -> tuple[int, bool]:
@@ -270,6 +317,7 @@ class _Writer:
                 "destination": self._place(rows),
                 "accumulate": accumulate,
                 "epilogue": epilogue,
+                "bare": self._draws.chance(0.15),
             }
             sigmoid = self._draws.between(0, len(SIGMOIDS) - 1)
             self._multiply(isa.Matmul, *vector, rows, sigmoid=sigmoid, **fields)
@@ -325,6 +373,46 @@ class _Writer:
         destination = self._place(self._head_size * len(heads) * group)
         fields: dict = {"group": group, "window": _window(self._draws, self._config)}
         self._emit(isa.Attend(**self._cache(heads), destination=destination, **fields))
+
+    def _convolve(self) -> None:
+        count = self._draws.size(len(self._scratch))
+        taps, size = self._draws.between(2, self._config.max_taps), channel_words(self._config)
+        fields = {"address": self._floats(count * taps), "offset": self._state(4 * count * size)}
+        self._emit(isa.Convolve(destination=self._place(count), count=count, taps=taps, **fields))
+
+    def _recur(self) -> None:
+        """The gates, the values and the results each have a third of the scratchpad."""
+        draws, config, third = self._draws, self._config, len(self._scratch) // 3
+        if (longest := min(config.max_key_size, third) // 8) == 0:
+            return
+        key_size, value_size = (
+            8 * draws.between(1, longest),
+            draws.size(min(config.max_head_size, third)),
+        )
+        heads = draws.between(1, min(third // max(value_size, 3), 3))
+        stride = StateLayout.of(
+            key_size, value_size, config
+        ).size + STATE_ALIGNMENT * draws.between(0, 1)
+        gates, source, apart = self._scratch[::third][:3]
+        self._quantise(key_size, 2)
+        recur = isa.Recur(
+            destination=draws.choice([source, apart]),
+            source=source,
+            gates=gates,
+            pitch=draws.between(heads, min(third // 3, 1023)),
+            heads=heads,
+            key_size=key_size,
+            value_size=value_size,
+            delta=draws.chance(0.5),
+            offset=self._state(heads * stride),
+            stride=stride,
+        )
+        self._emit(recur)
+
+    def _state(self, size: int) -> int:
+        offset = self._state_bytes
+        self._state_bytes = round_up(offset + size, STATE_ALIGNMENT)
+        return offset
 
     def _cache(self, heads: range) -> dict:
         size = self._head.size

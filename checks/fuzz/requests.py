@@ -8,6 +8,7 @@ import numpy as np
 from ...spec.config import SEGMENT, Config, ceil_div, round_up
 from ...spec.device import Device
 from ...spec.layout import ALIGNMENT, SCORE_ALIGNMENT, score_pitch
+from ...spec.numbers import to_words
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
 from ...spec.sampling import (
     HISTORIES,
@@ -19,6 +20,7 @@ from ...spec.sampling import (
     make_penalty,
     make_sampler,
 )
+from ...spec.state import StateBuffers
 from ...support.errors import InputError
 from ..random_cache import random_segment
 from .case import Case
@@ -29,7 +31,7 @@ _MOST_SEQUENCES = 3
 
 
 class Requests:
-    """Memory holds the program, the caches, histories, two drafts' logits and the spill."""
+    """Memory holds the program, the caches, states, histories, two drafts' logits and the spill."""
 
     def __init__(self, case: Case, config: Config, program: Program) -> None:
         self._case, self._config, self._program = case, config, program
@@ -37,7 +39,7 @@ class Requests:
         self._nodes = min(case.nodes, config.tokens)
         self._segment = program.cached_heads * program.head.size
         self._segments = ceil_div(min(case.context + self._nodes, config.max_context), SEGMENT)
-        cache_bytes = round_up(self._segments * self._segment, ALIGNMENT)
+        cache_bytes = round_up(max(self._segments * self._segment, 1), ALIGNMENT)
 
         # Untouched memory costs nothing, so some cases lie high, where every address bit counts.
         place = Draws(case, "base")
@@ -45,7 +47,9 @@ class Requests:
         first = self.base + len(program.memory)
         self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
         self._penalties, self._margins = Draws(case, "penalty"), Draws(case, "margin")
-        self._histories = self._caches.stop + 4 * self._penalties.between(0, 40)
+        self._states, size = Draws(case, "states"), program.state_bytes
+        self._buffers = [self._caches.stop + k * size for k in range(2 * _MOST_SEQUENCES + 1)]
+        self._histories = self._buffers.pop() + 4 * self._penalties.between(0, 40)
         step, nodes = 4, (1, self._nodes)
         if program.has_shortlist:
             step, nodes = SCORE_ALIGNMENT, [score_pitch(count, config) for count in nodes]
@@ -63,6 +67,11 @@ class Requests:
             for index in range(self._segments):
                 rows = random_segment(random, program.cached_heads, program.head)
                 device.upload(cache + index * self._segment, rows)
+        if words := len(self._buffers) * program.state_bytes // 4:
+            junk = to_words(self._states.floats(words)) | random.integers(
+                256, size=words, dtype=np.uint32
+            )
+            device.upload(self._buffers[0], junk.view(np.uint8))
         table = random.integers(0, 256, history_bytes(program.vocab), np.uint8)
         device.upload(self._histories, table)
 
@@ -83,7 +92,15 @@ class Requests:
             writable=self.writable,
             sampler=self._sampler(),
             penalty=self._penalty(),
+            states=tuple(map(self._state_buffers, range(sum(node.root for node in nodes)))),
         )
+
+    def _state_buffers(self, sequence: int) -> StateBuffers:
+        """Each pass takes up what the last one wrote."""
+        own = slice(2 * sequence, 2 * sequence + 2)
+        held, following = self._buffers[own] = self._buffers[own][::-1]
+        replay = self._states.choice([0, self._states.between(0, 2**16 - 1), 2**16 - 1])
+        return StateBuffers(held=held, next=following, replay=replay)
 
     def with_better_guesses(self, request: Pass, result: Result) -> Pass:
         """Random guesses are nearly all wrong. These repeat what the pass sampled."""

@@ -128,7 +128,9 @@ def _needed(steps: Sequence[Step]) -> list[int]:
             return op.chosen and isinstance(earlier, (isa.Head, isa.Propose))
         if not isinstance(earlier, isa.Quantise) or isinstance(earlier, isa.Transform):
             return False
-        return isinstance(op, (isa.Store, isa.Attend) if earlier.to_attention else isa.Matmul)
+        return isinstance(
+            op, (isa.Store, isa.Attend, isa.Recur) if earlier.to_attention else isa.Matmul
+        )
 
     feeders = [index for index, step in enumerate(steps[:-1]) if feeds(step.instruction)]
     scores = [index for index, step in enumerate(steps) if isinstance(step.instruction, isa.Score)]

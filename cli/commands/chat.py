@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...perf.figures import basis_of
 
     name, typed = options.backend_name(args), sys.stdin is not None and sys.stdin.isatty()
-    model, config = options.model_from(args)
+    model, config = options.model_from(args, golden=name == "golden")
     model, stops = ready_to_talk(model)
     settings = options.generation_from(args)
     settings["stop"] = stop_strings([*args.stop, *stops])

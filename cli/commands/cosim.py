@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ...sim.designs import UNITS, top_name
+from ...sim.designs import UNITS, top_name, units_of
 from ...spec.config import Config
 from ...support.errors import InputError
 from ...support.textfile import read_text
@@ -66,7 +66,7 @@ def succeeded(result: dict) -> bool:
 
 
 def _units(args: argparse.Namespace) -> list[str]:
-    return [args.unit] if args.unit else list(UNITS)
+    return [args.unit] if args.unit else units_of(options.config_from(args))
 
 
 def _file_names(args: argparse.Namespace) -> list[str]:

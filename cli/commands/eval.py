@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> dict:
 
     check_window_count(args.windows)
     text = open_text(args.text)
-    model, config = options.model_from(args)
+    model, config = options.model_from(args, golden=True)
     windows = read_windows(text, model, config, args.windows)
     reference = find_reference(model, args.model, args.reference)
     floats = FloatModel(reference.model).logits if reference else None

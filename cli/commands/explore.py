@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> dict:
     target, fixed = find_target(args.board), parse_overrides(args.set)
     model = open_model(args.model, shape=args.shape, weights=False)
     image, name = outline(model, options.storage_from(args)), model.name
-    base = starting_core(image.architecture, target, args.config, args.context, fixed)
+    base = starting_core(image, target, args.config, args.context, fixed)
     ranked = explore(image, target, base, args.context, fixed, studies.gain_from(args))
     make_folder(args.output)
     title = f"{len(ranked):,} cores for {one_line(name)} that fit {target.name}"

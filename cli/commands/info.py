@@ -55,16 +55,21 @@ def _print_architecture(result: dict) -> None:
     flags = ("ternary", "int8_activations", *norms, "qkv_bias", "tied_head")
     features = [shape["activation"], *(x.replace("_", " ") for x in flags if shape[x])]
     text = [x.replace("_", " ") for x in ("tokenizer", "chat_template") if result[x]]
+    mixers = (f"{count} of {name}" for name, count in Counter(shape["mixers"]).items())
+    state = "{value_heads} of {key_size} x {value_size}, {key_heads} for Q and K".format_map(shape)
     rows = (
         ("model", result["name"]),
         ("family", f"{shape['family']} ({', '.join(features)})"),
         ("weights", f"{result['weights']:,} in matrices"),
-        ("layers", shape["layers"]),
+        ("layers", ", ".join([str(shape["layers"]), *mixers])),
         ("hidden, FFN", f"{shape['hidden']:,}, {shape['ffn']:,}"),
         (
             "heads",
-            f"{shape['heads']} of size {shape['head_size']}, {shape['kv_heads']} for K and V",
+            f"{shape['heads']} of size {shape['head_size']}, {shape['kv_heads']} for K and V"
+            if shape["heads"]
+            else "none",
         ),
+        *([("recurrent heads", state)] if shape["value_heads"] else []),
         ("vocabulary", f"{shape['vocab']:,}"),
         ("context", f"{shape['context']:,}"),
         ("windows", _windows(shape["windows"])),

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> dict:
 
     if options.backend_name(args) != "rtl":  # this refuses bad flags before the model is read
         options.refuse(args, ["waves"], "Only --backend rtl has waveforms")
-    model, config = options.model_from(args)
+    model, config = options.model_from(args, golden=options.backend_name(args) == "golden")
     with options.backend_from(args, config) as (config, backend), ExitStack() as stack:
         if choice := waves.chosen(args, lambda: options.executable_from(args, model, config)):
             backend = _traced(args, choice, config, stack)

@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> dict:
             and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         ):
             notice("anyone who can reach this machine can use the model. Add --api-key.")
-        model, config = options.model_from(args)
+        model, config = options.model_from(args, golden=backend == "golden")
         Tokenizer(model.text)  # refuses a model that has none
         model, chat_stops = ready_to_talk(model)
 

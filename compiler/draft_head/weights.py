@@ -42,9 +42,12 @@ class Sizes(NamedTuple):
                 f"{shape.vocab}. Leave out --draft-head."
             )
         # A level should stay a small part of a pass, also for a tiny model.
-        weights = shape.layers * sum(map(math.prod, shape.projection_shapes.values()))
+        weights = shape.layer_weights
         state = min(shape.hidden, 640, 32 * max(math.isqrt(weights) // 480, 1))
-        ffn, rank = min(shape.ffn, 960, 2 * state), min(state, 256, 32 * max(state // 64, 1))
+        ffn, rank = (
+            min(shape.ffn or shape.hidden, 960, 2 * state),
+            min(state, 256, 32 * max(state // 64, 1)),
+        )
         return cls(shape.hidden, state, ffn, rank, min(shape.vocab, 4096))
 
     @property

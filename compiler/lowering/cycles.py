@@ -14,7 +14,7 @@ from ...spec.config import BUCKETS, MIN_BURST_BYTES, SCALE_GROUP, Config, ceil_d
 from ...spec.layout import score_pitch
 from ...spec.sampling import HISTORY
 from ...spec.weights import block_beats, blocks_of
-from . import attention_cycles
+from . import attention_cycles, state_cycles
 from .attention_cycles import Cost, PortModel
 from .executable import Executable
 from .workload import Workload
@@ -22,6 +22,8 @@ from .workload import Workload
 _ADDRESSES = {"address", "gains", "scales", "weights", "offset"}
 _UNITS = {isa.Matmul: "matmul", isa.Head: "head", isa.Attend: "attention"}
 _UNITS |= {
+    isa.Convolve: "state",
+    isa.Recur: "state",
     isa.Score: "head",
     isa.Refine: "head",
     isa.Store: "cache writes",
@@ -77,6 +79,8 @@ class CycleModel:
         config, turns = self._config, ceil_div(work.tokens, self._config.vector_lanes)
         ahead = min(self._depth - queued, self._in_flight)
         port = PortModel(self._latency, self._byte_rate, ahead / self._beat_rate)
+        if isinstance(op, isa.CacheAccess) and config.cache_bytes < config.port_bytes:
+            port = port._replace(latency=port.latency + 12, byte_rate=config.cache_bytes)
         match op:
             case isa.Refine():
                 return self._refine(op, work, turns, lead), 0
@@ -90,6 +94,10 @@ class CycleModel:
                 cost = attention_cycles.store(op, work, config, port, lead)
             case isa.Commit():
                 cost = attention_cycles.commit(op, work, config, port)
+            case isa.Convolve():
+                cost = state_cycles.convolve(op, work, config, port)
+            case isa.Recur():
+                cost = state_cycles.recur(op, work, config, port)
             case _:
                 assert isinstance(op, isa.Transfer)
                 cost = self._transfer(op, work, turns)
@@ -154,14 +162,14 @@ class CycleModel:
     def _quantise(self, op: isa.Quantise, turns: int) -> Cost:
         """Every element enters, and then the last block leaves."""
         elements = turns * op.blocks * op.size
-        gains = 4 * elements / self._byte_rate if op.norm else 0
+        gains = 4 * elements / self._byte_rate if op.has_gains else 0
         latency = 48 + 6 * op.rope + (2 << op.rotation if op.rotation else 0)
         return Cost(max(elements, gains) + op.size + latency, gains)
 
     def _transfer(self, op: isa.Transfer, work: Workload, turns: int) -> Cost:
         match op:
             case isa.Embed():  # it waits for the program, or for a choice
-                steps, size = work.tokens * op.count, 2 * work.tokens * op.count
+                steps, size = work.tokens * op.count, work.tokens * op.row_bytes
                 wait = 2 * self._latency + 60
             case isa.Load():
                 steps, size, wait = turns * op.count * (1 + op.multiply), 4 * op.count, 40

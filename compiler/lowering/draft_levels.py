@@ -6,44 +6,47 @@ from dataclasses import replace
 import numpy as np
 
 from ...spec import isa
-from ...spec.config import Config
 from ...spec.numbers import float_bits
 from ..draft_head.weights import EPSILON
-from ..image import DRAFT, Image, StoredMatrix
+from ..image import DRAFT, StoredMatrix
 from ..rounding.planes import rotation_for
-from .assembler import Assembler
-from .program import RESIDUAL
+from .embedding import reserve_embedding
 from .projection import Projection
+from .steps import RESIDUAL, Steps
 
 _STATE = RESIDUAL
 
 
 class DraftLevels:
-    def __init__(self, image: Image, config: Config, out: Assembler) -> None:
-        self._image, self._config, self._out = image, config, out
-        self._hidden = self._work = image.architecture.hidden
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._image, self._config, self._out = (
+            steps,
+            steps.image,
+            steps.config,
+            steps.out,
+        )
+        self._work = steps.shape.hidden
         self._matmuls: dict[str, isa.Matmul] = {}
 
-    def emit(self, embedding: int) -> None:
+    def emit(self, embedding: isa.Embed) -> None:
         image, out, tokens = self._image, self._out, self._image.draft_tokens
         if tokens is None:
             return
         # The levels that follow a proposal look up the head's own rows.
-        own_table = out.reserve(2 * len(tokens) * self._hidden, lambda: [image.embedding()[tokens]])
+        own_table = reserve_embedding(image, out, tokens)
         gains = (image.vectors[None, f"{DRAFT}{x}_gains"] for x in ("state", "embedding"))
         self._gains = [*map(out.floats, gains)]
         self._ones = out.floats(np.ones(self._matrix("recur").rows, np.float32))
         for level in range(image.levels):
             self._level(level, own_table if level else embedding)
 
-    def _level(self, level: int, table: int) -> None:
+    def _level(self, level: int, table: isa.Embed) -> None:
         """The state goes first, so that its weights arrive while the last choice is still made."""
         name, work = f"draft level {level}: draft ", self._work
         entry, gains = ("recur", self._ones) if level else ("enter", self._gains[0])
         self._input(name + "state", _STATE, entry, gains)
         self._multiply(name, entry, _STATE)
-        embed = isa.Embed(destination=work, address=table, count=self._hidden, chosen=True)
-        self._out.emit(name + "embedding", embed)
+        self._steps.embed(name + "embedding", replace(table, destination=work, chosen=True))
         self._input(name + "token", work, "embed", self._gains[1])
         self._multiply(name, "embed", _STATE, accumulate=True)
 

@@ -11,11 +11,16 @@ from ...spec.layout import ALIGNMENT
 from ...support.errors import InputError
 from ..image import Image
 from .assembler import Assembler
+from .attention import head_layout
 from .draft_levels import DraftLevels
+from .embedding import reserve_embedding
 from .limits import exceeded_limits, exceeded_memory, missing_parts, too_large
-from .program import Transformer, head_layout
+from .program import emit_model
+from .steps import Steps
 
 LOGIT_BYTES = 4
+# A pass reads one buffer and writes another, and a drafter may need a third.
+FEWEST_STATES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,8 @@ class Executable:
     assembler: Assembler
     body: int  # instructions of a pass that needs no logits
     sampling: int  # of one that samples; a draft head's levels follow
+    scratch_words: int
+    state_bytes: int  # of each buffer of a sequence's state
 
     @property
     def program(self) -> list[isa.Instruction]:
@@ -55,7 +62,7 @@ class Executable:
         """Of KV cache."""
         shape = self.image.architecture
         head = head_layout(shape, self.image.cache, self.config)
-        return round_up(shape.layers * shape.kv_heads * head.size, ALIGNMENT)
+        return round_up(max(shape.cached_heads * head.size, 1), ALIGNMENT)
 
     @property
     def node_bytes(self) -> int:
@@ -68,7 +75,8 @@ class Executable:
     def check_fit(self) -> None:
         """The core must hold the model, and its memory the shortest KV cache too."""
         least = self.size + self.segment_bytes + self.config.tokens * self.node_bytes
-        excesses = exceeded_limits(self.image.architecture, self.config)
+        least += FEWEST_STATES * self.state_bytes
+        excesses = exceeded_limits(self.image.architecture, self.config, self.scratch_words)
         excesses += missing_parts(self.image, self.config)
         if excesses := excesses + exceeded_memory(least, self.config):
             raise too_large(self.image.name, self.config, excesses)
@@ -77,17 +85,30 @@ class Executable:
 def lower(image: Image, config: Config) -> Executable:
     """The model may pass the core's limits, so that it can be priced all the same."""
     shape = image.architecture
-    for what, size in (("hidden", shape.hidden), ("FFN", shape.ffn), ("head", shape.head_size)):
+    sizes = {
+        "hidden": shape.hidden,
+        "FFN": shape.ffn,
+        "head": shape.head_size,
+        "value": shape.value_size,
+    }
+    if shape.key_size % 8:
+        raise InputError(
+            f"{image.name} has recurrent keys of {shape.key_size}; only multiples of 8 can run"
+        )
+    for what, size in sizes.items():
         if size % 2:
             raise InputError(
                 f"{image.name} has an odd {what} size, {size}; only even sizes can run"
             )
 
     def emit(program_length: int) -> Executable:
-        model = Transformer(image, config, out := Assembler(program_length))
-        body, sampling = model.emit(), len(out.instructions)
-        DraftLevels(image, config, out).emit(model.embedding)
-        return Executable(image, config, out, body, sampling)
+        steps = Steps(image, config, out := Assembler(program_length))
+        embedding = reserve_embedding(image, out)
+        body, sampling = emit_model(steps, embedding), len(out.instructions)
+        DraftLevels(steps).emit(embedding)
+        return Executable(
+            image, config, out, body, sampling, steps.scratch_words, steps.state_bytes
+        )
 
     try:
         return emit(len(emit(0).program))  # data follows the program, whose length is then known

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from ...model.architecture import Architecture
@@ -19,7 +20,7 @@ from ...spec.config import (
 )
 from ...support.errors import InputError
 from ...support.limits import MIB
-from ..image import Image
+from ..image import CacheFormat, Image
 
 
 class Excess(NamedTuple):
@@ -28,36 +29,84 @@ class Excess(NamedTuple):
     needed: int
 
 
-def exceeded_limits(shape: Architecture, config: Config) -> list[Excess]:
-    sizes = (
+def sizes_of(shape: Architecture) -> list[tuple[str, str, int]]:
+    """What the model asks of each key: its name, the key and its size."""
+    head = max(shape.key_size, shape.value_size)
+    return [
         ("hidden size", "max_hidden", shape.hidden),
         ("attention width", "max_hidden", shape.heads * shape.head_size),
         ("FFN size", "max_ffn", shape.ffn),
         ("head size", "max_head_size", shape.head_size),
-        ("number of query heads per KV head", "max_query_group", shape.heads // shape.kv_heads),
+        ("number of query heads per KV head", "max_query_group", shape.query_group),
         ("vocabulary", "max_vocab", shape.vocab),
-    )
+        ("recurrent width", "max_ffn", shape.state_width),
+        ("size of a recurrent head", "max_head_size", head),
+        ("size of a recurrent head", "max_hidden", head),
+        ("number of taps", "max_taps", shape.taps * shape.has_state),
+        ("Hadamard transform's size", "max_hadamard", shape.hadamard),
+    ]
+
+
+def exceeded_limits(shape: Architecture, config: Config, scratch_words: int = 0) -> list[Excess]:
     found = [
         Excess(f"its {what} is {needed}, beyond {key} = {getattr(config, key)}", key, needed)
-        for what, key, needed in sizes
+        for what, key, needed in sizes_of(shape)
         if needed > getattr(config, key)
     ]
     if (words := shape.heads * (1 + ceil_div(shape.head_size, 4))) > config.head_words:
         hidden = ceil_div(16 * (next_power_of_two(words) // 2 + 1), 5)  # see `Config.head_words`
         cause = f"its {shape.heads} small heads overflow the head buffer"
         found.append(Excess(cause, "max_hidden", hidden))
+    if shape.is_recurrent and not config.recurrent_lanes:
+        found.append(
+            Excess("it has recurrent layers, and recurrent_lanes = 0", "recurrent_lanes", 8)
+        )
+    grown = max([config.max_hidden, *(x.needed for x in found if x.key == "max_hidden")])
+    if scratch_words > max(config.scratch_words, 4 * grown, grown + shape.ffn):
+        cause = f"its vectors take {scratch_words:,} floats, beyond max_ffn = {config.max_ffn}"
+        found.append(Excess(cause, "max_ffn", scratch_words - grown))
     return found
 
 
+def working_words(shape: Architecture) -> int:
+    """At least what any mixer takes of the scratchpad, beside the residual."""
+    return (
+        shape.state_width
+        and 2 * (shape.state_width + shape.key_heads * shape.key_size) + 3 * shape.value_heads
+    )
+
+
+def needed_parts(image: Image) -> dict[str, str]:
+    """The keys of the optional parts that it uses, each with what for."""
+    uses = {
+        "group_scales": f"it has a scale for each {SCALE_GROUP} inputs",
+        "narrow_cache": "its cache has four bits an element",
+        "shortlist": "its head is a shortlist",
+    }
+    grouped = any(x.grouped for x in image.matrices.values())
+    return dict(
+        compress(uses.items(), (grouped, image.cache != CacheFormat(), image.has_shortlist))
+    )
+
+
 def missing_parts(image: Image, config: Config) -> list[Excess]:
-    lacking = any(x.grouped for x in image.matrices.values()) and not config.group_scales
-    cause = f"it has a scale for each {SCALE_GROUP} inputs, and group_scales = false"
-    return [Excess(cause, "group_scales", True)] if lacking else []
+    lacking = {key: use for key, use in needed_parts(image).items() if not getattr(config, key)}
+    return [Excess(f"{use}, and {key} = false", key, True) for key, use in lacking.items()]
+
+
+def spare_parts(image: Image) -> dict:
+    """The settings that leave out what it does not use."""
+    optional = "group_scales", "narrow_cache", "shortlist", "sampled_drafts"
+    spare: dict = {key: False for key in optional if key not in needed_parts(image)}
+    shape = image.architecture
+    spare |= {"max_taps": shape.taps * shape.has_state, "max_hadamard": max(shape.hadamard, 64)}
+    return spare | ({} if shape.is_recurrent else {"recurrent_lanes": 0})
 
 
 def own_config(shape: Architecture, base: Config = PRESETS[DEFAULT_PRESET]) -> Config:
     """`base` with limits that hold the model, as far as any do. It is for the golden model."""
-    excesses = sorted(exceeded_limits(shape, base), key=lambda x: x.needed)
+    words = max(base.max_hidden, shape.hidden, shape.heads * shape.head_size) + working_words(shape)
+    excesses = sorted(exceeded_limits(shape, base, words), key=lambda x: x.needed)
     limits: dict = {x.key: x.needed for x in excesses}
     limits["max_context"] = min(max(shape.context, base.max_context), MAX_CONTEXT)
     with suppress(InputError):

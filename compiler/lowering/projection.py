@@ -22,19 +22,25 @@ class InputForm(NamedTuple):
 
     rotation: int
     grouped: bool = False
+    signed: bool = False
 
 
 class Projection:
     """Matrices with the same input and storage. Stacking them saves refilling the tables."""
 
-    def __init__(self, parts: Sequence[StoredMatrix], config: Config) -> None:
+    def __init__(self, parts: Sequence[StoredMatrix], config: Config, hadamard: int = 0) -> None:
         self._parts, self._config, first = parts, config, parts[0]
-        self.rows, self._planes, self._columns = (
+        self.rows, self._planes, self.columns = (
             sum(x.rows for x in parts),
             first.planes,
             first.columns,
         )
-        self.form = InputForm(rotation_for(first.columns) * first.rotated, first.grouped)
+        rotation = (
+            hadamard.bit_length() - 1
+            if first.signed
+            else rotation_for(first.columns) * first.rotated
+        )
+        self.form = InputForm(rotation, first.grouped, first.signed)
         # Each scale of a row takes an instruction, over these columns and the blocks that cover
         # them.
         width, block = first.columns // (1 if first.grouped else first.scales), config.block_columns
@@ -54,6 +60,7 @@ class Projection:
         epilogue: Epilogue = Epilogue.NONE,
         kind: type[Matmul] = Matmul,
         sigmoid: int = 0,
+        bare: bool = False,
     ) -> None:
         config, grouped = self._config, self.form.grouped
         for group, (columns, blocks) in enumerate(self._groups):
@@ -62,6 +69,7 @@ class Projection:
                 accumulate=accumulate or group > 0,
                 epilogue=epilogue if group == len(self._groups) - 1 else Epilogue.NONE,
                 sigmoid=sigmoid,
+                bare=bare,
                 planes=self._planes,
                 grouped=grouped,
                 rows=self.rows,
@@ -82,7 +90,7 @@ class Projection:
         return Trits(np.concatenate(codes, axis=1), *map(np.concatenate, by_row))
 
     def _integers(self, rows: slice) -> NDArray[np.int8]:
-        return decode_planes(self._trits.codes[:, rows], STORED_GROUP)[:, : self._columns]
+        return decode_planes(self._trits.codes[:, rows], STORED_GROUP)[:, : self.columns]
 
     def _scales(self, group: int) -> Iterator[NDArray[np.uint32]]:
         yield to_words(self._trits.scales[:, group])

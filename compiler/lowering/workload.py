@@ -51,6 +51,11 @@ class Workload:
             path.append(parents[path[-1] - 1])
         return path[::-1]
 
+    @property
+    def replayed(self) -> list[int]:
+        """The guesses that a state has yet to see, if the last pass was like this one."""
+        return [] if self.prompt else self.accepted[1:]
+
     def check(self, config: Config, longest: int) -> None:
         if self.tokens > config.tokens:
             raise InputError(
@@ -65,7 +70,8 @@ class Workload:
 
     def check_room(self, config: Config, plan: MemoryPlan) -> None:
         self.check(config, plan.context)
-        if (room := len(plan.caches(self.positions))) < self.sequences:
+        room = len(plan.caches(self.positions))
+        if (room := min(room, len(plan.states) // 2 or room)) < self.sequences:
             raise InputError(
                 f"memory holds {room} caches of {self.positions:,} positions, not "
                 f"{self.sequences}; use fewer sequences or a shorter context"

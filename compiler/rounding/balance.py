@@ -25,21 +25,22 @@ def balance(model: Model) -> Model:
     return _balance_norm(replace(model, layers=layers), "final_norm", ["head"])
 
 
-def _balance_layer(layer: Layer, shape: Architecture) -> Layer:
+def _balance_layer(layer: Any, shape: Architecture) -> Layer:
     """Rows go first, as a huge one would hide the columns' sizes."""
-    layer = _balance_scores(layer, shape)
-    if layer.attention_sub_norm is None and not layer.o.ternary:
+    layer = _balance_scores(layer, shape) if layer.q else layer
+    if layer.v and layer.attention_sub_norm is None and not layer.o.ternary:
         made = _row_sizes(layer.v, layer.attention_norm, layer.v_bias)
         by_head = _column_sizes(layer.o).reshape(shape.kv_heads, -1, shape.head_size)
         moved = _factors(made, _rms(by_head, 1).ravel())
         for_each_head = np.broadcast_to(moved.reshape(shape.kv_heads, 1, -1), by_head.shape)
         layer = _with_rows(layer, ["v", "v_bias"], 1 / moved)
         layer = replace(layer, o=_with_columns(layer.o, for_each_head.ravel()))
-    if layer.ffn_sub_norm is None and not layer.down.ternary:
+    if layer.down and layer.ffn_sub_norm is None and not layer.down.ternary:
         made = _row_sizes(layer.up, layer.ffn_norm) * _row_sizes(layer.gate, layer.ffn_norm)
         moved = _factors(made, _column_sizes(layer.down))
         layer = replace(_with_rows(layer, ["up"], 1 / moved), down=_with_columns(layer.down, moved))
-    layer = _balance_norm(layer, "attention_norm", ["q", "k", "v"])
+    inputs = [role for role in layer.projections if role not in ("o", "gate", "up", "down")]
+    layer = _balance_norm(layer, "attention_norm", inputs)
     layer = _balance_norm(layer, "attention_sub_norm", ["o"])
     layer = _balance_norm(layer, "ffn_norm", ["gate", "up"])
     return _balance_norm(layer, "ffn_sub_norm", ["down"])
@@ -56,7 +57,7 @@ def _balance_norm(owner: Any, norm: str, users: Sequence[str]) -> Any:
     return replace(owner, **{norm: gains / moved}, **changed)
 
 
-def _balance_scores(layer: Layer, shape: Architecture) -> Layer:
+def _balance_scores(layer: Any, shape: Architecture) -> Layer:
     """Between keys and queries. The two elements that RoPE turns together share a factor."""
     if layer.q_norm is not None and layer.k_norm is not None:
         names, sizes = (["k_norm"], ["q_norm"]), (layer.k_norm, layer.q_norm)

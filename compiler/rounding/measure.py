@@ -21,7 +21,15 @@ from ..image import HEAD, Key
 from .planes import rotate
 
 # The role whose Hessian serves a matrix with the same input.
-_SAME_INPUT = {"k": "q", "v": "q", "up": "gate", "basis": "head"}
+_SAME_INPUT = {
+    "k": "q",
+    "v": "q",
+    "mix_gate": "mix",
+    "step": "mix",
+    "strength": "mix",
+    "up": "gate",
+    "basis": "head",
+}
 # A window's first token can have a million times the energy of the others, and would drown them.
 _MAX_TOKEN_ENERGY = 64  # times the median
 # A backward pass takes twice as long as a forward one.
@@ -149,7 +157,8 @@ def _forward(kind: LayerKind, roles: Sequence[str], weights: Arrays, x: Array) -
     """The layer's output, these matrices' inputs, and the keys' mean."""
     layer = _Watched(kind, weights, {})
     y, seen = layer(x), layer.seen
-    return y, {role: _as_met(seen[role]) for role in roles}, seen["keys"].mean(axis=0).ravel()
+    centre = seen.get("keys", jnp.zeros((1, 0))).mean(axis=0).ravel()
+    return y, {role: _as_met(seen[role]) for role in roles}, centre
 
 
 @partial(jax.jit, static_argnums=(0, 1))

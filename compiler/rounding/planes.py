@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...model.weights import Matrix
-from ...spec.isa import MAX_ROTATION
 from ...spec.numbers import Floats, hadamard, round_float
 from ...support.jit import in_any_order
 from ..image import Key
@@ -20,11 +19,12 @@ _CHUNK_WEIGHTS = 1 << 16  # that stay in the processor's cache
 # Where the largest integer may stand, relative to the largest weight of the row.
 _CLIPS = {1: (0.25, 0.8), 2: (0.45, 1.0), 3: (0.68, 1.0), 4: (0.85, 1.02), 5: (0.94, 1.02)}
 _CLIP_STEPS = 10
+_MOST_ROTATION = 6  # that every core has
 
 
 def rotation_for(size: int) -> int:
     """log2 of the Hadamard block: the largest power of two, up to 64, that divides `size`."""
-    return min((size & -size).bit_length() - 1, MAX_ROTATION)
+    return min((size & -size).bit_length() - 1, _MOST_ROTATION)
 
 
 def rotate(rows: Floats, inverse: bool = True) -> Floats:

@@ -6,21 +6,21 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.architecture import Architecture
+from ...model.architecture import GATE_ROLES, Architecture
 from ...model.weights import Layer, Matrix, Model
-from ...spec.config import SCALE_GROUP
+from ...spec.config import MAX_PLANES, SCALE_GROUP
 from ...spec.numbers import Floats
 from ...spec.weights import FACTOR_FRACTION, MAX_FACTOR, encode_planes
 from ..image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, Key, StoredMatrix, Trits
 from .planes import Rounder, round_to_nearest
 
 # Scales that the engine cannot apply take an instruction each, which add up in the scratchpad. The
-# result of `up` meets the gate there, and logits never land there.
-_ONE_INSTRUCTION_ONLY = ("up", "head")
+# results of `up` and the like meet a gate there, and logits never land there.
+_ONE_INSTRUCTION_ONLY = ("up", "mix", "g", "head")
 # From this width on, an instruction a scale reads fewer bytes than factors in the engine do.
 _WIDE_GROUP = 8 * SCALE_GROUP
 # The error of the basis is then a small part of the coarse rows' own.
-_BASIS_PLANES = 3
+_FIXED_PLANES = {"basis": 3} | dict.fromkeys(GATE_ROLES, MAX_PLANES)
 # The keys' default centre suits positions up to here, and the early ones most.
 _CENTRED_POSITIONS = 1024
 _WIDE_CACHE = CacheFormat()
@@ -35,24 +35,24 @@ def round_model(
     """A matrix is rounded only when it is read. `planes` is for those that cannot stay exact."""
     shape, stored = model.architecture, {}
     for key, matrix in matrices_of(model):
-        count = (
-            _BASIS_PLANES
-            if key == BASIS
-            else planes
-            if isinstance(planes, int)
-            else planes.get(key, 4)
+        count = _FIXED_PLANES.get(key[1]) or (
+            planes if isinstance(planes, int) else planes.get(key, 4)
         )
         stored[key] = _store(key, matrix, count, rounder, shape.head_size)
     vectors: dict[Key, NDArray] = {(None, "final_norm"): model.final_norm}
     for index, layer in enumerate(model.layers):
         vectors |= {(index, role): x for role, x in _vectors_of(layer, shape, index)}
+    for key, matrix in matrices_of(model):
+        if stored[key].signed and matrix.signs is not None:
+            vectors[None, f"signs.{matrix.shape[1]}"] = matrix.signs
+    tied = model.embedding is model.head and stored[HEAD].can_embed
     return Image(
         name=model.name,
         architecture=shape,
         text=model.text,
         matrices=stored,
         vectors=vectors,
-        embedding=partial(_in_bfloat16, model.embedding),
+        embedding=None if tied else partial(_in_bfloat16, model.embedding),
         cache=cache,
     )
 
@@ -97,6 +97,7 @@ def _store(key: Key, matrix: Matrix, planes: int, rounder: Rounder, head_size: i
         scales=scales if exact else 1,
         rotated=not exact,
         grouped=grouped,
+        signed=bool(exact) and matrix.signs is not None,
         read=read,
     )
 
@@ -111,12 +112,13 @@ def _with_factors(trits: Trits, repeats: int) -> Trits:
 
 def _vectors_of(layer: Layer, shape: Architecture, index: int) -> Iterator[tuple[str, NDArray]]:
     paired = partial(_pair_up, head_size=shape.head_size)
-    for role in shape.norm_sizes:
+    block = shape.blocks[index]
+    for role in (*block.norms, *block.vectors):
         gains = getattr(layer, role)
         yield role, paired(gains) if role in ("q_norm", "k_norm") else gains
     if layer.q_bias is not None and layer.k_bias is not None and layer.v_bias is not None:
         yield "qkv_bias", np.hstack([paired(layer.q_bias), paired(layer.k_bias), layer.v_bias])
-    if (centre := key_centre(layer, shape, index)) is not None:
+    if layer.k and (centre := key_centre(layer, shape, index)) is not None:
         yield "key_shift", -paired(centre)
 
 

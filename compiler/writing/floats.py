@@ -30,6 +30,12 @@ class _Decoder(FloatLayer):
         self.past[name] = held.at[self._at].set(x[0])
         return self.past[name]
 
+    def carried(self, name: str, start: Array) -> Array:
+        return self.past.get(name, start)
+
+    def carry(self, name: str, state: Array) -> None:
+        self.past[name] = state
+
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
 def _decode(kind: LayerKind, length: int, weights: Arrays, past: Arrays, x: Array, at: Array):
@@ -49,7 +55,9 @@ class FloatWriter(Writer):
         self.start(0, 0)
 
     def room(self, length: int) -> int:
-        size = 8 * length * self._shape.layers * self._shape.kv_heads * self._shape.head_size
+        shape = self._shape
+        size = 8 * length * shape.cached_heads * shape.head_size
+        size += 8 * shape.layers * (shape.state_width * shape.key_size + shape.hidden)
         return min(max(_CACHE_BYTES // size, 1), _MOST_WINDOWS)
 
     def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:

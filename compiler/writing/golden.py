@@ -10,9 +10,10 @@ from ...golden.machine import Machine
 from ...golden.verify_distribution import rank
 from ...model.weights import Model
 from ...spec.passes import Node, Pass
+from ...spec.state import StateBuffers
 from ..lowering.executable import lower
 from ..lowering.limits import own_config
-from ..lowering.program import RESIDUAL
+from ..lowering.steps import RESIDUAL
 from ..rounding.storage import round_model
 from .writer import Thought, Writer, draw
 
@@ -29,10 +30,14 @@ class GoldenWriter(Writer):
 
     def room(self, length: int) -> int:
         spare = min(self._model.config.memory_bytes - self._model.size, _CACHE_BYTES)
-        return min(max(spare // self._model.cache_bytes(length), 1), _MOST_WINDOWS)
+        return min(max(spare // self._window_bytes(length), 1), _MOST_WINDOWS)
+
+    def _window_bytes(self, length: int) -> int:
+        """Two buffers of state, which the passes take in turn, and then the cache."""
+        return 2 * self._model.state_bytes + self._model.cache_bytes(length)
 
     def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:
-        first, size = self._model.size, self._model.cache_bytes(length)
+        first, size = self._model.size, self._window_bytes(length)
         self._caches, self._position = range(first, first + windows * size, size), 0
         for token in opening:
             self._run(np.array([token]))
@@ -41,10 +46,21 @@ class GoldenWriter(Writer):
 
     def _run(self, tokens: NDArray) -> Chip:
         model, pairs = self._model, zip(tokens.tolist(), self._caches, strict=False)
-        nodes = [Node(token=x, root=True, position=self._position, cache=y) for x, y in pairs]
+        size, odd = model.state_bytes, self._position % 2
+        nodes = [
+            Node(token=x, root=True, position=self._position, cache=y + 2 * size) for x, y in pairs
+        ]
+        states = [
+            StateBuffers(held=x + odd * size, next=x + size - odd * size) for x in self._caches
+        ]
         writable = range(model.size, model.config.memory_bytes)
         request = Pass(
-            base=0, program=0, instructions=model.sampling, nodes=(*nodes,), writable=writable
+            base=0,
+            program=0,
+            instructions=model.sampling,
+            nodes=(*nodes,),
+            writable=writable,
+            states=(*states,),
         )
         self._position += 1
         return self._machine.think(request)

@@ -84,10 +84,11 @@ const char *tercet_load(tercet_device *device, const char *path, const tercet_mo
     return NULL;
 }
 
-/* A chain of tokens after the `position` in the cache. The first `known` are no guesses. */
+/* A chain of tokens after the `position` in the cache. The first `known` are no guesses.
+   Bit n of `replay` says that node n of the pass before was a guess, and was kept. */
 typedef struct {
     const uint32_t *tokens;
-    uint32_t count, known, position;
+    uint32_t count, known, position, replay;
     int sample;
 } chain;
 
@@ -100,6 +101,15 @@ static void write_request(tercet_device *device, const chain *pass) {
     TERCET_SET(launch, LAUNCH_WRITABLE, model->writable);
     TERCET_SET(launch, LAUNCH_LIMIT, model->cache + model->cache_bytes);
     write_words(&device->port, TERCET_REG_LAUNCH, launch, TERCET_LAUNCH_WORDS);
+
+    if (model->state_bytes) { /* the two buffers take turns */
+        uint32_t state[TERCET_STATEBUFFERS_WORDS] = {0};
+        const uint32_t odd = device->passes & 1;
+        TERCET_SET(state, STATEBUFFERS_HELD, model->states + odd * model->state_bytes);
+        TERCET_SET(state, STATEBUFFERS_NEXT, model->states + !odd * model->state_bytes);
+        TERCET_SET(state, STATEBUFFERS_REPLAY, pass->replay);
+        write_words(&device->port, TERCET_REG_STATES, state, TERCET_STATEBUFFERS_WORDS);
+    }
 
     for (uint32_t n = 0; n < pass->count; n++) {
         uint32_t node[TERCET_NODE_WORDS] = {0};
@@ -164,9 +174,9 @@ const char *tercet_generate(tercet_device *device, uint32_t *tokens, uint32_t le
         if (tokens[k] >= device->model.vocab) return "a token is not in the vocabulary";
     }
 
-    for (uint32_t cached = 0, accepted; length < end;) {
+    for (uint32_t cached = 0, replay = 0, accepted; length < end;) {
         const uint32_t known = least(length - cached, TERCET_CONFIG_TOKENS);
-        chain pass = {tokens + cached, known, known, cached, cached + known == length};
+        chain pass = {tokens + cached, known, known, cached, replay, cached + known == length};
         if (pass.sample && known < device->nodes) {
             pass.count += guess(tokens, length, least(device->nodes - known, end - length - 1));
         }
@@ -176,6 +186,7 @@ const char *tercet_generate(tercet_device *device, uint32_t *tokens, uint32_t le
             tokens[length] = sample_after(&device->port, n);
             if (sink(tokens[length++], user)) return NULL;
         }
+        replay = pass.sample ? accepted >> known << known : 0;
         cached = pass.sample ? length - 1 : cached + known;
     }
     return NULL;

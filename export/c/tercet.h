@@ -13,14 +13,14 @@ extern "C" {
 
 typedef struct {
     uint32_t bytes, instructions, body_instructions, vocab, context, cache, cache_bytes;
-    uint32_t writable;
+    uint32_t writable, states, state_bytes;
 } tercet_model;
 
 /* The tercet_model that tercet_model.h describes. */
 #define TERCET_THE_MODEL                                                                     \
     {TERCET_MODEL_BYTES, TERCET_MODEL_INSTRUCTIONS, TERCET_MODEL_BODY_INSTRUCTIONS,          \
      TERCET_MODEL_VOCAB, TERCET_MODEL_CONTEXT, TERCET_MODEL_CACHE, TERCET_MODEL_CACHE_BYTES, \
-     TERCET_MODEL_WRITABLE}
+     TERCET_MODEL_WRITABLE, TERCET_MODEL_STATES, TERCET_MODEL_STATE_BYTES}
 
 typedef struct {
     tercet_port port;

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ...support.errors import InputError
 from ..flow.netlist import Area
 
-ROUTABLE = 0.85  # the most of a chip's logic that a core is sized to take
 _LOGIC = ("luts", "ffs")
 # Each resource's name, and the keys that use most of it.
 _RESOURCES = {
@@ -23,6 +22,11 @@ class Shortage(NamedTuple):
     keys: str
     needed: int
     room: int
+
+
+def routable(family: str) -> float:
+    """The most of a chip's logic that a core is sized to take. An ECP5's router stalls at 74%."""
+    return 0.72 if family == "ecp5" else 0.85
 
 
 def shortage(capacity: Area, area: Area, taken: Area, logic_share: float) -> Shortage | None:

@@ -7,6 +7,7 @@ from amaranth.hdl import Shape
 from ...rtl import AttentionUnit, MatmulEngine, VectorUnit, Verifier
 from ...rtl.datapath import Datapath
 from ...rtl.lib.buffers import RamSize
+from ...rtl.recurrent.unit import RecurrentUnit
 from ...rtl.shortlist.unit import ShortlistUnit
 from ...spec.config import URAM_DEPTH, Config, ceil_div
 from ..flow.netlist import Area
@@ -45,6 +46,8 @@ def memories(config: Config) -> dict[str, list[Ram]]:
         "matmul": _declared(MatmulEngine.rams(config)),
         "vector": _declared(VectorUnit.rams(config)),
         "attention": _declared(AttentionUnit.rams(config)),
+        "convolution": [],
+        "recurrent": _declared(RecurrentUnit.rams(config)),
         "shortlist": _declared(ShortlistUnit.rams(config)),
         "verify": _declared(Verifier.rams(config)),
         "control": _declared(Datapath.rams(config)),

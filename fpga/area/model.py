@@ -38,8 +38,21 @@ _PARTS = {
         "query and lane": _Part(75, 170, 17, 65, 2),
         "attention lane": _Part(40, 20, 30, 20),
         "merge lane": _Part(1400, 1700, 1000, 900, 2),
-        "port byte": _Part(100, 40, 45, 50),
+        "cache byte": _Part(70, 40, 30, 50),
+        "narrow port byte": _Part(30, 0, 15, 0),
         "token": _Part(100, 10, 50, 10),
+    },
+    "convolution": {
+        "once": _Part(650, 450, 400, 400),
+        "vector lane": _Part(650, 450, 450, 350, 1),
+        "port byte": _Part(50, 20, 20, 15),
+        "token": _Part(180, 110, 150, 110),
+    },
+    "recurrent": {
+        "once": _Part(6900, 8600, 4000, 4500, 27),
+        "recurrent lane": _Part(200, 400, 60, 120, 5),
+        "port byte": _Part(60, 40, 30, 30),
+        "token": _Part(100, 60, 60, 60),
     },
     "shortlist": {
         "once": _Part(1200, 1050, 650, 900, 2),
@@ -47,9 +60,11 @@ _PARTS = {
         "port byte": _Part(55, 30, 14, 18),
     },
     "verify": {
-        "once": _Part(4900, 3650, 2500, 2100, 6),
+        "once": _Part(3900, 2800, 2000, 1600, 5),
+        "sampled drafts": _Part(1000, 850, 500, 500, 1),
         "vector lane": _Part(2900, 3850, 1450, 2000, 3),
-        "port byte": _Part(60, 30, 34, 30),
+        "port byte": _Part(30, 10, 17, 10),
+        "drafts' port byte": _Part(30, 20, 17, 20),
         "token": _Part(220, 250, 120, 200),
     },
     "control": {
@@ -66,8 +81,13 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "once": 1,
         "token": config.tokens,
         "port byte": config.port_bytes,
+        "cache byte": config.cache_bytes,
+        "narrow port byte": config.cache_bytes * config.narrow_cache,
+        "sampled drafts": config.sampled_drafts,
+        "drafts' port byte": config.port_bytes * config.sampled_drafts,
         "vector lane": config.vector_lanes,
         "attention lane": config.attention_lanes,
+        "recurrent lane": config.recurrent_lanes,
         "query": config.attention_queries,
         "query and lane": config.attention_queries * config.attention_lanes,
         "merge lane": config.merge_lanes,
@@ -78,6 +98,8 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
     }
     units, stores = {}, memories(config)
     for unit, parts in _PARTS.items():
+        if not config.has(unit):
+            continue
         costs = ([copies[name] * cost for cost in part] for name, part in parts.items())
         total = _Part(*map(sum, zip(*costs, strict=True)))
         luts, ffs = total[2:4] if family == "xcup" else total[:2]

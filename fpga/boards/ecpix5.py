@@ -7,7 +7,7 @@ from amaranth_boards.ecpix5 import ECPIX585Platform
 from ...spec.config import PRESETS
 from ..area.chips import LFE5_85
 from ..board import Board, Pins
-from ..gateware.dram_chip import DramChip
+from ..gateware.dram_chip import ECPIX5_DIVIDER, DramChip
 
 
 def _pins(platform: Any) -> Pins:
@@ -44,7 +44,14 @@ BOARD = Board(
     platform=ECPIX585Platform,
     pins=_pins,
     crystal_mhz=100,
-    dram=DramChip(part="MT41K256M16", ddr3=True, data_bits=16, bytes=512 << 20, refresh_ns=260),
+    dram=DramChip(
+        part="MT41K256M16",
+        ddr3=True,
+        data_bits=16,
+        bytes=512 << 20,
+        refresh_ns=260,
+        divider=ECPIX5_DIVIDER,
+    ),
     fastest_baud=12_000_000,
     loader_name=("ecpix5", "ecpix5_r03"),
 )

@@ -104,7 +104,7 @@ def elaborate_board(
     announce(f"Elaborating {board.name}")
     with running_users_code(f"the board {board.name}"):
         platform = board.platform()
-        top = Top(board, platform, lambda: (core or board.core)(config), config.clock_mhz, baud)
+        top = Top(board, platform, lambda: (core or board.core)(config), config, baud)
         files = platform.prepare(top, _TOP).files
         constraints = files[_TOP + _CONSTRAINTS[board.family]]
     # Without source locations, moving a line of Python does not repeat the build.
@@ -159,29 +159,23 @@ def check_dram_pins(netlist: Netlist, pads: Any) -> None:
             )
 
 
-def program(board: Fpga, bitstream: Path, flash: bool = False) -> None:
+def program(board: Fpga, bitstream: Path, flash: bool = False, cable: str | None = None) -> None:
     """Load the bitstream into the FPGA until its power goes off, or else into its `flash`.
 
     Revisions of a board can differ in their USB chip, and so in the loader's name for them.
     """
     loader, log = require_tool("openFPGALoader"), bitstream.with_name(board.name + _LOADER_LOG)
-    for name in board.loader_names:
+    options = [*(["--cable", cable] if cable else []), *["--write-flash"] * flash]
+    names = board.loader_names or [board.name]
+    for name in names:
         announce(f"Programming {board.name}" + f" as {name}" * (name != board.name))
+        known = ["--board", name] if board.loader_names else []
         try:
             # Absolute, so that no file name can be taken for an option.
-            return run_tool(
-                loader.name,
-                [
-                    *loader.command,
-                    "--board",
-                    name,
-                    *["--write-flash"] * flash,
-                    bitstream.absolute(),
-                ],
-                log,
-            )
+            command = [*loader.command, *known, *options, bitstream.absolute()]
+            return run_tool(loader.name, command, log)
         except TercetError:
-            if name == board.loader_names[-1]:
+            if name == names[-1]:
                 raise
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from .netlist import Netlist
 
 _LISTED_ENDPOINTS = 25
+_PHY_CLOCK = re.compile(r"(?<![a-z])phy_clk$")
+_SKEW_NS = 0.5  # allowed between the two dividers
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,13 @@ class Timing:
     utilisation: dict[str, tuple[int, int]]  # nextpnr's cells, used and available
     log: Path
     clocks: dict[str, tuple[float, float]]  # every clock's MHz, reached and wanted
+    # At 1:4, the longest path each way between the controller's clock and the PHY's, and its limit.
+    crossings_ns: dict[str, tuple[float, float]]
 
     @property
     def met(self) -> bool:
-        return self.fmax_mhz >= self.target_mhz
+        crossings = all(took <= limit for took, limit in self.crossings_ns.values())
+        return self.fmax_mhz >= self.target_mhz and crossings
 
     def to_json(self) -> dict:
         return {**asdict(self), "met": self.met, "log": str(self.log)}
@@ -51,6 +56,7 @@ class Timing:
             f"Routed at {self.fmax_mhz:.1f} MHz; target {self.target_mhz:g} MHz {verdict}",
             ", ".join(f"{kind} {n:,}/{of:,}" for kind, (n, of) in self.utilisation.items()),
             *(f"Clock {x}: {got} MHz for {need:g}" for x, (got, need) in self.clocks.items()),
+            *(f"From {x}: {got} ns of {most}" for x, (got, most) in self.crossings_ns.items()),
             f"Critical path ({self.logic_ns:.1f} ns logic, {self.routing_ns:.1f} ns routing):",
             *(f"  {step.arrival_ns:6.2f} ns  {step.cell}" for step in self.critical_path),
         ]
@@ -106,4 +112,25 @@ def read_timing(report_file: Path, netlist: Netlist, log: Path, mhz: float | Non
         },
         log=log,
         clocks={name: (round(x["achieved"], 1), round(x["constraint"], 1)) for name, x in clocks},
+        crossings_ns=_crossings(report),
     )
+
+
+def _crossings(report: dict) -> dict[str, tuple[float, float]]:
+    """nextpnr takes the two clocks for unrelated. The host finds an edge that leaves each path one
+    of the PHY's cycles."""
+    fast = next((x for x in report["fmax"] if _PHY_CLOCK.search(x)), None)
+    if fast is None:
+        return {}
+    mhz, found = report["fmax"][fast]["constraint"], {}
+    slow = next(
+        x for x, speed in report["fmax"].items() if abs(2 * speed["constraint"] - mhz) < 0.1
+    )
+    for name, ends in {
+        "controller to PHY": (slow, fast),
+        "PHY to controller": (fast, slow),
+    }.items():
+        edges = [f"posedge {clock}" for clock in ends]
+        path = next(x["path"] for x in report["critical_paths"] if [x["from"], x["to"]] == edges)
+        found[name] = round(sum(x["delay"] for x in path), 2), round(1000 / mhz - _SKEW_NS, 2)
+    return found

@@ -10,7 +10,9 @@ from amaranth import ClockSignal, Instance, Module, ResetSignal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
+from ...spec.config import Config
 from ...support.cache import cached_build
+from ..protocol import Placement
 from .dram_chip import MODULE_NAME, DramChip
 from .ports import LevellingPort, NativePort, instance_ports, levelling_port, native_port
 
@@ -36,13 +38,24 @@ class Dram(wiring.Component):
     native: NativePort
     levelling: LevellingPort
 
-    def __init__(self, chip: DramChip, clock_mhz: float, attached: DramWiring | None) -> None:
-        self.chip, self.clock_mhz, self._attached = chip, clock_mhz, attached
-        self.shape = replace(chip.shape, simulated=attached is None)
+    def __init__(self, chip: DramChip, config: Config, attached: DramWiring | None) -> None:
+        self.chip, self.clock_mhz, self._attached = chip, config.clock_mhz, attached
+        crossed = config.ddr3_ratio == 4
+        self.shape = replace(
+            chip.shape,
+            simulated=attached is None,
+            crossed=crossed,
+            words_in_flight=chip.shape.words_in_flight << crossed,
+        )
+        # What a harness must drive for the model.
+        self.stimuli = (
+            {"phy_clk": 1, "placement": Placement.BITS} if crossed and not attached else {}
+        )
         super().__init__(
             {
                 "native": In(native_port(chip.word_bytes, chip.bytes // chip.word_bytes)),
                 "levelling": In(levelling_port(chip.lanes)),
+                **{name: In(width) for name, width in self.stimuli.items()},
             }
         )
 
@@ -59,8 +72,9 @@ class Dram(wiring.Component):
         return m
 
 
-def dram_verilog(chip: DramChip, clock_mhz: float, attached: DramWiring | None) -> str:
+def dram_verilog(chip: DramChip, config: Config, attached: DramWiring | None) -> str:
     """The module that a `Dram` with the same arguments instantiates."""
+    clock = config.clock_mhz, config.ddr3_ratio == 4
     target = attached and (attached.family, attached.device, attached.crystal_mhz)
     pads = {name: len(pad) for name, pad in attached.pads.items()} if attached else {}
 
@@ -68,12 +82,12 @@ def dram_verilog(chip: DramChip, clock_mhz: float, attached: DramWiring | None) 
         from . import litedram_core  # slow to import, and seldom needed
 
         if target:
-            text = litedram_core.for_board(chip, clock_mhz, *target, pads)
+            text = litedram_core.for_board(chip, *clock, *target, pads)
         else:
-            text = litedram_core.for_simulation(chip, clock_mhz)
+            text = litedram_core.for_simulation(chip, *clock)
         (folder / "dram.v").write_text(text)
 
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("litedram_*.py"))]
     versions = [version(package) for package in ("litedram", "litex", "migen")]
-    inputs = [repr((chip, clock_mhz, target, pads)), *sources, *versions]
+    inputs = [repr((chip, clock, target, pads)), *sources, *versions]
     return (cached_build("litedram", inputs, generate) / "dram.v").read_text()

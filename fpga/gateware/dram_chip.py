@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...spec.config import Config
 from ...support.errors import InputError
@@ -10,6 +10,26 @@ from ..protocol import ECP5_BITSLIPS, ECP5_DELAYS
 
 # The Verilog module that one generates and the other instantiates.
 MODULE_NAME = "dram"
+
+
+class Divider(NamedTuple):
+    """A spare divider of an ECP5's edge clocks, on the PLL's side, by nextpnr's names."""
+
+    synchroniser: str
+    site: str
+    bridged: bool = False  # the DRAM's pins lie across the chip
+
+
+ECPIX5_DIVIDER = Divider("X0/Y47/ECLKSYNC1_BK6", "X0/Y46/CLKDIV1")
+TRELLISBOARD_DIVIDER = ECPIX5_DIVIDER._replace(bridged=True)
+
+
+def check_ratio(config: Config, divider: Divider | None, board: str) -> None:
+    if config.ddr3_ratio == 4 and not divider:
+        raise InputError(
+            f"ddr3_ratio is 4, which only the 85F ECPIX-5 and the TrellisBoard have the clocks "
+            f"for: set it to 2 for {board}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +43,7 @@ class MemoryShape:
     bitslips: int
     words_in_flight: int = 16  # to cover the controller's latency; 16 fill one distributed RAM
     simulated: bool = False
+    crossed: bool = False  # an ECP5's DDR3 at 1:4
 
     def check(self, config: Config, board: str) -> None:
         """Refuse a core that this memory cannot serve."""
@@ -44,6 +65,7 @@ class DramChip:
     refresh_ns: float | None = None  # tRFC, if the chip is certain; or else the largest chip's
     phy_options: Mapping[str, Any] = field(default_factory=dict)  # arguments of LiteDRAM's PHY
     termination: bool = True  # DDR3's own, on its data pins
+    divider: Divider | None = None  # with one, its DDR3 can run at 1:4
 
     def __post_init__(self) -> None:
         if not isinstance(self.part, str):

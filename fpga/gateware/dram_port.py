@@ -7,14 +7,15 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ...rtl.lib.buffers import Queue, fired
+from ...rtl.lib.buffers import Queue
 from .dram_chip import MemoryShape
 from .ports import MemoryPort, NativePort, memory_port, native_port
 
 
 class DramPort(wiring.Component):
     """Reads run at the DRAM's full rate, with no gap between bursts. A write takes one command for
-    the beats that its burst has in a word, so whole words do not depend on the mask pins.
+    the beats that its burst has in a word, so whole words do not depend on the mask pins. Its beats
+    are taken one in three cycles, which is still more than the core writes.
 
     A word of the DRAM is one or more beats wide. Earlier masters go first, and writes before
     reads. A read that is asked for after a write's response sees that write. A burst beyond the
@@ -90,21 +91,21 @@ class DramPort(wiring.Component):
 
         beat = Signal(data.StructLayout(fields))
         for index, master in enumerate(self.masters):
-            # The masters lie far apart, and no `ready` may run from one to the other and back.
-            m.submodules[f"beats{index}"] = beats = Queue(master.write_data.payload.shape(), 2)
-            wiring.connect(m, wiring.flipped(master.write_data), beats.i)
-            source, response = beats.o, master.write_error
+            # The masters lie far apart, so both `valid` and `ready` pass through a register.
+            source, response = master.write_data, master.write_error
+            offered, took = Signal(name=f"offered{index}"), Signal(name=f"took{index}")
+            m.d.sync += [offered.eq(source.valid & ~took & ~source.ready), source.ready.eq(took)]
             with m.If(response.ready):
                 m.d.sync += response.valid.eq(0)
             with m.If(burst.master == index):
                 m.d.comb += [
-                    source.ready.eq(burst.valid & (writing | ~full) & ~response.valid),
-                    taking.eq(fired(source)),
+                    took.eq(offered & burst.valid & (writing | ~full) & ~response.valid),
+                    taking.eq(took),
                     beat.eq(source.payload),
                 ]
-                # No read can overtake the word: its command goes first.
-                with m.If(taking & (burst.more_beats == 0)):
-                    m.d.sync += [response.valid.eq(1), response.payload.eq(burst.error)]
+            # No read can overtake the last word: its command goes first.
+            with m.If(source.ready & ~burst.valid):
+                m.d.sync += [response.valid.eq(1), response.payload.eq(burst.error)]
         with m.If(burst.error):
             m.d.comb += beat.strobe.eq(0)
         with m.If(taking):
@@ -153,7 +154,9 @@ class DramPort(wiring.Component):
             }
         )
         m.submodules.plans = plans = Queue(plan, self._words_in_flight)
-        m.submodules.read_data = words = Queue(len(self.native.read_data), self._words_in_flight)
+        # So many wide words would take a hundredth of an ECP5's LUTs, and so go in block RAM.
+        width, depth = len(self.native.read_data), self._words_in_flight
+        m.submodules.read_data = words = Queue(width, 512 if width * depth > 4096 else depth)
 
         reading, last_word = Signal(), Signal()
         burst = self._take_burst(m, "read", finishing=reading & last_word)

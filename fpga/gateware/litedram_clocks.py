@@ -14,6 +14,8 @@ from migen.fhdl.specials import Tristate
 from migen.genlib.resetsync import AsyncResetSynchronizer
 
 from ...support.errors import InputError
+from .dram_chip import Divider
+from .litedram_crossing import CrossedClocks, halver
 
 _POWER_ON_BITS = 16
 _TOLERANCE = 0.005  # the serial line's rate depends on the clock
@@ -33,6 +35,7 @@ class Clocks(Module):
         clock_mhz: float,
         phy: Any,
         pads: Any,
+        divider: Divider | None,
     ) -> None:
         self.clock_domains.cd_sys = ClockDomain("sys")
         self.clock_domains.cd_power_on = ClockDomain("power_on", reset_less=True)
@@ -47,7 +50,7 @@ class Clocks(Module):
         try:
             pll.register_clkin(crystal, crystal_mhz * 1e6)
             if phy.settings.memtype == "DDR3":
-                self._for_ddr3(pll, hz, phy.init)
+                self._for_ddr3(pll, hz, phy.init, divider)
             else:
                 self._for_sdr(pll, hz, pads.clk, shifted=family == "ecp5")
             pll.finalize()
@@ -67,26 +70,22 @@ class Clocks(Module):
         else:
             self.specials += DDROutput(0, 1, pad, self.cd_sys.clk)
 
-    def _for_ddr3(self, pll: Any, hz: float, init: Any) -> None:
-        """The PHY's start-up stops and resets the edge clock, from which `sys` is divided."""
+    def _for_ddr3(self, pll: Any, hz: float, init: Any, divider: Divider | None) -> None:
+        """The PHY's start-up stops and resets the edge clock, from which `sys` is divided.
+
+        With a `divider`, the PHY runs at twice `sys`.
+        """
         self.clock_domains.cd_init = ClockDomain("init")
         self.clock_domains.cd_sys2x = ClockDomain("sys2x", reset_less=True)
         self.clock_domains.cd_doubled = ClockDomain("doubled", reset_less=True)
         pll.create_clkout(self.cd_doubled, 2 * hz, margin=_TOLERANCE, with_reset=False)
         pll.create_clkout(self.cd_init, _DDR3_INIT_HZ, margin=0.1)
-        edge = self.cd_sys2x.clk
-        self.specials += [
-            Instance("ECLKSYNCB", i_ECLKI=self.cd_doubled.clk, i_STOP=init.stop, o_ECLKO=edge),
-            Instance(
-                "CLKDIVF",
-                p_DIV="2.0",
-                i_ALIGNWD=0,
-                i_CLKI=edge,
-                i_RST=init.reset,
-                o_CDIVX=self.cd_sys.clk,
-            ),
-            AsyncResetSynchronizer(self.cd_sys, ~pll.locked | init.reset),
-        ]
+        doubled, sys = self.cd_doubled.clk, self.cd_sys.clk
+        if divider:
+            self.submodules += CrossedClocks(pll, hz, doubled, sys, init, divider)
+        else:
+            self.specials += halver(doubled, self.cd_sys2x.clk, sys, init)
+        self.specials += AsyncResetSynchronizer(self.cd_sys, ~pll.locked | init.reset)
 
 
 def special_overrides(family: str) -> dict:

@@ -16,10 +16,12 @@ from migen import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 
 from ...support.errors import InputError
 from ...support.python_file import running_users_code
-from ..protocol import Adjust
+from ..protocol import Adjust, Crossing
 from .dram_chip import MODULE_NAME, DramChip
 from .litedram_clocks import Clocks, special_overrides
-from .litedram_levelling import DramModel, connect_levelling
+from .litedram_crossing import CrossedPhy, ecp5_phy
+from .litedram_levelling import connect_levelling
+from .litedram_placement import model_of
 from .litedram_startup import Startup
 
 _SIMULATED_BYTES = 32 << 20
@@ -30,31 +32,34 @@ _FEWEST_ROWS = 2048  # commands use address line 10
 def for_board(
     chip: DramChip,
     clock_mhz: float,
+    crossed: bool,
     family: str,
     device: str,
     crystal_mhz: float,
     pad_widths: Mapping[str, int],
 ) -> str:
-    core = _Core(chip, clock_mhz)
+    core = _Core(chip, clock_mhz, crossed)
     pads = SimpleNamespace(**{name: core.port(f"pad_{name}", n) for name, n in pad_widths.items()})
-    phy = _phy(chip, clock_mhz, pads)
+    phy = _phy(chip, clock_mhz, crossed, pads)
     crystal, button = core.port("crystal"), core.port("button")
-    clocks = Clocks(family, device, crystal, crystal_mhz, button, clock_mhz, phy, pads)
+    divider = chip.divider if crossed else None
+    clocks = Clocks(family, device, crystal, crystal_mhz, button, clock_mhz, phy, pads, divider)
     core.submodules += clocks
     core.comb += [core.port("clk").eq(clocks.cd_sys.clk), core.port("rst").eq(clocks.cd_sys.rst)]
     core.attach(phy)
     return core.to_verilog(special_overrides(family))
 
 
-def for_simulation(chip: DramChip, clock_mhz: float) -> str:
+def for_simulation(chip: DramChip, clock_mhz: float, crossed: bool) -> str:
     """LiteDRAM's DRAM model, with the latencies and clock ratio of the real PHY."""
-    core = _Core(chip, clock_mhz)
+    core = _Core(chip, clock_mhz, crossed)
     geometry = core.module.geom_settings
     widths = {"a": geometry.addressbits, "ba": geometry.bankbits, "dq": chip.data_bits}
     widths |= dict.fromkeys(["clk_p", "ras_n", "cas_n", "we_n"], 1)
     widths |= dict.fromkeys(["dm", "dqs_p"], chip.data_bits // 8)
     pads = SimpleNamespace(**{name: Signal(width, name=name) for name, width in widths.items()})
-    model = DramModel(core.module, _phy(chip, clock_mhz, pads).settings)
+    real = _phy(chip, clock_mhz, crossed, pads)
+    model = model_of(core.module, real.settings, real, core.port)
     core.clock_domains.cd_sys = ClockDomain("sys")
     core.comb += [ClockSignal().eq(core.port("clk")), ResetSignal().eq(core.port("rst"))]
     core.attach(model)
@@ -66,11 +71,12 @@ def streaming_settings() -> Any:
     return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
 
 
-def connect_native(native: Any, port: Callable, ready: Any, first_word: int = 0) -> list:
+def connect_native(native: Any, phy: Any, port: Callable, ready: Any, first_word: int = 0) -> list:
     """Statements that join LiteDRAM's port to ours. `port(name, like)` gives each of our
     signals.
     """
     command, write, read = native.cmd, native.wdata, native.rdata
+    valid = phy.delay(read.valid) if isinstance(phy, CrossedPhy) else read.valid
     return [
         command.valid.eq(port("valid", command.valid) & ready),
         command.we.eq(port("write", command.we)),
@@ -82,7 +88,7 @@ def connect_native(native: Any, port: Callable, ready: Any, first_word: int = 0)
         port("write_taken", write.ready).eq(write.ready),
         read.ready.eq(1),
         port("read_data", read.data).eq(read.data),
-        port("read_valid", read.valid).eq(read.valid),
+        port("read_valid", read.valid).eq(valid),
     ]
 
 
@@ -116,8 +122,8 @@ def simulated_bytes(part: Any, data_bits: int, real_bytes: int) -> int:
     return min(real_bytes, max(_SIMULATED_BYTES, fewest))
 
 
-def _phy(chip: DramChip, clock_mhz: float, pads: Any) -> Any:
-    kind = ECP5DDRPHY if chip.ddr3 else GENSDRPHY
+def _phy(chip: DramChip, clock_mhz: float, crossed: bool, pads: Any) -> Any:
+    kind = ecp5_phy if crossed else ECP5DDRPHY if chip.ddr3 else GENSDRPHY
     with running_users_code(f"the phy_options of {chip.part}"):
         phy = kind(pads, sys_clk_freq=clock_mhz * 1e6, **chip.phy_options)
     if not chip.termination:
@@ -128,9 +134,9 @@ def _phy(chip: DramChip, clock_mhz: float, pads: Any) -> Any:
 class _Core(Module):
     """The controller, with the ports of `Dram`."""
 
-    def __init__(self, chip: DramChip, clock_mhz: float) -> None:
+    def __init__(self, chip: DramChip, clock_mhz: float, crossed: bool) -> None:
         self.clock_hz = clock_mhz * 1e6
-        self.module, self._lanes = _module(chip, self.clock_hz), max(chip.lanes, 1)
+        self.module, self._lanes = _module(chip, self.clock_hz, crossed), max(chip.lanes, 1)
         self.ports: set[Signal] = set()
 
     def port(self, name: str, width: int = 1) -> Any:
@@ -143,30 +149,33 @@ class _Core(Module):
         settings = streaming_settings()
         controller = LiteDRAMController(phy.settings, geometry, timing, self.clock_hz, settings)
         crossbar = LiteDRAMCrossbar(controller.interface)
-        startup = Startup(controller.dfi, phy.dfi, phy.settings, timing, self.clock_hz)
+        restart = getattr(phy, "restart", None)
+        startup = Startup(controller.dfi, phy.dfi, phy.settings, timing, self.clock_hz, restart)
         self.submodules += phy, controller, crossbar, startup
         self.comb += connect_levelling(
             phy,
             self.port("levelling_select", self._lanes),
             self.port("levelling_adjust", len(Adjust)),
             self.port("levelling_bursts", self._lanes),
+            self.port("levelling_crossing", Crossing.BITS),
         )
 
         def port(name: str, like: Signal) -> Signal:
             return self.port(f"native_{name}", len(like))
 
-        self.comb += connect_native(crossbar.get_port(), port, startup.done)
+        self.comb += connect_native(crossbar.get_port(), phy, port, startup.done)
 
     def to_verilog(self, overrides: Mapping) -> str:
         output = verilog.convert(self, self.ports, MODULE_NAME, special_overrides=overrides)
         return without_comments(output.main_source)
 
 
-def _module(chip: DramChip, clock_hz: float) -> Any:
+def _module(chip: DramChip, clock_hz: float, crossed: bool) -> Any:
     """LiteDRAM's description of the chip, with as many rows as make `chip.bytes`."""
     part = part_of(chip)
     rows = chip.bytes // (part.nbanks * part.ncols * chip.data_bits // 8)
     if rows < _FEWEST_ROWS:
         raise InputError(f"bytes leaves {chip.part} only {rows} rows: give the DRAM's whole size")
-    module = type(chip.part, (part,), {"nrows": rows})(clock_hz, "1:2" if chip.ddr3 else "1:1")
+    ratio = "1:4" if crossed else "1:2" if chip.ddr3 else "1:1"
+    module = type(chip.part, (part,), {"nrows": rows})(clock_hz, ratio)
     return with_safe_refresh(module, chip.refresh_ns)

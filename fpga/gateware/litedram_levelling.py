@@ -2,6 +2,7 @@
 # pyright: reportAttributeAccessIssue=false, reportOperatorIssue=false
 """A PHY's read levelling in the host's hands, and a DRAM model that needs it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from litedram.phy.dfi import Interface
@@ -25,8 +26,10 @@ def lanes_of(settings: Any) -> int:
     return settings.databits // 8 if settings.read_leveling else 0
 
 
-def connect_levelling(phy: Any, select: Signal, adjust: Any, bursts: Signal) -> list:
+def connect_levelling(phy: Any, select: Any, adjust: Any, bursts: Any, crossing: Any = 0) -> list:
     """Statements that put a `levelling_port` in the place of the PHY's registers."""
+    if hasattr(phy, "connect_levelling"):
+        return phy.connect_levelling(select, adjust, bursts, crossing)
     if not lanes_of(phy.settings):
         return [bursts.eq(0)]
     seen = phy._burstdet_seen.status if hasattr(phy, "_burstdet_seen") else 2 ** len(bursts) - 1
@@ -40,9 +43,11 @@ def connect_levelling(phy: Any, select: Signal, adjust: Any, bursts: Signal) -> 
 
 class DramModel(Module):
     """LiteDRAM's model of a PHY with these `settings` and its chip. Each lane reads wrongly until
-    it is levelled, and neighbours need different settings."""
+    it is levelled, and neighbours need different settings. Read words pass through `arriving`."""
 
-    def __init__(self, module: Any, settings: Any) -> None:
+    simulated = True
+
+    def __init__(self, module: Any, settings: Any, arriving: Callable = lambda x: x) -> None:
         self.settings = settings
         self.submodules.chip = chip = SDRAMPHYModel(module, settings)
         first, lanes = chip.dfi.phases[0], lanes_of(settings)
@@ -58,7 +63,7 @@ class DramModel(Module):
         wrong = [bit for lane in range(lanes) for bit in [self._misread(lane)] * 8]
         errors = Cat(wrong * (settings.dfi_databits // settings.databits))
         for ours, theirs in zip(self.dfi.phases, chip.dfi.phases, strict=True):
-            self.comb += ours.rddata.eq(theirs.rddata ^ errors)
+            self.comb += ours.rddata.eq(arriving(theirs.rddata ^ errors))
 
     def _misread(self, lane: int) -> Any:
         selected = self._dly_sel.storage[lane]

@@ -10,15 +10,20 @@ from migen import Case, If, Module, Replicate, Signal
 _POWER_UP_SECONDS = 200e-6
 _SHORTEST_STEP = 512  # cycles: enough for any command, a DLL's lock and ZQ calibration included
 _SLOWEST_DELAY_HZ = 75e6  # LiteDRAM's delays are loops of a processor; none is short at this rate
+_PRECHARGE_ALL = 1 << 10, 0, "DFII_COMMAND_RAS|DFII_COMMAND_WE|DFII_COMMAND_CS", _SHORTEST_STEP
 
 
 class Startup(Module):
     """Drives the PHY's DFI bus until `done`, and then hands it to the controller.
 
     It begins with `resetting` high, for PHYs whose serialisers must be reset on a steady clock.
+    A pulse on `restart` begins it again. Not every board can reset its chip, so the rows that may
+    then be open are closed before the first command.
     """
 
-    def __init__(self, controller: Any, phy: Any, settings: Any, timing: Any, hz: float) -> None:
+    def __init__(
+        self, controller: Any, phy: Any, settings: Any, timing: Any, hz: float, restart: Any = None
+    ) -> None:
         self.done = Signal(name="startup_done")
         self.resetting = Signal(name="startup_resetting")
         sequence, _ = get_sdram_phy_init_sequence(settings, timing)
@@ -28,6 +33,9 @@ class Startup(Module):
         for _, address, bank, flags, delay in sequence:
             cycles = max(round(delay * hz / _SLOWEST_DELAY_HZ), _SHORTEST_STEP)
             steps.append((address, bank, flags, cycles))
+
+        if restart is not None:
+            steps.insert(["COMMAND" in x[2] for x in steps].index(True), _PRECHARGE_ALL)
 
         step = Signal(max=len(steps) + 1, name="startup_step")
         wait = Signal(max=max(cycles for *_, cycles in steps) + 1, name="startup_wait")
@@ -45,6 +53,8 @@ class Startup(Module):
                 cases[index].append(signal.eq(f"DFII_{kind}_{name.upper()}" in flags.split("|")))
         self.sync += [strobe.eq(0) for strobe in strobes.values()]
         self.sync += If(wait != 0, wait.eq(wait - 1)).Else(step.eq(step + 1), Case(step, cases))
+        if restart is not None:
+            self.sync += If(restart, step.eq(0), wait.eq(0), self.done.eq(0))
         self.sync += self.resetting.eq(step == 1)
 
         overrides = [first.address.eq(address_bus), first.bank.eq(bank_bus)]

@@ -6,7 +6,7 @@ from amaranth import Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..protocol import Adjust
+from ..protocol import Adjust, Crossing
 
 BURST = data.StructLayout({"address": 32, "more_beats": 8})  # AXI's address and length
 
@@ -122,9 +122,11 @@ class LevellingPort(Protocol):
     select: Signal
     adjust: Signal
     bursts: Signal
+    crossing: Signal
 
 
 def levelling_port(lanes: int) -> wiring.Signature:
-    """The registers LANE_SELECT, LANE_ADJUST and LANE_BURSTS, on their way to the PHY."""
+    """The registers LANE_SELECT, LANE_ADJUST, LANE_BURSTS and CROSSING, on their way to the PHY."""
     width = max(lanes, 1)
-    return wiring.Signature({"select": Out(width), "adjust": Out(len(Adjust)), "bursts": In(width)})
+    settings = {"select": Out(width), "adjust": Out(len(Adjust)), "crossing": Out(Crossing.BITS)}
+    return wiring.Signature({**settings, "bursts": In(width)})

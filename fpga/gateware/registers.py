@@ -6,7 +6,7 @@ from amaranth import Array, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..protocol import MAGIC, NAME_BYTES, VERSION, Register
+from ..protocol import MAGIC, NAME_BYTES, VERSION, Crossing, Register
 from .dram_chip import MemoryShape
 from .ports import LevellingPort, RegisterPort, levelling_port, register_port
 
@@ -37,6 +37,7 @@ class BoardRegisters(wiring.Component):
             Register.VIRTUAL: int(memory.simulated),
             Register.DELAYS: memory.delays,
             Register.BITSLIPS: memory.bitslips,
+            Register.CROSSINGS: 1 << Crossing.BITS * memory.crossed,
             **{Register.NAME + 4 * index: word for index, (word,) in enumerate(words)},
         }
         super().__init__(
@@ -76,6 +77,7 @@ class BoardRegisters(wiring.Component):
             Register.TESTED_MIB: tested_mib,
             Register.LANE_SELECT: self.levelling.select,
             Register.LANE_ADJUST: self.levelling.adjust,
+            Register.CROSSING: self.levelling.crossing,
         }
         inputs: dict[int, Value] = {
             Register.INTERRUPT: self.interrupt,

@@ -27,9 +27,8 @@ class System(wiring.Component):
         link = SerialLink(cycles_per_bit)
         self._accelerator = Accelerator(name, core, dram.shape, dram.clock_mhz, link)
         self._dram = dram
-        super().__init__(
-            {"rx": In(1, init=1), "tx": Out(1, init=1), "leds": Out(4), "busy": Out(1)}
-        )
+        own = {"rx": In(1, init=1), "tx": Out(1, init=1), "leds": Out(4), "busy": Out(1)}
+        super().__init__(own | {name: In(width) for name, width in dram.stimuli.items()})
 
     def elaborate(self, platform: object) -> Module:
         # The accelerator's parts are the system's own, which keeps the names in reports short.
@@ -39,6 +38,7 @@ class System(wiring.Component):
         m.d.comb += [accelerator.rx.eq(self.rx), self.tx.eq(accelerator.tx)]
         wiring.connect(m, accelerator.native, dram.native)
         wiring.connect(m, accelerator.levelling, dram.levelling)
+        m.d.comb += [getattr(dram, name).eq(getattr(self, name)) for name in dram.stimuli]
 
         ticks = Signal(range(round(dram.clock_mhz * 1e6)))
         traffic = Cat(accelerator.talking, accelerator.native.valid)

@@ -7,6 +7,7 @@ from typing import Any
 from amaranth import ClockDomain, Elaboratable, Module
 from amaranth.lib import io
 
+from ...spec.config import Config
 from ..board import Board
 from .dram import Dram, DramWiring, dram_verilog
 from .system import System
@@ -16,7 +17,7 @@ class Top(Elaboratable):
     """Requests the board's pins from `platform`. The design also needs `verilog`."""
 
     def __init__(
-        self, board: Board, platform: Any, core: Callable, clock_mhz: float, baud: int
+        self, board: Board, platform: Any, core: Callable, config: Config, baud: int
     ) -> None:
         self.pins = pins = board.pins(platform)
         self._crystal, self._reset = (
@@ -31,9 +32,9 @@ class Top(Elaboratable):
             reset=self._reset.i,
             pads=pins.dram,
         )
-        self.verilog = dram_verilog(board.dram, clock_mhz, attached)
-        dram = Dram(board.dram, clock_mhz, attached)
-        self._system = System(board.name, core(), dram, clock_mhz * 1e6 / baud)
+        self.verilog = dram_verilog(board.dram, config, attached)
+        dram = Dram(board.dram, config, attached)
+        self._system = System(board.name, core(), dram, config.clock_mhz * 1e6 / baud)
 
     def elaborate(self, platform: Any) -> Module:
         # The system's parts are the top's own submodules, which keeps the names in reports short.

@@ -114,7 +114,7 @@ class LinkBus:
         identity = Identity(
             name.rstrip(b"\0").decode(), memory_bytes, clock_khz / 1000, virtual > 0
         )
-        return identity, Eye(lanes, delays, bitslips)
+        return identity, Eye(lanes, delays, bitslips, *self.read_registers(Register.CROSSINGS, 1))
 
     def _check_range(self, address: int, size: int) -> None:
         if address < 0 or address + size > self.identity.memory_bytes:

@@ -1,19 +1,23 @@
 """What the host does for a board's DRAM after each reset: read levelling, then a test."""
 
 import random
+from contextlib import suppress
+from dataclasses import asdict
 from itertools import groupby, product
 from typing import NamedTuple
 
 from ...host.driver import Bus
+from ...spec.config import PRESETS
 from ...support.errors import TercetError
 from ...support.limits import MIB
 from ...support.process import announce
 from ...support.progress import notice
-from ..protocol import Adjust, Register
+from ..protocol import Adjust, Crossing, Register
 
 _WORD_BYTES = 128  # whole words of any DRAM, so that only the last test depends on the mask pins
 _TEST_BYTES = 1024
 _PATTERNS = 3  # that a setting must read, as in LiteX's BIOS
+_GLANCE_BYTES = 32  # enough to rule a crossing out
 _TRIALS = 8  # with new patterns, of the setting that is chosen
 _SCANS = 3
 _SEE_BRING_UP = "power the board off and on, and see docs/bring-up.md if this repeats"
@@ -21,17 +25,25 @@ _SEE_BRING_UP = "power the board off and on, and see docs/bring-up.md if this re
 Setting = tuple[int, int]  # a lane's bitslip and delay
 
 
+class _MemoryFaultError(TercetError):
+    """Of the DRAM, and not of the link to it."""
+
+
 class Eye(NamedTuple):
-    """The byte lanes that need levelling, and the settings that each has."""
+    """The byte lanes that need levelling, and the settings that each has. At 1:4 there are
+    several `crossings` too."""
 
     lanes: int
     delays: int
     bitslips: int
+    crossings: int = 1
 
 
 def prepare_memory(bus: Bus, declared: int, eye: Eye) -> int:
     """Returns the bytes that the board has, which may be fewer than its target declares."""
-    if eye.lanes:
+    if eye.crossings > 1:
+        _cross(bus, eye)
+    elif eye.lanes:
         _level(bus, eye)
     if (size := _fitted_bytes(bus, declared)) < declared:
         notice(f"the board has {size // MIB} MiB of DRAM, not the {declared // MIB} of its target")
@@ -45,6 +57,28 @@ def centres(working: set[Setting]) -> list[Setting]:
     runs = groupby(enumerate(sorted(working)), lambda x: (x[1][0], x[1][1] - x[0]))
     windows = sorted(([setting for _, setting in run] for _, run in runs), key=len, reverse=True)
     return [window[(len(window) - 1) // 2] for window in windows]
+
+
+def _cross(bus: Bus, eye: Eye) -> None:
+    """Only reads through the controller, with its lanes levelled, show that a crossing works."""
+    for value in range(eye.crossings):
+        bus.write_registers(Register.CROSSING, [value])
+        if all(_scan(bus, eye, _GLANCE_BYTES)):
+            with suppress(_MemoryFaultError):
+                _level(bus, eye)
+                _test_words(bus, MIB)
+                found = asdict(Crossing.unpack(value)).items()
+                announce(
+                    "DRAM crossing: " + ", ".join(f"{x.replace('_', ' ')} {y}" for x, y in found)
+                )
+                return
+    slower = (
+        name for name, x in PRESETS.items() if (x.ddr3_ratio, x.port_bytes) == (2, 4 * eye.lanes)
+    )
+    raise TercetError(
+        "no setting of the clock crossing works for this DRAM at 1:4: load the bitstream again, "
+        f"build with another --seed, or build the slower preset, --config {next(slower)}"
+    )
 
 
 def _level(bus: Bus, eye: Eye) -> None:
@@ -70,15 +104,15 @@ def _level(bus: Bus, eye: Eye) -> None:
             for lane in failed:
                 del candidates[lane][0]
         bad_lane = candidates.index([])
-    raise TercetError(
+    raise _MemoryFaultError(
         f"read levelling found no setting that works for byte lane {bad_lane} of the DRAM: "
         f"{_SEE_BRING_UP}"
     )
 
 
-def _scan(bus: Bus, eye: Eye) -> list[set[Setting]]:
+def _scan(bus: Bus, eye: Eye, size: int = _PATTERNS * _WORD_BYTES) -> list[set[Setting]]:
     """Try every setting on all lanes at once. Writes work before levelling."""
-    every_lane, patterns = (1 << eye.lanes) - 1, _write_patterns(bus)
+    every_lane, patterns = (1 << eye.lanes) - 1, _write_patterns(bus, size)
     bus.read_memory(0, 1)  # they are in the chip before any lane is paused
     working: list[set[Setting]] = [set() for _ in range(eye.lanes)]
     _adjust(bus, eye, every_lane, Adjust.RESET_BITSLIP | Adjust.RESET_DELAY)
@@ -90,8 +124,8 @@ def _scan(bus: Bus, eye: Eye) -> list[set[Setting]]:
     return working
 
 
-def _write_patterns(bus: Bus) -> bytes:
-    bus.write_memory(0, patterns := random.randbytes(_PATTERNS * _WORD_BYTES))
+def _write_patterns(bus: Bus, size: int = _PATTERNS * _WORD_BYTES) -> bytes:
+    bus.write_memory(0, patterns := random.randbytes(size))
     return patterns
 
 
@@ -128,7 +162,7 @@ def _test_words(bus: Bus, size: int) -> None:
         bus.write_memory(address, data)
     for address, data in written.items():
         if bus.read_memory(address, len(data)) != data:
-            raise TercetError(
+            raise _MemoryFaultError(
                 f"the board's memory failed its test at {address:#x}: {_SEE_BRING_UP}"
             )
 

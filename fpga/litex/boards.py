@@ -20,17 +20,18 @@ from unittest.mock import patch
 
 import litex_boards.targets
 from liteeth.phy import LiteEthECP5PHYRGMII, LiteEthPHYGMII
-from litex.build.openfpgaloader import OpenFPGALoader
 
 from ...spec.settings import parse_truth, suggestion
 from ...support.cache import cache_root
 from ...support.errors import InputError, TercetError
 from ..area.chips import find_chip
 from ..gateware.litedram_core import streaming_settings, with_safe_refresh
+from ..gateware.litedram_crossing import CrossedClocks, ecp5_phy
 from ..litex_description import LitexBoard
 from ..protocol import LITEX_PREFIX
 from .dram import check_startup, memory_shape, peak_rate
 from .ethernet import can_carry
+from .loaders import loader_names
 
 _BARE = {
     "cpu_type": None,
@@ -53,8 +54,6 @@ _VARIANTS = {
     "gsd_orangecrab": {"device": "85F"},
     "radiona_ulx3s": {"device": "LFE5U-85F"},
 }
-# openFPGALoader's names, where the target has none or lacks a revision's.
-_LOADER_NAMES = {"lambdaconcept_ecpix5": ("ecpix5", "ecpix5_r03"), "radiona_ulx3s": ("ulx3s",)}
 # Boards that were only ever made with 4-Gbit chips, and JEDEC's tRFC for those.
 _REFRESH_NS = {"lambdaconcept_ecpix5": 260, "trellisboard": 260}
 # A KSZ9031 delays what it receives itself, and a second delay loses packets.
@@ -91,7 +90,7 @@ def inspect_board(text: str) -> LitexBoard:
             memory=memory_shape(soc),
             peak_rate=peak_rate(soc),
             links=links,
-            loader_names=_LOADER_NAMES.get(name) or _loader_names(soc.platform),
+            loader_names=loader_names(name, soc.platform),
         )
 
 
@@ -162,18 +161,31 @@ def _parse_options(name: str, settings: list[str]) -> dict[str, Any]:
     return options
 
 
-def soc_of(board: LitexBoard, clock_mhz: float, ethernet: bool) -> Any:
-    """It has the chip's description as `dram_module`, and its PHY as `ethernet_phy`."""
-    return _make_soc(board.name, board.options, clock_mhz, ethernet)
+def soc_of(board: LitexBoard, clock_mhz: float, ethernet: bool, crossed: bool = False) -> Any:
+    """It has `dram_module` for the chip, `dram_phy` and `ethernet_phy`. If `crossed`, it is 1:4."""
+    soc = _make_soc(board.name, board.options, clock_mhz, ethernet, crossed)
+    if crossed and board.divider:
+        crg, replaced = soc.crg, ("ECLKBRIDGECS", "ECLKSYNCB", "CLKDIVF")
+        crg._fragment.specials -= {
+            x for x in crg._fragment.specials if vars(x).get("of") in replaced
+        }
+        clocks = crg.cd_sys2x_i.clk, crg.cd_sys.clk
+        crg.crossed = CrossedClocks(
+            crg.pll, clock_mhz * 1e6, *clocks, soc.dram_phy.init, board.divider
+        )
+    return soc
 
 
-def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet: bool) -> Any:
+def _make_soc(
+    name: str, options: Mapping[str, Any], mhz: float | None, ethernet: bool, crossed: bool = False
+) -> Any:
     class Bare(_base_soc(name)):
         ethernet_phy = None
 
         def add_sdram(self, _: str, phy: Any, module: Any, **ignored: Any) -> None:
             # Some targets give the chip another clock ratio than their PHY has.
             module = type(module)(module.clk_freq, f"1:{phy.settings.nphases}", module.speedgrade)
+            self.dram_phy = phy
             self.dram_module = with_safe_refresh(module, _REFRESH_NS.get(name))
             add_bare_sdram(super(), phy, module)
             check_startup(self)
@@ -191,7 +203,8 @@ def _make_soc(name: str, options: Mapping[str, Any], mhz: float | None, ethernet
         chosen["with_ethernet" if "with_ethernet" in parameters else "with_etherbone"] = True
     if mhz and "sys_clk_freq" in parameters:
         chosen["sys_clk_freq"] = mhz * 1e6
-    with patch.dict(vars(sys.modules[Bare.__bases__[0].__module__]), _mended_phys(name)):
+    phys = _mended_phys(name) | ({"ECP5DDRPHY": ecp5_phy} if crossed else {})
+    with patch.dict(vars(sys.modules[Bare.__bases__[0].__module__]), phys):
         soc = Bare(**chosen | options)
     if not hasattr(soc, "sdram"):
         raise InputError("its DRAM is on a board to be added, which its options must name")
@@ -227,12 +240,3 @@ def _with_ethernet(name: str, options: Mapping[str, Any]) -> Any:
     except Exception:  # some have the argument, but their PHY is on a board to be added
         return None
     return soc if soc.ethernet_phy is not None and can_carry(soc.ethernet_phy) else None
-
-
-def _loader_names(platform: Any) -> tuple[str, ...]:
-    try:
-        programmer = platform.create_programmer()
-    except Exception:  # many have none, and some a broken one
-        return ()
-    command = programmer.cmd if isinstance(programmer, OpenFPGALoader) else []
-    return (command[command.index("--board") + 1],) if "--board" in command else ()

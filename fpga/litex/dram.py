@@ -9,7 +9,8 @@ from migen import Module, Signal
 from ...spec.config import next_power_of_two
 from ...support.errors import InputError
 from ..gateware.dram_chip import MemoryShape
-from ..gateware.litedram_levelling import DramModel, connect_levelling, lanes_of
+from ..gateware.litedram_crossing import CrossedPhy
+from ..gateware.litedram_levelling import connect_levelling, lanes_of
 from ..gateware.litedram_startup import Startup
 
 _MOST_BYTES = 2 << 30
@@ -53,7 +54,8 @@ def memory_shape(soc: Any, offset: int = 0) -> MemoryShape:
         delays=phy.delays,
         bitslips=phy.bitslips,
         words_in_flight=max(next_power_of_two(words), 16),
-        simulated=isinstance(getattr(soc, "ddrphy", None), DramModel),
+        simulated=hasattr(getattr(soc, "ddrphy", None), "simulated"),
+        crossed=isinstance(getattr(soc, "ddrphy", None), CrossedPhy),
     )
 
 
@@ -73,18 +75,19 @@ def check_startup(soc: Any) -> None:
 
 
 class DramStartup(Module):
-    """Takes the PHY's registers from the bus: the sequencer starts the chip, and `select`,
-    `adjust` and `bursts` level it."""
+    """Takes the PHY's registers from the bus: the sequencer starts the chip, and the signals of
+    a `levelling_port` level it."""
 
-    def __init__(self, soc: Any, select: Signal, adjust: Signal, bursts: Signal) -> None:
+    def __init__(self, soc: Any, *levelling: Signal) -> None:
         check_startup(soc)
         settings, injector = dram_settings(soc), soc.sdram.dfii
         phy = _phy_of(soc, settings.phy)
         self.submodules.sequencer = sequencer = Startup(
-            injector.slave, injector.ext_dfi, settings.phy, settings.timing, soc.sys_clk_freq
+            *(injector.slave, injector.ext_dfi, settings.phy, settings.timing, soc.sys_clk_freq),
+            restart=getattr(phy, "restart", None),
         )
         self.done = sequencer.done
-        self.comb += [injector.ext_dfi_sel.eq(1), *connect_levelling(phy, select, adjust, bursts)]
+        self.comb += [injector.ext_dfi_sel.eq(1), *connect_levelling(phy, *levelling)]
         if hasattr(phy, "_rst"):
             self.comb += phy._rst.storage.eq(sequencer.resetting)
         for owner in (phy, injector):

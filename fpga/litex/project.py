@@ -67,7 +67,7 @@ def make_project(
     if not ethernet:
         check_baud(baud, config.clock_mhz, target.name)
     with running_litex(target.name):
-        soc = soc_of(target, config.clock_mhz, ethernet)
+        soc = soc_of(target, config.clock_mhz, ethernet, config.ddr3_ratio == 4)
         if abs(soc.sys_clk_freq / 1e6 - config.clock_mhz) > 0.001:
             raise InputError(f"its clock is fixed at {soc.sys_clk_freq / 1e6:g} MHz: set no other")
         serial = None if ethernet else (serial_pads(soc), soc.sys_clk_freq / baud)

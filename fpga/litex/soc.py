@@ -136,13 +136,15 @@ class _Tercet(LiteXModule):
         self.ev.finalize()
         self.comb += self.ev.done.trigger.eq(self.irq)
         if not has_processor(soc):
-            levelling = (self.ports[f"levelling_{x}"] for x in ("select", "adjust", "bursts"))
+            names = "select", "adjust", "bursts", "crossing"
+            levelling = (self.ports[f"levelling_{x}"] for x in names)
             self.startup = DramStartup(soc, *levelling)
             self.comb += self.ready.eq(self.startup.done)
         self._connect_bus()
         native, first_word = soc.sdram.crossbar.get_port(), offset // sources.memory.word_bytes
+        phy = getattr(soc, "ddrphy", None)
         self.comb += connect_native(
-            native, lambda x, like: self.ports[f"native_{x}"], self.ready, first_word
+            native, phy, lambda x, like: self.ports[f"native_{x}"], self.ready, first_word
         )
 
     def _connect_bus(self) -> None:

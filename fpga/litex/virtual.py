@@ -20,7 +20,7 @@ from migen import ClockDomain, Module, Signal
 
 from ...spec.config import Config
 from ..gateware.litedram_core import simulated_bytes, without_comments
-from ..gateware.litedram_levelling import DramModel
+from ..gateware.litedram_placement import model_of
 from ..litex_description import LitexBoard
 from ..simulation import TOP, SerialSimulation, Simulation, check_divisor
 from .boards import add_bare_sdram, running_litex, soc_of
@@ -39,8 +39,9 @@ def virtual_board(
     key: bytes = b"",
 ) -> Simulation:
     check_divisor(cycles_per_bit)
+    crossed = config.ddr3_ratio == 4
     with running_litex(target.name):
-        real = soc_of(target, config.clock_mhz, link == "ethernet")
+        real = soc_of(target, config.clock_mhz, link == "ethernet", crossed)
         soc = SimulatedSoc(real)
         if link == "ethernet":
             soc.submodules.ethphy = phy = _EthernetPins(soc)
@@ -50,9 +51,9 @@ def virtual_board(
             attach(soc, config, serial=(pads, cycles_per_bit), name=target.name, core=core)
         text = soc.to_verilog()
     if link != "ethernet":
-        return SerialSimulation(text, cycles_per_bit)
+        return SerialSimulation(text, cycles_per_bit, crossed)
     byte_mhz = _GIGABIT_MHZ if real.ethernet_phy.rx_clk_freq >= _GIGABIT_MHZ * 1e6 else 12.5
-    return EthernetSimulation(text, config.clock_mhz, byte_mhz)
+    return EthernetSimulation(text, config.clock_mhz, byte_mhz, crossed)
 
 
 class SimulatedSoc(SoCMini):
@@ -73,7 +74,7 @@ class SimulatedSoc(SoCMini):
         module.geom_settings = GeomSettings(
             geometry.bankbits, rows.bit_length() - 1, geometry.colbits
         )
-        self.submodules.ddrphy = DramModel(module, settings)
+        self.submodules.ddrphy = model_of(module, settings, real.dram_phy, self.port)
         add_sdram(self, self.ddrphy, module)
 
     def port(self, name: str, width: int = 1) -> Any:

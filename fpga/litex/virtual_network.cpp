@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "Vtop.h"
+#include "virtual_clocks.h"
 
 namespace {
 
@@ -31,7 +31,7 @@ struct Board {
             pulse(top.eth_clk);
             sample_tx();
         }
-        pulse(top.clk);
+        cycle(top);
     }
 
     void pulse(CData& clock) {
@@ -78,8 +78,8 @@ Board* board_new() { return new Board; }
 
 void board_delete(Board* board) { delete board; }
 
-void board_reset(Board* board) {
-    board->top.rst = 1;
+void board_reset(Board* board, int placement) {
+    reset(board->top, placement);
     for (int cycle = 0; cycle < 64; cycle++) board->tick();
     board->top.rst = 0;
 }

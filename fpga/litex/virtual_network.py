@@ -9,10 +9,9 @@ from contextlib import ExitStack, suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from ...sim.verilator import build_library
 from ..link.line import with_crc, without_crc
 from ..protocol import DEFAULT_IP, UDP_PORT
-from ..simulation import TOP, Simulation
+from ..simulation import Simulation
 
 _PREAMBLE = b"\x55" * 7 + b"\xd5"
 _SHORTEST_FRAME, _LONGEST_DATAGRAM = 60, 1472
@@ -32,10 +31,10 @@ class EthernetSimulation(Simulation):
 
     delay_cycles = 0
 
-    def __init__(self, verilog: str, clock_mhz: float, byte_mhz: float) -> None:
+    def __init__(self, verilog: str, clock_mhz: float, byte_mhz: float, crossed: bool) -> None:
         harness = Path(__file__).with_suffix(".cpp")
         clocks = {"SYSTEM_KHZ": round(1000 * clock_mhz), "BYTE_KHZ": round(1000 * byte_mhz)}
-        super().__init__(build_library(verilog, TOP, [harness], clocks))
+        super().__init__(verilog, harness, clocks, crossed)
         self._board_mac: bytes | None = None
         self._clients: dict[int, tuple[str, int]] = {}  # by port
         self._on_the_way: deque[tuple[int, bytes]] = deque()  # frames, after their cycle

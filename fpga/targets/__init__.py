@@ -10,7 +10,11 @@ from .protocol import Target
 
 _KITS = {"kv260": Kv260}
 # The LiteX targets that a preset is named after.
-_ALIASES = {"trellisboard": "litex:trellisboard"}
+_ALIASES = {
+    "ecpix5-ddr600": "litex:lambdaconcept_ecpix5",
+    "trellisboard": "litex:trellisboard",
+    "trellisboard-ddr600": "litex:trellisboard",
+}
 
 
 def target_names() -> list[str]:
@@ -21,8 +25,10 @@ def find_target(name: str, link: str | None = None) -> Target:
     known = name.lower()
     if known in _KITS:
         return _KITS[known]()
-    if known in _ALIASES or known.startswith(LITEX_PREFIX):
-        return LitexTarget(_ALIASES.get(known, name), link)
+    if known in _ALIASES:
+        return LitexTarget(_ALIASES[known], link, preset=known)
+    if known.startswith(LITEX_PREFIX):
+        return LitexTarget(name, link)
     if known in board_names() or is_board_file(name):
         return BoardTarget(find_board(name))
     raise InputError(

@@ -9,6 +9,7 @@ from ..area.chips import XCK26
 from ..area.memories import memories, memory_area
 from ..flow.netlist import Area
 from ..flow.vivado import run_vivado
+from ..gateware.dram_chip import check_ratio
 from ..kits import kv260 as kit
 from .protocol import Flags, Target
 
@@ -25,6 +26,7 @@ class Kv260(Target):
         return PRESETS[self.name]
 
     def check(self, config: Config) -> None:
+        check_ratio(config, None, self.name)
         if (asked := config.memory_rate * config.clock_mhz) > _PEAK_MB_PER_SECOND:
             raise InputError(
                 f"memory_rate at clock_mhz is {asked / 1000:.3g} GB/s, and the DRAM of {self.name} "

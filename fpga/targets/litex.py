@@ -12,20 +12,24 @@ from ...support.errors import InputError, TercetError
 from ...support.process import announce
 from ..flow.netlist import Area
 from ..flow.vivado import run_vivado
+from ..gateware.dram_chip import check_ratio
 from ..link.key import ensure_key
 from ..litex_description import describe
 from ..protocol import BAUD_RATES, DEFAULT_IP, UDP_PORT
 from .protocol import Flags, Source, Target, deliver, write_sources
+from .sizing import enlarged
 
 _LADDER = ("kv260", "trellisboard", "ecpix5", "ulx3s")  # by the width of the port
 # Around the core, from synthesis for the ECP5. Xilinx's wider LUTs are taken to save a third.
 _SYSTEM = Area(luts=2000, ffs=1500, bram18=1)
 _SYSTEM_LUTS_A_BYTE = 270  # of the DRAM's peak rate
+_MOST_RAMS = 0.9  # of the block RAMs, which the placer must be able to choose among
 _ETHERNET = Area(luts=7000, ffs=7100, bram18=10)
 
 
 class LitexTarget(Target):
-    def __init__(self, text: str, link: str | None = None) -> None:
+    def __init__(self, text: str, link: str | None = None, preset: str | None = None) -> None:
+        self._preset = preset
         self.board = board = describe(text)
         self.name, self.capacity, self.link = board.name, board.capacity, board.choose_link(link)
         # The area model counts every Xilinx chip as an UltraScale+.
@@ -38,7 +42,7 @@ class LitexTarget(Target):
 
     @property
     def config(self) -> Config:
-        return self._largest
+        return PRESETS[self._preset] if self._preset else self._largest
 
     @cached_property
     def _largest(self) -> Config:
@@ -51,11 +55,15 @@ class LitexTarget(Target):
         lack = None
         for config in self._candidates():
             if not (lack := self.overflow(self.area_of(config))):
-                return config
+                return enlarged(config, self._has_room, widen=self.family != "ecp5")
         raise InputError(
             f"no core fits the {self.board.device} of {self.name}: at the least, {lack}. If the "
             "board has a larger chip, name it among the target's options: see docs/boards/litex.md"
         )
+
+    def _has_room(self, config: Config) -> bool:
+        area = self.area_of(config)
+        return not self.overflow(replace(area, bram18=round(area.bram18 / _MOST_RAMS)))
 
     def _candidates(self) -> Iterator[Config]:
         """Presets narrowed to the DRAM, but none so far that the next would do."""
@@ -67,6 +75,7 @@ class LitexTarget(Target):
 
     def check(self, config: Config) -> None:
         self.board.memory.check(config, self.name)
+        check_ratio(config, self.board.divider, self.name)
 
     def check_flags(self, flags: Flags) -> None:
         unused = ("baud", "divisor") if self.link == "ethernet" else ("ip", "key")
@@ -133,10 +142,10 @@ class LitexTarget(Target):
                 f"Tercet has no flow for the {self.board.device} of {self.name}: add --no-route, "
                 "and build the project with the vendor's tools"
             )
-        if flags.loads and not self.board.loader_names:
+        if flags.loads and not (self.board.loader_names or flags.cable):
             raise InputError(
-                f"Tercet does not know openFPGALoader's name for {self.name}: leave out --program "
-                "and --flash, and load the bitstream with the board's own tool"
+                f"openFPGALoader has no name for {self.name}: name its JTAG adapter with --cable, "
+                "from `openFPGALoader --list-cables`"
             )
         if flags.loads:
             require_tool("openFPGALoader")
@@ -152,6 +161,6 @@ class LitexTarget(Target):
         if flags.loads:
             if not bitstream:
                 raise TercetError(f"there is no Vivado on PATH, so no bitstream to load: {how}")
-            program(self.board, bitstream, flags.flash)
+            program(self.board, bitstream, flags.flash, flags.cable)
         flags.say(f"Wrote {bitstream}" if bitstream else f"For the bitstream, {how}.")
         return {"bitstream": bitstream, "synthesis": report.to_json()}

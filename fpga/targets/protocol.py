@@ -11,7 +11,7 @@ from ...spec.settings import load_config
 from ...support.errors import InputError
 from ...support.files import make_folder, write_files
 from ...support.process import announce
-from ..area.fit import ROUTABLE, check_estimate, shortage
+from ..area.fit import check_estimate, routable, shortage
 from ..area.model import estimate_area
 from ..flow.netlist import Area
 
@@ -30,6 +30,7 @@ class Flags:
     no_route: bool = False
     program: bool = False
     flash: bool = False
+    cable: str | None = None
     link: str | None = None
     key: Path | None = None
     ip: str | None = None
@@ -93,6 +94,10 @@ class Target(ABC):
         config = load_config(base, {x: overrides[x] for x in overrides if x not in _BOARD_KEYS})
         rate = own.memory_rate * min(config.port_bytes / own.port_bytes, 1)
         brought = {key: getattr(own, key) for key in _BOARD_KEYS} | {"memory_rate": rate}
+        if config.ddr3_ratio != own.ddr3_ratio:  # the memory's speed goes with its ratio
+            asked = replace(config, memory_bytes=own.memory_bytes, clock_mhz=own.clock_mhz)
+            timing = {x: getattr(config, x) for x in ("memory_rate", "memory_latency")}
+            brought |= {"ddr3_ratio": own.ddr3_ratio} if self.mismatch(asked) else timing
         differences = (
             [key for key in _BOARD_KEYS if getattr(base, key) != getattr(preset, key)]
             for preset in (own, *PRESETS.values())
@@ -113,7 +118,7 @@ class Target(ABC):
 
     def overflow(self, area: Area) -> str | None:
         """Why a core of this area would not route, if it would not."""
-        if lack := shortage(self.capacity, area, self.around, ROUTABLE):
+        if lack := shortage(self.capacity, area, self.around, routable(self.family)):
             needs = f"the core needs about {lack.needed:,} {lack.name}"
             return f"{needs}, and {self.name} has {lack.room:,} for it"
         return None
@@ -138,6 +143,6 @@ def deliver(build: "Build", flags: Flags) -> dict[str, Any]:
     missed = "Timing was missed, so there is no bitstream: try another --seed, or lower clock_mhz"
     announce(f"Wrote {bitstream}" if bitstream else missed)
     if bitstream and flags.loads:
-        program(build.board, bitstream, flags.flash)
+        program(build.board, bitstream, flags.flash, flags.cable)
     clocks = {"fmax_mhz": timing.fmax_mhz, "target_mhz": timing.target_mhz}
     return {"bitstream": bitstream} | clocks | build.to_json()

@@ -10,6 +10,7 @@ from ...model.weights import Model
 from ...spec.sampling import draft_seed
 from ...support.errors import InputError
 from ..scheduling.loaded_model import KvCache
+from ..scheduling.states import States
 from .factory import DrafterFactory, SequenceState
 from .interface import Drafter, Guess, Verdict
 
@@ -20,25 +21,31 @@ class DraftModel(DrafterFactory):
     is_second = True
 
     def __init__(self, executable: Executable) -> None:
-        self.executable, self._cached = executable, []
+        self.executable = executable
+        self._cache: KvCache | None = None
 
     def follow(self, sequence: SequenceState) -> Drafter:
+        if self._cache is None:
+            plan = sequence.model.plan
+            states = States(plan.draft_states) if plan.draft_states else None
+            self._cache = KvCache(plan.draft_cache, history=1, states=states)
         if sequence.client is not None:  # it may reuse no more than the model itself does
-            del self._cached[len(sequence.cache.tokens) :]
-        return _Chain(self, sequence, self._cached)
+            self._cache.truncate(len(sequence.cache.tokens))
+        return _Chain(self, sequence, self._cache)
 
 
 class _Chain:
-    def __init__(self, factory: DraftModel, sequence: SequenceState, cached: list[int]) -> None:
+    def __init__(self, factory: DraftModel, sequence: SequenceState, cache: KvCache) -> None:
         assert sequence.second
         self._factory, self._sequence, self._model = factory, sequence, sequence.second
-        self._cache = KvCache(self._model.plan.draft_cache, cached, history=1)
+        self._cache = cache
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        """Against a nucleus of any size they cannot be judged, so they share the target's noise."""
+        """Those that the core cannot judge, as against a nucleus, share the target's noise."""
         sampling, seed = self._sequence.sampling, self._sequence.seed
         sampler, length = sampling.sampler, min(limit, self._sequence.longest - len(tokens) - 1)
         sampled = sampler.inverse_temperature != 0 and not sampler.cuts_vocabulary
+        sampled &= self._model.device.config.sampled_drafts
         tokens = list(tokens)
         length = min(length, self._model.image.architecture.context - len(tokens) + 1)
         guesses, distributions = [], []
@@ -51,8 +58,9 @@ class _Chain:
             last = self._catch_up(tokens, 1 if sampled else self._model.device.config.tokens)
             nodes = self._cache.chain(last, seed=draft_seed(seed) if sampled else seed)
             penalty = self._model.penalty_for(sampling.penalty, [self._cache])
-            report = self._model.run(nodes, sampler, penalty=penalty).reports[-1]
-            self._cache.tokens += last
+            states = self._cache.state_buffers()
+            report = self._model.run(nodes, sampler, penalty=penalty, states=states).reports[-1]
+            self._cache.extend(last)
             tokens.append(report.sample)
             guesses.append(Guess(report.sample, index - 1 if index else None))
             distributions.append(report.distribution)
@@ -69,8 +77,8 @@ class _Chain:
         self._cache.rewind(tokens)
         body = len(tokens) - 1 - (len(tokens) - len(self._cache.tokens) - 1) % width
         while chunk := tokens[len(self._cache.tokens) : body][: self._model.device.max_nodes]:
-            self._model.run(self._cache.chain(chunk))
-            self._cache.tokens += chunk
+            self._model.run(self._cache.chain(chunk), states=self._cache.state_buffers())
+            self._cache.extend(chunk)
         return tokens[body:]
 
 

@@ -4,14 +4,16 @@ It reads the same weights and the same KV cache, through a second, shorter progr
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import cycle, islice, pairwise
 
 from ...compiler.lowering.executable import Executable
 from ...spec import isa
 from ...spec.passes import Node
 from ...spec.sampling import Sampler
+from ...spec.state import StateBuffers
 from ...support.errors import InputError
 from .factory import DrafterFactory, SequenceState
 from .interface import Drafter, Guess, Verdict
@@ -39,7 +41,8 @@ def skipping(model: Executable) -> Executable:
     )
     matrices = {key: x for key, x in image.own_matrices.items() if key[0] not in skipped}
     image, length = replace(image, matrices=matrices, vectors={}), len(shorter.labels)
-    return Executable(image, model.config, shorter, model.body - model.sampling + length, length)
+    body = model.body - model.sampling + length
+    return replace(model, image=image, assembler=shorter, body=body, sampling=length)
 
 
 class Skip(DrafterFactory):
@@ -59,14 +62,24 @@ class _Chain:
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         """Its passes write only slots that the model's own pass writes again."""
-        guessed = [tokens[-1]]
+        guessed, states = [tokens[-1]], self._state_buffers()
         for position in range(len(tokens) - 1, self._longest - 2)[:limit]:
             root = Node(token=guessed[-1], root=True, position=position, cache=self._cache.address)
-            best, *others = self._model.run([root], Sampler()).reports[0].candidates
+            result = self._model.run([root], Sampler(), states=[*islice(states, 1)])
+            best, *others = result.reports[0].candidates
             guessed.append(best[0])
             if others and best[1] - others[0][1] < _LEAST_LEAD:
                 break
         return chain(guessed[1:])
+
+    def _state_buffers(self) -> Iterator[StateBuffers]:
+        """From the model's own state, and then between two buffers that it can spare."""
+        if states := self._cache.states:
+            first = states.begin(len(self._cache.tokens))
+            [other] = set(states.spare(len(self._cache.tokens), 2)) - {first.next}
+            yield first
+            for held, following in pairwise(cycle([first.next, other])):
+                yield StateBuffers(held=held, next=following)
 
     def observe(self, verdict: Verdict) -> None:
         """There is nothing to remember."""

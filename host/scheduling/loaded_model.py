@@ -14,7 +14,9 @@ from ...spec.device import Device, Meanwhile
 from ...spec.numbers import Floats
 from ...spec.passes import Node, Pass, Result
 from ...spec.sampling import Distribution, Penalty, Sampler
+from ...spec.state import StateBuffers
 from .histories import Histories
+from .states import States
 
 _NO_PENALTY = Penalty()
 
@@ -43,7 +45,10 @@ class PassRecord:
 
 @dataclass(eq=False)
 class KvCache:
-    """A KV cache on the device, and the tokens whose keys and values it holds."""
+    """A KV cache on the device, and the tokens whose keys and values it holds.
+
+    A model with recurrent layers also has `states`. Change `tokens` only by the methods here.
+    """
 
     address: int
     tokens: list[int] = field(default_factory=list)
@@ -51,6 +56,7 @@ class KvCache:
     client: str | None = None
     # The lengths at which a client's message, prompt or answer ends.
     ends: set[int] = field(default_factory=set)
+    states: States | None = None
 
     def reusable_length(self, tokens: Sequence[int], client: str | None) -> int:
         """A client gets only whole messages back, or it could guess another's token by token."""
@@ -64,7 +70,27 @@ class KvCache:
 
     def rewind(self, tokens: Sequence[int]) -> None:
         """Keep what `tokens` starts with. Their last must run again, for the token after it."""
-        del self.tokens[self.shared_length(tokens[:-1]) :]
+        self.truncate(self.shared_length(tokens[:-1]))
+
+    def resumable_length(self, length: int) -> int:
+        """The most tokens, up to so many, that a pass can follow."""
+        return self.states.nearest(length) if self.states else length
+
+    def truncate(self, length: int) -> None:
+        """It may have to go further back."""
+        del self.tokens[self.resumable_length(length) :]
+        if self.states:
+            self.states.rewind(len(self.tokens))
+
+    def extend(self, tokens: Sequence[int], guesses: Sequence[int] = ()) -> None:
+        """After a pass. The last of the tokens were `guesses`, which are given by their nodes."""
+        self.tokens += tokens
+        if self.states:
+            self.states.finish(len(self.tokens) - len(guesses), guesses)
+
+    def state_buffers(self) -> tuple[StateBuffers, ...]:
+        """For the next pass, if the model has a state."""
+        return (self.states.begin(len(self.tokens)),) if self.states else ()
 
     def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
         """The nodes that append known tokens, when they start at index `first` of a pass."""
@@ -107,6 +133,7 @@ class LoadedModel:
         penalty: Penalty | None = None,
         levels: int = 0,
         meanwhile: Meanwhile = None,
+        states: Sequence[StateBuffers] = (),
     ) -> Result:
         """Without a sampler, the pass only fills the cache and skips the head."""
         head, sampler = sampler is not None, sampler or Sampler()
@@ -123,6 +150,7 @@ class LoadedModel:
             drafts=tuple(drafts),
             penalty=penalty or _NO_PENALTY,
             levels=levels,
+            states=tuple(states),
         )
         roots = [node.position for node in nodes if node.root]
         context, useful_bytes, spent = sum(roots), 0.0, 0.0

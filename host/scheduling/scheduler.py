@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...spec.passes import MAX_STOP_IDS, Node
 from ...spec.sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from ...spec.state import StateBuffers
 from ..drafting.factory import DrafterFactory, Prefix, SequenceState
 from ..drafting.interface import Guess, Verdict
 from ..drafting.tree import pruned
@@ -38,6 +39,10 @@ class _Share:
             Node(token=token, parent=last_known + (0 if parent is None else 1 + parent), seed=seed)
             for token, parent in self.guesses
         ]
+
+
+def _state_buffers(shares: Sequence[_Share]) -> list[StateBuffers]:
+    return [buffers for share in shares for buffers in share.slot.cache.state_buffers()]
 
 
 class Scheduler:
@@ -105,7 +110,7 @@ class Scheduler:
         for slot, count in unread.items():
             work[slot.job.request] += count
         for slot, count in sorted(unread.items(), key=lambda x: work[x[0].job.request]):
-            known = slot.pending[: min(count, size - len(nodes))]
+            known = slot.pending[: min(count, size - len(nodes), self._to_next_mark(slot.cache))]
             share = _Share(slot=slot, first=len(nodes), known=known)
             if not known:
                 break
@@ -115,14 +120,16 @@ class Scheduler:
                 wanting.append(slot)
             shares.append(share)
             nodes += share.nodes()
+        states = _state_buffers(shares)
         if wanting:
-            self._model.run(nodes, self._spilling(Sampler()), penalty=self._penalty(wanting))
+            sampler, penalty = self._spilling(Sampler()), self._penalty(wanting)
+            self._model.run(nodes, sampler, penalty=penalty, states=states)
         else:
-            self._model.run(nodes, meanwhile=self._deferred_work())
+            self._model.run(nodes, meanwhile=self._deferred_work(), states=states)
         self._keep_logits(shares, [True] * len(nodes))
         self._file_records()
         for share in shares:
-            share.slot.cache.tokens += share.known
+            share.slot.cache.extend(share.known)
         self._change_lanes()
         return len(nodes)
 
@@ -151,6 +158,7 @@ class Scheduler:
             penalty,
             self._levels(slots),
             self._deferred_work(),
+            _state_buffers(shares),
         )
         self._keep_logits(shares, result.accepted)
         self._file_records()
@@ -223,6 +231,12 @@ class Scheduler:
         self._turns.append(self._turns.pop(self._turns.index(sampling)))
         return sampling, [slot for slot in groups[sampling] if slot not in unread]
 
+    def _to_next_mark(self, cache: KvCache) -> int:
+        """A long pass stops where a snapshot is wanted. A core's own end near enough to it."""
+        device, marks = self._model.device, cache.states.marks if cache.states else ()
+        ahead = (mark - len(cache.tokens) for mark in marks)
+        return min((x for x in ahead if x > device.config.tokens), default=device.max_nodes)
+
     def _longest(self, job: Job) -> int:
         return min(job.max_length, self._plan.context)
 
@@ -256,7 +270,9 @@ class Scheduler:
             # The device runs past stop strings, and past the stop ids that it has no room for.
             if taken and not job.stop:
                 self._append(job, report.sample)
-        slot.cache.tokens += slot.pending[:-1]
+        kept, first = slot.pending[:-1], share.first + len(share.known)
+        guesses = [node for node, taken in enumerate(accepted[last_known + 1 :], first) if taken]
+        slot.cache.extend(kept, guesses[: len(kept) - len(share.known)])
         now = time.perf_counter()
         job.first_token_time = job.first_token_time or now
         job.seconds = now - job.first_token_time

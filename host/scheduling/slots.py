@@ -90,10 +90,12 @@ class Slots:
         # The last token must run again, and so must a position whose logits are wanted.
         limit = len(job.tokens) - 1 if job.logits_from is None else job.logits_from
         reusable = cache.reusable_length(job.tokens, job.client)
-        del cache.tokens[min(reusable, limit) :]
+        cache.truncate(min(reusable, limit))
         ends = job.prompt.message_ends if isinstance(job.prompt, ChatTokens) else ()
         cache.ends = {*(x for x in cache.ends if x <= reusable), *ends, len(job.prompt)}
         cache.client = job.client
+        if cache.states:  # a template may rewrite the last turn, and a prompt may come again
+            cache.states.marks = [*ends[-1:], len(job.prompt) - 1, *ends[:1]]
         if not job.prefill:
             job.cached = len(cache.tokens)
         self.running.append(Slot(job, cache))
@@ -108,7 +110,7 @@ class Slots:
 
         def worth(index: int) -> float:
             cache = self._free[index]
-            shared = cache.reusable_length(job.tokens, job.client)
+            shared = cache.resumable_length(cache.reusable_length(job.tokens, job.client))
             return shared - (len(cache.tokens) - shared) * index / (2 * len(self._free))
 
         return max(range(len(self._free)), key=worth)

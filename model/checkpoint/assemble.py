@@ -7,20 +7,24 @@ from typing import Protocol
 import numpy as np
 
 from ...spec.numbers import Floats
-from ..architecture import Architecture
+from ..architecture import GATE_ROLES, Architecture
 from ..weights import Layer, Matrix, Model, TextFormat
 from .matrices import Shape, reordered
+from .mixers import Rows, channel_order, picked_rows, value_order
 
 
 class Weights(Protocol):
     """A format's tensors. Names leave out the final ".weight" or ".bias"."""
 
     # By the fields of `Layer` and `Model`; "{}" stands for the layer's number. Matrices that
-    # share a name are stacked in it.
+    # share a name are stacked in it. A key such as "conv.o" holds for that mixer alone.
     names: dict[str, str]
+    tiled: bool  # see `value_order`
 
     def has(self, name: str) -> bool: ...
     def vector(self, name: str, size: int, suffix: str = "weight") -> Floats: ...
+    def array(self, name: str, *shapes: tuple[int, ...]) -> Floats: ...
+    def rates(self, name: str, size: int) -> Floats: ...
     def table(self, name: str, shape: Shape) -> Matrix: ...
     def projection(self, name: str, shape: Shape) -> Matrix: ...
     def refuse_unused(self) -> None: ...
@@ -42,7 +46,11 @@ def assemble(
             head = embedding
         else:
             notices.append("The head is marked as tied but differs from the embedding: using both.")
-    ternary = all(matrix.ternary for layer in layers for matrix in layer.projections.values())
+    ternary = all(
+        matrix.ternary or role in GATE_ROLES
+        for x in layers
+        for role, matrix in x.projections.items()
+    )
     return Model(
         name=name,
         architecture=replace(architecture, ternary=ternary, tied_head=head is embedding),
@@ -55,20 +63,52 @@ def assemble(
     )
 
 
-def _layer(architecture: Architecture, weights: Weights, index: int) -> Layer:
+def layer_names(architecture: Architecture, weights: Weights, index: int) -> dict[str, str]:
+    mixer = architecture.blocks[index].mixer
     names = {field: name.format(index) for field, name in weights.names.items()}
-    shapes = architecture.projection_shapes
-    parts: dict = {}
-    for name, sharing in groupby(shapes, names.__getitem__):
+    names |= {field.removeprefix(f"{mixer}."): x for field, x in names.items() if "." in field}
+    picked = picked_rows(architecture, mixer, weights.tiled)
+    return names | {role: names[rows.stored] for role, rows in picked.items()}
+
+
+def _layer(architecture: Architecture, weights: Weights, index: int) -> Layer:
+    mixer, shapes, norms, vectors = architecture.blocks[index]
+    names, rows = (
+        layer_names(architecture, weights, index),
+        picked_rows(architecture, mixer, weights.tiled),
+    )
+    for _, sharing in groupby((x for x in shapes if x not in rows), names.__getitem__):
         roles = list(sharing)
         ends = list(accumulate(shapes[role][0] for role in roles))
-        stack = weights.projection(name, (ends[-1], shapes[roles[0]][1]))
         for role, end in zip(roles, ends, strict=True):
-            rows = np.arange(end - shapes[role][0], end)
-            parts[role] = reordered(stack, rows) if len(roles) > 1 else stack
-    for field, size in architecture.norm_sizes.items():
+            rows[role] = Rows(role, ends[-1], np.arange(end - shapes[role][0], end))
+    parts: dict = {}
+    stacks: dict[str, Matrix] = {}
+    for role, (_, columns) in shapes.items():
+        name, (_, total, taken) = names[role], rows[role]
+        stack = stacks[name] = stacks.get(name) or weights.projection(name, (total, columns))
+        parts[role] = stack if np.array_equal(taken, np.arange(total)) else reordered(stack, taken)
+    for field, size in norms.items():
         parts[field] = weights.vector(names[field], size)
-    if architecture.qkv_bias:
-        for role in "qkv":
-            parts[f"{role}_bias"] = weights.vector(names[role], shapes[role][0], "bias")
-    return Layer(**parts)
+    for role in "qkv" if architecture.qkv_bias else "":
+        parts[f"{role}_bias"] = weights.vector(names[role], shapes[role][0], "bias")
+    return Layer(**parts, **(_state_vectors(architecture, weights, index) if vectors else {}))
+
+
+def _state_vectors(shape: Architecture, weights: Weights, index: int) -> dict:
+    (mixer, *_, sizes), names = shape.blocks[index], layer_names(shape, weights, index)
+    channels, count = channel_order(shape, mixer, weights.tiled), sizes["taps"] // shape.taps
+    taps = weights.array(f"{names['taps']}.weight", (count, 1, shape.taps), (count, shape.taps))
+    found = {"taps": taps.reshape(count, -1)[channels, ::-1].ravel()}
+    if mixer == "conv":
+        return found
+    heads, order, width = shape.value_heads, value_order(shape, weights.tiled), sizes["state_norm"]
+    found["step_bias"] = weights.array(names["step_bias"], (heads,))[order]
+    found["rates"] = weights.rates(names["rates"], heads)[order]
+    by_group = shape.key_heads, width // shape.key_heads
+    found["state_norm"] = weights.array(f"{names['state_norm']}.weight", (width,), by_group)
+    if "skip" in sizes:
+        found["skip"] = weights.array(names["skip"], (heads,), (heads, 1))
+    if "taps_bias" in sizes:
+        found["taps_bias"] = weights.array(f"{names['taps']}.bias", (count,))[channels]
+    return found

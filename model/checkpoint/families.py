@@ -11,6 +11,8 @@ from typing import Any
 
 from ..architecture import Architecture
 from .fields import Fields
+from .gguf import hybrids as gguf_hybrids
+from .hf import hybrids as hf_hybrids
 from .hf import layers as hf_layers
 
 # Fields of `Folds`, from a file's settings.
@@ -34,6 +36,8 @@ class Gguf:
     window_period: int = 0  # the last layer of so many sees everything
     window_theta: float | None = None  # layers with a window have a plain RoPE of their own
     rope_period: int = 0  # the last layer of so many has no RoPE
+    blocks: gguf_hybrids.Blocks = gguf_hybrids.all_attention
+    tiled: bool = False  # a key's value heads are not neighbours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,9 @@ class Family:
     multipliers: Multipliers = _no_multipliers
     windows: hf_layers.Windows = hf_layers.no_windows
     ropes: hf_layers.Ropes = hf_layers.one_rope
+    blocks: hf_hybrids.Blocks = hf_hybrids.all_attention
+    aliases: Mapping[str, str] = field(default_factory=dict)  # its own keys, for a Llama's
+    wrappers: tuple[str, ...] = ()  # the model_types that hold one as their text_config
 
 
 def _granite(config: Fields, shape: Architecture) -> dict[str, float]:
@@ -85,6 +92,27 @@ def _gemma_gguf(settings: Fields, shape: Architecture) -> dict[str, float]:
 
 _SCALES = ("embedding_scale", "residual_scale", "logit_scale")
 _QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
+_LFM_TENSORS = {
+    "final_norm": "embedding_norm",
+    "attention_norm": "operator_norm",
+    "ffn_norm": "ffn_norm",
+    "gate": "feed_forward.w1",
+    "up": "feed_forward.w3",
+    "down": "feed_forward.w2",
+}
+_LFM_DEFAULTS = {
+    "max_position_embeddings": 128_000,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 1_000_000,
+    "tie_word_embeddings": True,
+}
+
+
+def _mamba_tensors(module: str) -> dict[str, str]:
+    names = {"mix": "in_proj", "o": "out_proj", "taps": "conv1d", "state_norm": "norm"}
+    names |= {"step_bias": "dt_bias", "rates": "A_log", "skip": "D"}
+    return {f"mamba.{role}": f"{module}.{name}" for role, name in names.items()}
+
 
 FAMILIES = {
     "llama": Family(
@@ -174,6 +202,8 @@ FAMILIES = {
         classes={"gemma3_text": ("Gemma3", "Gemma3Text")},
         defaults={
             "head_dim": 256,
+            "num_attention_heads": 8,
+            "vocab_size": 262_208,
             "max_position_embeddings": 131072,
             "num_key_value_heads": 4,
             "rope_theta": 1_000_000,
@@ -184,9 +214,94 @@ FAMILIES = {
         activation_key="hidden_activation",
         tensors={"ffn_norm": "pre_feedforward_layernorm"},
         gain_offset=1,
+        wrappers=("gemma3",),
         multipliers=lambda config, x: _gemma(x, config.positive("query_pre_attn_scalar", 256)),
         windows=hf_layers.gemma_windows,
         ropes=hf_layers.gemma_ropes,
         gguf=Gguf(names=("gemma3",), multipliers=_gemma_gguf, window_period=6, window_theta=10_000),
+    ),
+    "lfm2": Family(
+        structure={"qk_norms": True},
+        classes={"lfm2": ("Lfm2", "LFM2")},
+        defaults=_LFM_DEFAULTS | {"num_key_value_heads": 8},
+        aliases={"norm_eps": "rms_norm_eps", "tie_embedding": "tie_word_embeddings"},
+        absent=("conv_bias",),
+        tensors=_LFM_TENSORS
+        | {
+            "o": "self_attn.out_proj",
+            "q_norm": "self_attn.q_layernorm",
+            "k_norm": "self_attn.k_layernorm",
+        },
+        blocks=hf_hybrids.lfm2,
+        wrappers=("lfm2_vl",),
+        gguf=Gguf(
+            names=("lfm2",), tensors={"final_norm": "token_embd_norm"}, blocks=gguf_hybrids.lfm2
+        ),
+    ),
+    "lfm3": Family(
+        structure={"qk_norms": True},
+        partial_rope=True,
+        classes={"lfm3": ("Lfm3",)},
+        defaults=_LFM_DEFAULTS
+        | {"head_dim": 128, "num_key_value_heads": 4, "sliding_window": 256}
+        | {
+            "rope_parameters": {
+                "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.5}
+            }
+        },
+        aliases={"norm_eps": "rms_norm_eps"},
+        absent=("conv_bias",),
+        tensors=_LFM_TENSORS
+        | {"attention_post_norm": "post_operator_norm", "ffn_post_norm": "post_ffn_norm"},
+        windows=hf_layers.lfm_windows,
+        ropes=hf_layers.lfm_ropes,
+        blocks=hf_hybrids.lfm3,
+    ),
+    "qwen3_5": Family(
+        structure={"qk_norms": True, "attention_gate": "element"},
+        partial_rope=True,
+        classes={"qwen3_5_text": ("Qwen3_5", "Qwen3_5Text")},
+        defaults={
+            "head_dim": 256,
+            "max_position_embeddings": 32768,
+            "num_key_value_heads": 4,
+            "partial_rotary_factor": 0.25,
+        },
+        gain_offset=1,
+        blocks=hf_hybrids.qwen3_5,
+        wrappers=("qwen3_5",),
+        gguf=Gguf(
+            names=("qwen35",),
+            tensors={"ffn_norm": "post_attention_norm"},
+            blocks=gguf_hybrids.qwen3_5,
+            tiled=True,
+        ),
+    ),
+    "mamba2": Family(
+        classes={"mamba2": ("Mamba2",)},
+        defaults={"max_position_embeddings": 1 << 20, "rms_norm_eps": 1e-5},
+        aliases={"layer_norm_epsilon": "rms_norm_eps"},
+        absent=("use_bias",),
+        tensors={"embedding": "embeddings", "final_norm": "norm_f", "attention_norm": "norm"}
+        | _mamba_tensors("mixer"),
+        blocks=hf_hybrids.mamba2,
+        gguf=Gguf(names=("mamba2",), blocks=gguf_hybrids.mamba2),
+    ),
+    "granite4": Family(
+        classes={"granitemoehybrid": ("GraniteMoeHybrid",)},
+        aliases={"layers_block_type": "layer_types"},
+        absent=("mamba_proj_bias",),
+        tensors=dict.fromkeys(("gate", "up"), "shared_mlp.input_linear")
+        | {"down": "shared_mlp.output_linear"}
+        | _mamba_tensors("mamba"),
+        multipliers=_granite,
+        ropes=hf_layers.granite_ropes,
+        blocks=hf_hybrids.granite4,
+        gguf=Gguf(
+            names=("granitehybrid",),
+            interleaved=True,
+            scales=(*_SCALES, "attention.scale"),
+            blocks=gguf_hybrids.granite4,
+        ),
     ),
 }

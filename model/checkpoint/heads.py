@@ -3,6 +3,8 @@
 from ...support.limits import MAX_HEAD_SIZE, MAX_HEADS, MAX_WIDTH
 from .fields import Fields
 
+NO_ATTENTION = {"heads": 0, "kv_heads": 0, "head_size": 0, "rope_frequencies": ()}
+
 
 def read_heads(
     fields: Fields, heads_key: str, kv_heads_key: str, size_key: str, total_size: int

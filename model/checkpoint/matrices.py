@@ -129,7 +129,12 @@ def scaled(matrix: Matrix, factor: np.float32 | Floats, label: str) -> Matrix:
     """By one factor, or by one for each row."""
     column = np.broadcast_to(factor, matrix.shape[0])[:, None]
     product = float_matrix(matrix.shape, lambda a, b: matrix.rows(a, b) * column[a:b], label)
-    return with_trits(product) if matrix.ternary else product
+    return with_trits(product) if matrix.ternary and matrix.signs is None else product
+
+
+def with_columns_in(matrix: Matrix, order: NDArray[np.intp]) -> Matrix:
+    moved = Matrix(shape=matrix.shape, rows=lambda start, stop: matrix.rows(start, stop)[:, order])
+    return with_trits_if_ternary(moved) if matrix.ternary else moved
 
 
 def reordered(matrix: Matrix, order: NDArray[np.intp]) -> Matrix:

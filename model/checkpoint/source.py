@@ -10,6 +10,7 @@ from ...support.errors import InputError
 from .fields import Fields, read_json
 
 _DEMO = Path(__file__).parent.parent / "demo"
+HYBRID_DEMO = "hybrid-demo"
 _HUB_ID = re.compile(
     r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w.-]+))?(/(?P<file>.+\.gguf))?"
 )
@@ -62,6 +63,8 @@ def locate(source: str | Path | None) -> tuple[Files, str]:
         return files, _entry(files)
     if is_file:
         return _file(path)
+    if source == HYBRID_DEMO:
+        return _folder(_DEMO.with_name(HYBRID_DEMO), HYBRID_DEMO), "config.json"
 
     match = _HUB_ID.fullmatch(path.as_posix())
     if not match or match["repository"].endswith(_FILE_SUFFIXES) or _is_near_miss(path):

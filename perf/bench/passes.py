@@ -13,9 +13,9 @@ import numpy as np
 
 from ...checks.lockstep.device import Lockstep
 from ...checks.random_cache import random_segment
+from ...compiler.lowering.attention import head_layout
 from ...compiler.lowering.executable import Executable
 from ...compiler.lowering.memory_plan import plan_memory
-from ...compiler.lowering.program import head_layout
 from ...compiler.lowering.workload import Workload
 from ...sim.designs import core_verilog, usual_ports
 from ...sim.harness import RETIRE
@@ -24,6 +24,7 @@ from ...spec.config import SEGMENT, ceil_div
 from ...spec.passes import Node, Pass
 from ...spec.registers import COUNTER_NAMES, COUNTERS
 from ...spec.sampling import Sampler
+from ...spec.state import StateBuffers
 from ...support.cache import cached_build
 from ...support.sources import source_digest
 
@@ -98,7 +99,7 @@ class PassBench:
         return core_verilog(self._config, len(self._shares))
 
     def _request(self, work: Workload) -> Pass:
-        image, nodes = self._image, []
+        image, nodes, states = self._image, [], self._plan.states[: 2 * work.sequences]
         tokens = np.random.default_rng(work.context).integers(
             image.architecture.vocab, size=(work.sequences, work.nodes)
         )
@@ -118,6 +119,10 @@ class PassBench:
             nodes=tuple(nodes),
             writable=self._plan.writable,
             sampler=self._sampler,
+            states=tuple(
+                StateBuffers(held=held, next=following, replay=sum(1 << x for x in work.replayed))
+                for held, following in zip(states[::2], states[1::2], strict=True)
+            ),
         )
 
     def _simulate(self, work: Workload, request: Pass) -> Measurement:
@@ -127,7 +132,7 @@ class PassBench:
             self._device.upload(self._plan.base, self._memory)
         shape = self._image.architecture
         heads, head = (
-            shape.layers * shape.kv_heads,
+            shape.cached_heads,
             head_layout(shape, self._image.cache, self._config),
         )
         for root in (node for node in request.nodes if node.root):
@@ -135,6 +140,9 @@ class PassBench:
                 address = root.cache + segment * self._plan.segments.step
                 random = np.random.default_rng(address)
                 self._device.upload(address, random_segment(random, heads, head))
+
+        for buffers in request.states:
+            self._device.upload(buffers.held, np.zeros(self._model.state_bytes, np.uint8))
 
         harness, samples = self._device.rtl.harness, []
 

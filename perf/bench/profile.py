@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...compiler.lowering.attention import head_layout
 from ...compiler.lowering.executable import Executable
-from ...compiler.lowering.program import head_layout
 from ...spec.config import SEGMENT
 from .passes import Measurement
 
@@ -42,10 +42,15 @@ def cycles_by_step(model: Executable, passes: Sequence[Measurement]) -> dict[str
 
 
 def rows_loaded(model: Executable, counters: Mapping[str, int]) -> int:
-    """Positions whose key and value crossed the port, for each layer and KV head."""
+    """Positions whose key and value crossed the port, for each layer and KV head.
+
+    A model with a state gets 0, since one counter has the beats of both.
+    """
+    if model.state_bytes:
+        return 0
     shape, config = model.image.architecture, model.config
     row = head_layout(shape, model.image.cache, config).size // SEGMENT
-    return counters["cache_beats"] * config.port_bytes // (shape.layers * shape.kv_heads * row)
+    return counters["cache_beats"] * config.port_bytes // (shape.cached_heads * row)
 
 
 def spans(model: Executable, measured: Measurement) -> Iterator[tuple[str, int, int]]:

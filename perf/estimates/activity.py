@@ -9,6 +9,7 @@ from ...compiler.lowering.workload import Workload, thinned
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
 from ...spec.sampling import history_bytes
+from ...spec.state import StateLayout, channel_words
 
 _FLOAT_BYTES = 3  # on chip; a float takes four in DRAM
 
@@ -60,7 +61,10 @@ def _of_instruction(
             yield from _vector(work.tokens * op.rows, operations=3 + bool(op.epilogue))
         case isa.Quantise():
             elements = op.blocks * op.size
-            yield "dram_bytes", 4 * elements * op.norm * ceil_div(work.tokens, config.vector_lanes)
+            yield (
+                "dram_bytes",
+                4 * elements * op.has_gains * ceil_div(work.tokens, config.vector_lanes),
+            )
             operations = 1 + 3 * op.norm + 3 * op.rope + op.rotation
             yield from _vector(work.tokens * elements, operations)
         case isa.Attend():
@@ -69,8 +73,23 @@ def _of_instruction(
             yield "multiplies", 2 * scores * op.head_size
             yield "ram_bytes", 2 * scores * op.head_size / sharing
             yield from _vector(scores, operations=4)
+        case isa.Convolve():
+            yield (
+                "dram_bytes",
+                4 * work.sequences * op.count * (op.taps + 2 * channel_words(config)),
+            )
+            yield from _vector(work.tokens * op.count, operations=2 * op.taps)
+        case isa.Recur():
+            state = StateLayout.of(op.key_size, op.value_size, config)
+            heads, replayed = op.heads * work.sequences, len(work.replayed)
+            entries = replayed + (0 if work.prompt else work.nodes - 1)
+            columns = heads * (replayed + work.nodes) * op.value_size
+            yield "dram_bytes", heads * (2 * state.log + entries * state.entry_bytes)
+            yield "multiplies", 4 * columns * state.rows
+            yield "ram_bytes", (4 * 2 + 3) * columns * state.rows  # twice in and out; three codes
+            yield from _vector(columns, operations=8)
         case isa.Embed():
-            yield "dram_bytes", 2 * work.tokens * op.count
+            yield "dram_bytes", work.tokens * op.row_bytes
         case isa.Load() if op.multiply:
             yield "dram_bytes", 4 * op.count
             yield from _vector(work.tokens * op.count, operations=1 + op.accumulate)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...compiler.image import Image
 from ...compiler.lowering.executable import Executable, lower
+from ...compiler.lowering.limits import sizes_of, working_words
 from ...compiler.lowering.workload import phases
 from ...fpga.area.model import estimate_area
 from ...fpga.flow.netlist import Area
@@ -59,12 +60,12 @@ class Candidate:
 
 
 def starting_core(
-    shape: Architecture, target: Target, source: str | None, context: int, fixed: Mapping[str, Any]
+    image: Image, target: Target, source: str | None, context: int, fixed: Mapping[str, Any]
 ) -> Config:
     """The keys that the search leaves alone. Without a `source`, the limits shrink to the model."""
     base = target.configure(source or target.config, {})
     if source is None:
-        base = _sized_for(shape, base, context)
+        base = _sized_for(image.architecture, base, context)
     # The search replaces the lanes; until then they only have to suit any port.
     given = {key: value for key, value in fixed.items() if key not in SEARCHED_KEYS}
     return load_config(base, given | {"attention_lanes": 32})
@@ -72,16 +73,15 @@ def starting_core(
 
 def _sized_for(shape: Architecture, base: Config, context: int) -> Config:
     """The base with the smallest limits that hold the model, which leaves most room for lanes."""
-    hidden = max(shape.hidden, shape.heads * shape.head_size, 16)
-    return replace(
-        base,
-        max_hidden=hidden,
-        max_ffn=max(shape.ffn, 16),
-        max_head_size=max(shape.head_size, 4),
-        max_query_group=shape.heads // shape.kv_heads,
-        max_vocab=max(shape.vocab, base.max_vocab),
-        max_context=max(base.max_context, min(next_power_of_two(context + 16), 65536)),
-    )
+    limits: dict = {"max_hidden": 16, "max_ffn": max(working_words(shape), 16), "max_head_size": 4}
+    limits |= {key: getattr(base, key) for key in ("max_vocab", "max_taps", "max_hadamard")}
+    for _, key, size in sizes_of(shape):
+        limits[key] = max(limits.get(key, 1), size)
+    limits["recurrent_lanes"] = (base.recurrent_lanes or 8) * shape.is_recurrent
+    if shape.is_recurrent and not base.recurrent_lanes:
+        limits["attention_queries"] = 1  # whose multipliers the new unit needs
+    reach = min(next_power_of_two(context + 16), 65536)
+    return replace(base, **limits, max_context=max(base.max_context, reach))
 
 
 def explore(

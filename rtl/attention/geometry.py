@@ -68,7 +68,8 @@ def measure(m: Module, config: Config, op: data.View) -> data.View:
     ]
     wide, half = config.kv_alignment, config.narrow_kv_alignment
     pitches = divide_up(size, 2 * half) * half, divide_up(size, wide) * wide
-    for row, narrow in ((shape.keys, op.narrow_keys), (shape.values, op.narrow_values)):
+    for row, asked in ((shape.keys, op.narrow_keys), (shape.values, op.narrow_values)):
+        narrow = asked & config.narrow_cache
         m.d.sync += [
             row.narrow.eq(narrow),
             row.words.eq(Mux(narrow, divide_up(size, 8), divide_up(size, 4))),

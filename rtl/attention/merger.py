@@ -15,7 +15,7 @@ from ...spec.config import Config
 from ...spec.numbers import EXPONENT_BIAS
 from ..lib import records
 from ..lib.arithmetic import FLOAT, add, from_integer, multiply, reciprocal, scale_down
-from ..lib.buffers import Ram, RamSize, outlet
+from ..lib.buffers import RamSize, SplitRam, outlet
 from ..lib.pipeline import Stage, Timed, registered, shared
 from .records import PEAKS, WHOLE, summed_chunk
 from .softmax import WEIGHT_BITS
@@ -73,7 +73,7 @@ class Merger(wiring.Component):
         in_run = registered(m, "in_run", Cat(x.present & (x.run == run) for x in queries))
         step = self._walk(m, run, in_run, room, stored)
 
-        state = Ram.of(m, "state", running_sums(self._config), granularity=FLOAT.width)
+        state = SplitRam(m, "state", running_sums(self._config), FLOAT.width)
         earlier = state.read(step.state)
         active, leaving, merged = [], [], []
         for lane in range(self._config.merge_lanes):

@@ -23,7 +23,9 @@ def _banks(config: Config, width: int, step: int, size: int, uram: bool) -> RamS
 
 def row_banks(config: Config) -> RamSize:
     lanes = config.attention_lanes
-    step = min(config.narrow_kv_alignment, lanes // 2)
+    step = config.kv_alignment
+    if config.narrow_cache:
+        step = min(config.narrow_kv_alignment, lanes // 2)
     return _banks(config, lanes, step, ring_bytes(config), config.uram)
 
 

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ...spec.config import Config
 from ...spec.isa import CacheAccess, Opcode, Store
 from ..bus.arbiter import share_read_port
-from ..bus.ports import ReadPort, read_port, write_item
+from ..bus.ports import ReadPort, read_port, side_bus, write_item
 from ..lib import records
 from ..lib.buffers import Queue, RamSize, count, fired
 from ..lib.pipeline import Stage, registered
@@ -38,7 +38,8 @@ class AttentionUnit(wiring.Component):
     While the key lanes take one job through a block, the value lanes take the one before, and the
     merger the one before that. A job lasts rows x ceil(head size / attention_lanes) cycles in each.
 
-    If it is `chained`, `supplied` counts the heads that have arrived.
+    If it is `chained`, `supplied` counts the heads that have arrived, and COMMIT reads by
+    `reread`, on the side bus.
     """
 
     command: stream.Interface
@@ -47,12 +48,15 @@ class AttentionUnit(wiring.Component):
     heads: stream.Interface
     attended: stream.Interface
     read: ReadPort
+    reread: ReadPort
     write: stream.Interface
     starved: Signal
     supplied: Signal
 
     def __init__(self, config: Config, *, chained: bool = False) -> None:
-        self._config, self._chained = config, chained
+        self._bus = side_bus(config) if chained else config.for_attention
+        self._config = config = config.for_attention
+        self._chained = chained
         super().__init__(
             {
                 "command": In(records.command()),
@@ -64,13 +68,15 @@ class AttentionUnit(wiring.Component):
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "starved": Out(1),  # some lanes wait for rows
                 **records.supply(chained),
+                **({"reread": Out(read_port(self._bus))} if chained else {}),
             }
         )
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
+        config = config.for_attention
         rings = [scale_banks(config), row_banks(config), row_banks(config)]
-        on_the_way = [partial_dots(config), score_banks(config), running_sums(config)]
+        on_the_way = [partial_dots(config), score_banks(config), *running_sums(config).parts]
         return [head_banks(config), *rings, *on_the_way]
 
     def elaborate(self, platform: object) -> Module:
@@ -90,7 +96,7 @@ class AttentionUnit(wiring.Component):
         config = self._config
         m.submodules.heads = self._buffer = HeadBuffer(config)
         m.submodules.planner = self._planner = WritePlanner(config)
-        m.submodules.writer = self._writer = CacheWriter(config)
+        m.submodules.writer = self._writer = CacheWriter(config, self._bus)
         m.submodules.fetcher = self._fetcher = BlockFetcher(config)
         m.submodules.dealer = self._dealer = JobDealer(config)
         m.submodules.loader = self._loader = QueryLoader(config)
@@ -142,8 +148,12 @@ class AttentionUnit(wiring.Component):
             Part.KEYS: self._keys.keys,
             Part.VALUES: self._values.values,
         }
-        reads = (ring.read for ring in rings.values())
-        share_read_port(m, self._config, self.read, self._writer.read, *reads)
+        reads = [ring.read for ring in rings.values()]
+        if self._chained:
+            wiring.connect(m, self._writer.read, wiring.flipped(self.reread))
+        else:
+            reads.insert(0, self._writer.read)
+        share_read_port(m, self._config, self.read, *reads)
         for part, ring in rings.items():
             spans = self._fetcher.spans[part.value]
             m.d.comb += [

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ...spec.config import Config
-from ..bus.ports import ReadPort, read_port, write_item
+from ..bus.ports import Bus, ReadPort, read_port, write_item
 from ..bus.readers import WordReader
 from ..lib.buffers import Queue, fired
 from ..lib.pipeline import registered
@@ -38,7 +38,8 @@ class CacheWriter(wiring.Component):
     write: stream.Interface
     idle: Signal
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, bus: Bus) -> None:
+        self._bus = bus
         self._config, self._width = config, config.write_words
         super().__init__(
             {
@@ -48,7 +49,7 @@ class CacheWriter(wiring.Component):
                 "pieces": In(stream.Signature(piece(config))),
                 "request": Out(stream.Signature(head_request(config))),
                 "heads": In(word_group(config)),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(bus)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "idle": Out(1),
             }
@@ -56,9 +57,9 @@ class CacheWriter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, length_bits = self._config, len(self.request.payload.groups)
-        depth = 2 * config.burst_beats
-        m.submodules.reader = reader = WordReader(config, depth, length_bits, words=self._width)
+        bus, length_bits = self._bus, len(self.request.payload.groups)
+        depth = 2 * bus.burst_beats
+        m.submodules.reader = reader = WordReader(bus, depth, length_bits, words=self._width)
         wiring.connect(m, reader.read, wiring.flipped(self.read))
         asked = self._ask(m, reader.spans)
         m.submodules.out = out = Queue(self.write.payload.shape(), 2)

@@ -6,9 +6,8 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import Config
 from ..lib.buffers import Queue, count, fired
-from .ports import ReadPort, read_port
+from .ports import Bus, ReadPort, read_port
 
 
 class ReadArbiter(wiring.Component):
@@ -21,7 +20,7 @@ class ReadArbiter(wiring.Component):
     clients: list[ReadPort]
     read: ReadPort
 
-    def __init__(self, config: Config, clients: int, shielded: Sequence[int] = ()) -> None:
+    def __init__(self, config: Bus, clients: int, shielded: Sequence[int] = ()) -> None:
         self._shielded = shielded
         self._limit = config.outstanding_bursts
         self.owners = Queue(range(clients), self._limit)
@@ -65,10 +64,15 @@ class ReadArbiter(wiring.Component):
 
 
 def share_read_port(
-    m: Module, config: Config, port: ReadPort, *clients: ReadPort, shielded: Sequence[int] = ()
+    m: Module,
+    config: Bus,
+    port: ReadPort,
+    *clients: ReadPort,
+    shielded: Sequence[int] = (),
+    name: str = "arbiter",
 ) -> None:
     """Serve the clients, most urgent first, from a component's own read port."""
-    m.submodules.arbiter = arbiter = ReadArbiter(config, len(clients), shielded)
+    m.submodules[name] = arbiter = ReadArbiter(config, len(clients), shielded)
     wiring.connect(m, arbiter.read, wiring.flipped(port))
     for client, served in zip(clients, arbiter.clients, strict=True):
         wiring.connect(m, client, served)

@@ -3,10 +3,13 @@
 from amaranth import Array, Cat, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ...spec.config import MAX_OUTSTANDING
-from ..lib.buffers import Queue, count, fired
+from ..lib.buffers import Queue, count
+from ..lib.pipeline import shared
 from .axi import Axi, axi4, drive_constants
+from .write_port import WritePort
 
 PORTS = 4
 # A piece is 16 narrow beats, the longest burst that a Zynq's ports pass on whole.
@@ -22,8 +25,9 @@ class Interleaver(wiring.Component):
 
     Reads are cut into pieces, and each goes to the next port that has credit, so a slow port gets
     fewer. A piece is asked for only when there is room for it, so no port ever holds up an
-    interconnect that it shares with another. Writes are rare and must stay in order, so all of
-    them take port 0.
+    interconnect that it shares with another. A write goes whole to the port that its address
+    picks, so writes to one address stay in order if none crosses a multiple of 16 beats. Those to
+    different ports are answered in any order.
 
     `abandon` says that the wide master was reset, and the narrow slaves were not. Until they have
     answered everything, the interleaver is `draining`: it takes no burst, drops the answers, and
@@ -43,8 +47,8 @@ class Interleaver(wiring.Component):
         beat = data.StructLayout({"data": 8 * port_bytes, "resp": 2, "last": 1})
         self.answers = [Queue(beat, _ROOM * _PIECE_BEATS) for _ in range(PORTS)]
         self.owed = [Signal(range(CREDIT + 1), name=f"owed_{n}") for n in range(PORTS)]
-        self.unanswered = Signal(range(MAX_OUTSTANDING + 1))  # writes
-        self.unsent = Queue(range(256 // PORTS), MAX_OUTSTANDING)  # their lengths, in wide beats
+        self.routes = Queue(range(PORTS), MAX_OUTSTANDING)  # of the writes whose beats are to come
+        self.answers_owed = Signal(range(MAX_OUTSTANDING + 1))
         self.draining = Signal()
         super().__init__(
             {
@@ -53,6 +57,7 @@ class Interleaver(wiring.Component):
                 "abandon": In(1),
             }
         )
+        self.writers = [WritePort(port, port_bytes) for port in self.narrow]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -61,9 +66,9 @@ class Interleaver(wiring.Component):
         m.submodules.order = ResetInserter(self.draining)(self.order)
         self._deal(m, self.order)
         self._collect(m, self.order, [self._gather(m, index) for index in range(PORTS)])
-        self._write_addresses(m)
-        self._write_beats(m)
-        waiting = Cat(*self.owed, self.unanswered).any()
+        self._deal_writes(m)
+        self._answer_writes(m)
+        waiting = Cat(*self.owed, *(x.unanswered for x in self.writers)).any()
         m.d.sync += self.draining.eq(self.abandon | self.draining & waiting)
         return m
 
@@ -141,41 +146,46 @@ class Interleaver(wiring.Component):
         with m.If(self.abandon | self.draining):
             m.d.sync += wide.rvalid.eq(0)
 
-    def _write_addresses(self, m: Module) -> None:
-        wide, port = self.wide, self.narrow[0]
-        m.submodules.unsent = unsent = self.unsent
-        count(m, self.unanswered, unsent.i.valid, port.bvalid & port.bready)
+    def _deal_writes(self, m: Module) -> None:
+        wide, routes, half = self.wide, self.routes, Signal()
+        m.submodules.routes = ResetInserter(self.draining)(routes)
+        chosen = wide.awaddr[exact_log2(16 * self._wide_bytes) :][: exact_log2(PORTS)]
+        free = routes.i.ready & ~self.draining
+        dealing = routes.o.valid & ~self.draining
+        moving = (
+            dealing & wide.wvalid & Array(x.halves.ready for x in self.writers)[routes.o.payload]
+        )
+        m.d.sync += half.eq((half ^ moving) & ~self.draining)
         m.d.comb += [
-            wide.awready.eq(~port.awvalid & ~self.draining & (self.unanswered != MAX_OUTSTANDING)),
-            unsent.i.valid.eq(wide.awvalid & wide.awready),
-            unsent.i.payload.eq(wide.awlen),
-            wide.bvalid.eq(port.bvalid & ~self.draining),
-            wide.bresp.eq(port.bresp),
-            port.bready.eq(wide.bready | self.draining),
+            wide.awready.eq(free & Array(x.bursts.ready for x in self.writers)[chosen]),
+            routes.i.valid.eq(wide.awvalid & wide.awready),
+            routes.i.payload.eq(chosen),
+            wide.wready.eq(moving & half),
+            routes.o.ready.eq(wide.wready & wide.wlast),
         ]
-        m.d.sync += port.awvalid.eq(unsent.i.valid | port.awvalid & ~port.awready)
-        with m.If(~port.awvalid):
-            m.d.sync += [port.awaddr.eq(wide.awaddr), port.awlen.eq(_narrow_length(wide.awlen))]
-
-    def _write_beats(self, m: Module) -> None:
-        wide, port, burst = self.wide, self.narrow[0], self.unsent.o
-        sent = Signal(data.StructLayout({"part": range(PORTS), "beat": len(burst.payload)}))
-        advance = port.wready | ~port.wvalid
-        offered = burst.valid & (wide.wvalid | self.draining)
-        last = sent.part.all() & (sent.beat == burst.payload)
-        m.d.comb += [
-            wide.wready.eq(advance & burst.valid & sent.part.all() & ~self.draining),
-            burst.ready.eq(advance & offered & last),
-        ]
-        with m.If(advance):
-            strobes = wide.wstrb.word_select(sent.part, len(port.wstrb))
-            m.d.sync += [
-                port.wvalid.eq(offered),
-                port.wdata.eq(wide.wdata.word_select(sent.part, len(port.wdata))),
-                port.wstrb.eq(Mux(self.draining, 0, strobes)),
-                port.wlast.eq(last),
-                sent.eq(Mux(fired(burst), 0, sent.as_value() + offered)),
+        parts = (x.word_select(half, len(x) // 2) for x in (wide.wdata, wide.wstrb))
+        offered = shared(m, "offered", Cat(parts))
+        for index, writer in enumerate(self.writers):
+            m.submodules[f"writer_{index}"] = writer
+            m.d.comb += [
+                writer.draining.eq(self.draining),
+                writer.bursts.valid.eq(wide.awvalid & free & (chosen == index)),
+                writer.bursts.payload.eq(Cat(wide.awaddr, wide.awlen)),
+                writer.halves.valid.eq(dealing & wide.wvalid & (routes.o.payload == index)),
+                writer.halves.payload.eq(offered),
             ]
+
+    def _answer_writes(self, m: Module) -> None:
+        """The ports are never kept waiting. An error goes with the next answer."""
+        wide, owed, failed = self.wide, self.answers_owed, Signal()
+        arriving = Cat(port.bvalid for port in self.narrow)
+        failing = Cat(port.bvalid & port.bresp[1] for port in self.narrow).any()
+        m.d.comb += [port.bready.eq(1) for port in self.narrow]
+        m.d.comb += [wide.bvalid.eq(owed.any() & ~self.draining), wide.bresp.eq(failed << 1)]
+        taken = wide.bvalid & wide.bready
+        m.d.sync += [owed.eq(owed + sum(arriving) - taken), failed.eq(failed & ~taken | failing)]
+        with m.If(self.draining):
+            m.d.sync += [owed.eq(0), failed.eq(0)]
 
 
 def _narrow_length(extra_beats: Value) -> Value:

@@ -1,6 +1,6 @@
 """How units ask for memory. Addresses are in bytes."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -27,6 +27,30 @@ def write_item(words: int) -> data.Layout:
     )
 
 
+class SideBus(NamedTuple):
+    """A narrow port within the core, for the readers that cannot take a beat a cycle."""
+
+    port_bytes: int
+    burst_beats: int = 16
+    outstanding_bursts: int = 8
+
+
+Bus = Config | SideBus
+
+
+def side_bus(config: Config) -> Bus:
+    """The memory port itself, unless a narrower one saves more than it costs."""
+    if config.cache_bytes < config.port_bytes:
+        return SideBus(config.cache_bytes)
+    width = max(8, 4 * config.write_words)
+    return SideBus(width) if config.port_bytes >= 4 * width else config
+
+
+def covering_beats(bus: Bus) -> int:
+    """The queue of a reader that must not wait for a read's latency."""
+    return max(2 * bus.burst_beats, 512 // bus.port_bytes * isinstance(bus, SideBus))
+
+
 class ReadPort(Protocol):
     """The type of a port with the signature `read_port`."""
 
@@ -35,7 +59,7 @@ class ReadPort(Protocol):
     response: stream.Interface
 
 
-def read_port(config: Config) -> wiring.Signature:
+def read_port(config: Bus) -> wiring.Signature:
     """Bursts of whole beats, answered in order.
 
     A reader asks only for what it has room for, so its `response.ready` is always high.

@@ -5,10 +5,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ...spec.config import Config
 from ..lib.buffers import Queue, fired
 from ..lib.pipeline import shared
-from .ports import ReadPort, read_port, span
+from .ports import Bus, ReadPort, read_port, span
 
 
 class Fetcher(wiring.Component):
@@ -23,7 +22,7 @@ class Fetcher(wiring.Component):
     request: stream.Interface
     freed: Signal
 
-    def __init__(self, config: Config, capacity: int, length_bits: int) -> None:
+    def __init__(self, config: Bus, capacity: int, length_bits: int) -> None:
         assert capacity >= config.burst_beats
         self._config = config
         self.credit = Signal(range(capacity + 1), init=capacity)
@@ -86,7 +85,7 @@ class BeatReader(wiring.Component):
     read: ReadPort
     o: stream.Interface
 
-    def __init__(self, config: Config, depth: int, length_bits: int, uram: bool = False) -> None:
+    def __init__(self, config: Bus, depth: int, length_bits: int, uram: bool = False) -> None:
         self.fetcher = Fetcher(config, depth, length_bits)
         self.queue = Queue(8 * config.port_bytes, depth, uram=uram)
         super().__init__(
@@ -116,7 +115,7 @@ class BeatReader(wiring.Component):
 class WordReader(wiring.Component):
     """Streams spans of 32-bit words, one a cycle, from any word address. No span may be empty.
 
-    With more `words`, which must fit a beat, it streams aligned groups of them, and a span's length
+    With more `words`, it streams aligned groups of them, and a span's length
     counts groups.
     """
 
@@ -124,10 +123,10 @@ class WordReader(wiring.Component):
     read: ReadPort
     o: stream.Interface
 
-    def __init__(self, config: Config, depth: int, length_bits: int, words: int = 1) -> None:
-        assert words == 1 or 4 * words <= config.port_bytes
+    def __init__(self, config: Bus, depth: int, length_bits: int, words: int = 1) -> None:
         self._port_bytes, self._item_bytes = config.port_bytes, 4 * words
-        self._beats = BeatReader(config, depth, length_bits + 1)
+        beats_an_item = max(self._item_bytes // config.port_bytes, 2)
+        self._beats = BeatReader(config, depth, length_bits + exact_log2(beats_an_item))
         super().__init__(
             {
                 "spans": In(stream.Signature(span(length_bits))),

@@ -8,10 +8,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ...spec import isa
-from ...spec.config import Config
+from ...spec.config import SCALE_GROUP, Config
 from ...spec.isa import Opcode
 from ...spec.registers import Launch
-from ..bus.ports import ReadPort, read_port, span
+from ..bus.ports import ReadPort, read_port, side_bus, span
 from ..bus.readers import WordReader
 from ..lib import records
 from ..lib.buffers import fired
@@ -20,7 +20,7 @@ from ..lib.pipeline import Stage, Timed, registered
 # Instructions decoded ahead: enough to reach from any MATMUL to the next.
 LOOKAHEAD = 16
 WEIGHT_LENGTH_BITS = 31
-CONSTANT_LENGTH_BITS = 19
+CONSTANT_LENGTH_BITS = 20
 DECODED = data.StructLayout({"bits": records.INSTRUCTION_BITS, "legal": 1})
 _WORDS = isa.INSTRUCTION_BYTES // 4
 _FACTOR_BITS = 18  # what one multiplier takes
@@ -32,6 +32,7 @@ class _Kind(NamedTuple):
     embed: Timed
     quantise: Timed
     transfer: Timed
+    convolve: Timed
 
 
 def _settled(m: Module, name: str, value: Value, *inputs: Timed) -> Timed:
@@ -68,7 +69,7 @@ class Decoder(wiring.Component):
                 "chosen": In(data.ArrayLayout(records.INDEX_BITS, config.tokens)),
                 "launch": In(records.layout_of(Launch)),
                 "batch": In(records.batch(config)),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(side_bus(config))),
                 "weights": Out(stream.Signature(span(WEIGHT_LENGTH_BITS))),
                 "constants": Out(stream.Signature(span(CONSTANT_LENGTH_BITS))),
                 "o": Out(stream.Signature(DECODED)),
@@ -78,7 +79,8 @@ class Decoder(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         launch, length_bits = self.launch, len(self.launch.instructions) + exact_log2(_WORDS)
-        reader = WordReader(self._config, 2 * self._config.burst_beats, length_bits)
+        bus = side_bus(self._config)
+        reader = WordReader(bus, 2 * bus.burst_beats, length_bits)
         m.submodules.reader = reader
         wiring.connect(m, reader.read, wiring.flipped(self.read))
         m.d.comb += reader.spans.payload.address.eq(launch.program)
@@ -119,6 +121,7 @@ class Decoder(wiring.Component):
             _settled(m, "is_embed", code == Opcode.EMBED),
             _settled(m, "is_quantise", (code == Opcode.QUANTISE) | (code == Opcode.TRANSFORM)),
             _settled(m, "is_transfer", (code == Opcode.LOAD) | (code == Opcode.FREQUENCIES)),
+            _settled(m, "is_convolve", (code == Opcode.CONVOLVE) & (self._config.max_taps > 0)),
         )
 
     def _span_weights(self, m: Module, bits: Value) -> Timed:
@@ -135,23 +138,33 @@ class Decoder(wiring.Component):
         chosen = Array(records.elements(self.chosen))[number]
         token = Mux(records.fields_of(bits, isa.Embed).chosen, chosen, own)
         token = _settled(m, "token", token.as_unsigned())
-        # An embedding's elements take two bytes each.
-        elements = (token.value * transfer.count[:_FACTOR_BITS])[: len(span.address) - 1]
-        row = _settled(m, "row", elements, token)
+        groups = transfer.count[exact_log2(SCALE_GROUP) :]
+        ternary = records.fields_of(bits, isa.Embed).ternary
+        pitch = Mux(ternary, groups * (isa.EMBEDDED_WORDS - 1) + groups, transfer.count[1:])
+        pitch = _settled(m, "pitch", pitch[:_FACTOR_BITS])
+        row = _settled(m, "row", (token.value * pitch.value)[: len(span.address) - 2], token, pitch)
         # All three kinds keep the address of their constants in the same word.
         address = _settled(m, "address", (self.launch.base + transfer.address)[: len(span.address)])
         gains = _settled(m, "gains", (quantise.blocks * quantise.size)[:CONSTANT_LENGTH_BITS])
-        words = Mux(embed, transfer.count[1:], Mux(kind.matmul.value, matmul.rows, transfer.count))
-        m.d.sync += span.address.eq(address.value + Mux(embed, row.value * 2, 0))
+        words = Mux(embed, pitch.value, Mux(kind.matmul.value, matmul.rows, transfer.count))
+        channels = transfer.count[: self._config.scratch_words.bit_length()]
+        taps = records.fields_of(bits, isa.Convolve).taps[: self._config.max_taps.bit_length()]
+        taps = _settled(m, "taps", (channels * taps)[:CONSTANT_LENGTH_BITS])
+        words = Mux(kind.convolve.value, taps.value, words)
+        m.d.sync += span.address.eq(address.value + Mux(embed, row.value * 4, 0))
         m.d.sync += span.length.eq(Mux(kind.quantise.value, gains.value, words))
         return Timed(span, Stage.after(m, row, address, gains, *kind).time + 1)
 
     def _count_spans(self, m: Module, bits: Value, kind: _Kind) -> Timed:
-        """EMBED reads a row for each node, and QUANTISE its gains for each turn."""
-        matmul, _, embed, quantise, transfer = (x.value for x in kind)
-        norm = quantise & records.fields_of(bits, isa.Quantise).norm
+        """EMBED reads a row for each node, QUANTISE its gains for each turn, and CONVOLVE its taps
+        for each sequence."""
+        matmul, _, embed, quantise, transfer, convolve = (x.value for x in kind)
+        op = records.fields_of(bits, isa.Quantise)
+        norm = quantise & (op.norm | op.gained)
+        roots = Cat(x.root & (self.batch.count > n) for n, x in enumerate(self.batch.nodes))
+        sequences = registered(m, "sequences", Value.cast(sum(registered(m, "roots", roots))))
         spans = Mux(embed, self.batch.count, Mux(norm, self.batch.last_turn + 1, matmul | transfer))
-        return _settled(m, "repeats", spans, *kind)
+        return _settled(m, "repeats", Mux(convolve, sequences, spans), *kind)
 
     def _await_choice(self, m: Module, bits: Value) -> Value:
         """Whether the instruction needs a choice that the verifier has yet to make."""

@@ -24,6 +24,8 @@ _UNITS = {
     "attention": (Opcode.STORE, Opcode.ATTEND, Opcode.COMMIT),
     "shortlist": (Opcode.SCORE, Opcode.REFINE),
     "verify": records.VERIFIED,
+    "convolution": (Opcode.CONVOLVE,),
+    "recurrent": (Opcode.RECUR,),
 }
 _CHAINED_UNITS = ("matmul", "attention")
 
@@ -47,6 +49,8 @@ class Issuer(wiring.Component):
     attention: stream.Interface
     shortlist: stream.Interface
     verify: stream.Interface
+    convolution: stream.Interface
+    recurrent: stream.Interface
     quantising: Signal
     supplied: Signal
     retired: Signal
@@ -85,7 +89,8 @@ class Issuer(wiring.Component):
             with m.If(records.opcode(self.i.payload.bits) == Opcode.REFINE):
                 # To the engine, it is a matrix of every node's shortlist.
                 m.d.sync += records.fields_of(newest, Matmul).rows.eq(self.batch.count * BUCKETS)
-        for name, codes in _UNITS.items():
+        config = self._config
+        for name, codes in ((name, x) for name, x in _UNITS.items() if config.has(name)):
             command, chained = getattr(self, name), name in _CHAINED_UNITS
             m.d.comb += command.payload.eq(newest if chained else current)
             with m.If((starting if chained else taking) & self._upcoming_is(*codes)):

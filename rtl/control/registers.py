@@ -13,7 +13,7 @@ from ...spec.passes import MAX_STOP_IDS, Node
 from ...spec.sampling import PROPOSED_SEQUENCES, REPORT_WORDS, Distribution, Penalty, Sampler
 from ..bus.axi import Axi, axi4_lite
 from ..lib.pipeline import registered
-from ..lib.records import layout_of
+from ..lib.records import layout_of, states
 
 # Reads see the map as blocks of one size. A report is one, and so are a sequence's proposals.
 _BLOCK_WORDS = at.REPORT_STRIDE // 4
@@ -53,6 +53,7 @@ class Registers(wiring.Component):
 
     bus: Axi
     request: data.View
+    states: data.View
     window: Signal
     control: Signal
     outcome: data.View
@@ -65,6 +66,7 @@ class Registers(wiring.Component):
             {
                 "bus": In(axi4_lite(at.ADDRESS_BITS)),
                 "request": Out(request_layout(config)),
+                "states": Out(states(config)),
                 "window": Out(address_bits - at.WINDOW_SHIFT),
                 "control": Out(len(at.Control)),
                 "outcome": In(layout_of(at.Outcome)),
@@ -88,18 +90,21 @@ class Registers(wiring.Component):
 
         address, word = registered(m, "address", bus.awaddr[2:]), registered(m, "word", bus.wdata)
         m.d.sync += self.control.eq(Mux(writing & (address == at.CONTROL // 4), word, 0))
-        held = [
-            Signal(32, name=f"request_{k}", reset_less=True)
-            for k in range(at.request_length(self._config))
-        ]
+        held = {}
+        for start, port in [(at.REQUEST, self.request), (at.STATES, self.states)][
+            : 1 + self._config.has_state
+        ]:
+            places = range(start // 4, start // 4 + port.shape().size // 32)
+            held |= {x: Signal(32, name=f"request_{x}", reset_less=True) for x in places}
+            m.d.comb += port.eq(Cat(held[x] for x in places))
         # It outlives a reset, or a host that missed one would aim the core at other memory.
         window = Signal(len(self.window), name="held_window", reset_less=True)
-        m.d.comb += [self.request.eq(Cat(held)), self.window.eq(window)]
+        m.d.comb += self.window.eq(window)
         with m.If(writing & ~self.outcome.busy), m.Switch(address):
             with m.Case(at.WINDOW // 4):
                 m.d.sync += window.eq(word)
-            for index, register in enumerate(held):
-                with m.Case(at.REQUEST // 4 + index):
+            for index, register in held.items():
+                with m.Case(index):
                     m.d.sync += register.eq(word)
 
     def _count(self, m: Module) -> list[Signal]:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple, Protocol
 
-from amaranth import Module, Signal, Value
+from amaranth import Module, Mux, Signal, Value
 from amaranth.hdl import Shape, ShapeLike, ValueLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import next_power_of_two
+from ...spec.config import URAM_DEPTH, next_power_of_two
 from .pipeline import Stage, Timed, shared
 
 # Queues up to this depth use distributed RAM and show an item one cycle after taking it.
@@ -32,6 +32,14 @@ class RamSize(NamedTuple):
     depth: int
     uram: bool = False
     copies: int = 1
+
+    @property
+    def parts(self) -> list["RamSize"]:
+        """A few words past a URAM's depth go in LUTs, and not in another row of URAMs."""
+        rest = self.depth - URAM_DEPTH
+        if not (self.uram and 0 < rest <= _SHALLOW):
+            return [self]
+        return [self._replace(depth=URAM_DEPTH), self._replace(depth=rest, uram=False)]
 
 
 def _block_ram(shape: ShapeLike, depth: int, uram: bool) -> Memory:
@@ -139,6 +147,28 @@ class Queue(wiring.Component):
                         m.d.sync += pointer.eq(0)
         count(m, self.stored, push, pop)
         return m
+
+
+class SplitRam:
+    """A `Ram` in the `parts` of its size."""
+
+    def __init__(self, m: Module, name: str, size: RamSize, granularity: int) -> None:
+        self._m, self._bit = m, URAM_DEPTH.bit_length() - 1
+        names = name, f"{name}_rest"
+        self._rams = [Ram.of(m, *x, granularity) for x in zip(names, size.parts, strict=False)]
+
+    def write(self, enable: Value, address: Value, value: Value) -> None:
+        for index, ram in enumerate(self._rams):
+            own = enable if len(self._rams) == 1 else Mux(address[self._bit] == index, enable, 0)
+            ram.write(own, address, value)
+
+    def read(self, address: Timed) -> Timed:
+        first, *rest = (ram.read(address) for ram in self._rams)
+        if not rest:
+            return first
+        s, word = Stage.after(self._m, first), Signal.like(first.value, name="word")
+        self._m.d.comb += word.eq(Mux(s[address][self._bit], s[rest[0]], s[first]))
+        return Timed(word, first.time, "word")
 
 
 def count(m: Module, level: Signal, up: Value, down: Value) -> None:

@@ -8,6 +8,7 @@ from amaranth.utils import exact_log2
 from ...spec.config import Config
 from ...spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction, Opcode
 from ...spec.record import Record
+from ...spec.state import StateBuffers
 from .arithmetic import FLOAT
 from .layouts import INTERNAL, Explained, struct
 
@@ -69,6 +70,11 @@ def batch(config: Config) -> data.Layout:
         last_turn=(range(config.token_groups), "(count - 1) // vector_lanes"),
         nodes=(data.ArrayLayout(node, config.tokens), "parents come before their children"),
     )
+
+
+def states(config: Config) -> data.ArrayLayout:
+    """For each sequence of the pass."""
+    return data.ArrayLayout(layout_of(StateBuffers), config.tokens)
 
 
 def node_at(m: Module, nodes: data.View, index: Value) -> data.View:

@@ -8,7 +8,7 @@ activation: one RAM read and one add.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.hdl import Shape
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory, ReadPort
@@ -44,9 +44,17 @@ def entry(config: Config) -> data.ArrayLayout:
 
 
 def _input_rams(config: Config) -> RamSize:
-    """One for each filler."""
-    depth = config.input_blocks * config.tables_per_filler * config.table_group
+    """One for each filler. If the inputs are staged, it holds only the block that is being
+    filled.
+    """
+    blocks = 1 if config.staging_cycles else config.input_blocks
+    depth = blocks * config.tables_per_filler * config.table_group
     return RamSize(8 * config.tokens, depth, copies=config.tables // config.tables_per_filler)
+
+
+def _staging_ram(config: Config) -> RamSize:
+    depth = config.input_blocks * config.block_columns
+    return RamSize(8 * config.tokens, depth, uram=True, copies=int(config.staging_cycles > 0))
 
 
 def _walk_rom(config: Config) -> RamSize:
@@ -73,6 +81,15 @@ class _Move(NamedTuple):
     code: Timed  # of the entry that results
 
 
+class _Elements(NamedTuple):
+    """Of the input vectors, in order."""
+
+    restart: Value  # the next is the first
+    group_end: Value  # the next starts a group
+    parts: Value  # one is here, for the equal parts of the tokens that these bits mark
+    values: Value  # of one part
+
+
 class Tables(wiring.Component):
     """Two banks of tables: one is filled while the other answers lookups.
 
@@ -93,7 +110,9 @@ class Tables(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._fillers = _input_rams(config).copies
-        self._block_words = config.tables_per_filler * config.table_group
+        self._block_words = (
+            _input_rams(config).depth // config.input_blocks * (not config.staging_cycles)
+        )
         super().__init__(
             {
                 "activations": In(stream.Signature(records.activations(config))),
@@ -107,25 +126,57 @@ class Tables(wiring.Component):
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
-        return [_input_rams(config), _walk_rom(config), _table_rams(config)]
+        return [_staging_ram(config), _input_rams(config), _walk_rom(config), _table_rams(config)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        inputs = self._store_activations(m)
-        self._fill(m, inputs, self._walk(m))
+        config, arriving, walking = self._config, self.activations, self.fill.valid
+        item, valid = Signal(records.activations(config), reset_less=True), Signal()
+        m.d.comb += arriving.ready.eq(1)
+        m.d.sync += [item.eq(arriving.payload), valid.eq(arriving.valid)]
+        restart = fired(arriving) & arriving.payload.first
+        group_end = valid & item.group_end & config.group_scales
+        turns = Cat(valid & (item.turn == turn) for turn in range(config.token_groups))
+        elements = _Elements(restart, group_end, turns, item.values.as_value())
+        if config.staging_cycles:
+            elements, walking = self._stage(m, elements)
+        self._fill(m, self._deal(m, elements), self._walk(m, walking))
         return m
 
-    def _store_activations(self, m: Module) -> list[Ram]:
+    def _stage(self, m: Module, elements: _Elements) -> tuple[_Elements, Value]:
+        """Keep whole vectors in one RAM, and copy each block from it as its filling begins.
+
+        Returns the copies, and whether the fillers may go.
+        """
+        config, size = self._config, _staging_ram(self._config)
+        ram = Ram.of(m, "inputs", size, granularity=len(elements.values))
+        column, group = Signal(range(size.depth)), Signal(range(size.depth))
+        ram.write(elements.parts, column, elements.values.replicate(len(elements.parts)))
+        with m.If(elements.restart):
+            m.d.sync += [column.eq(0), group.eq(config.group_pitch)]
+        with m.Elif(elements.group_end):
+            m.d.sync += [column.eq(group), group.eq(group + config.group_pitch)]
+        with m.Elif(elements.parts.any()):
+            m.d.sync += column.eq(column + 1)
+
+        count, walking = Signal(range(config.block_columns + config.staging_cycles)), Signal()
+        with m.If(~self.fill.valid | self.fill.ready):
+            m.d.sync += [count.eq(0), walking.eq(0)]
+        with m.Else():
+            m.d.sync += count.eq(count + (count < max(config.block_columns, config.staging_cycles)))
+            m.d.sync += walking.eq(count >= config.staging_cycles - 1)
+        s = Stage(m, 0)
+        copying = s.wire("copying", self.fill.valid & (count < config.block_columns))
+        values = ram.read(s.register("column", self.fill.payload * config.block_columns + count))
+        restart = Stage.after(m, values).previous()[s.wire("restart", count == 0)]
+        return _Elements(restart, Const(0), Stage.after(m, values)[copying], values.value), walking
+
+    def _deal(self, m: Module, elements: _Elements) -> list[Ram]:
         """One RAM per filler. Table t takes its columns from RAM t % fillers."""
-        config, group = self._config, self._config.table_group
-        size = _input_rams(config)
+        group, size = self._config.table_group, _input_rams(self._config)
         trit, filler = Signal(range(group)), Signal(range(self._fillers))
         row = Signal(range(size.depth))
-        item, valid = Signal(records.activations(config), reset_less=True), Signal()
-        m.d.comb += self.activations.ready.eq(1)
-        m.d.sync += [item.eq(self.activations.payload), valid.eq(self.activations.valid)]
-        restart = fired(self.activations) & self.activations.payload.first
-        group_end = valid & item.group_end & config.group_scales
+        restart, group_end, valid = elements.restart, elements.group_end, elements.parts.any()
         next_filler, next_row = self._find_next_group(m, restart, group_end)
         with m.If(restart):
             m.d.sync += [trit.eq(0), filler.eq(0), row.eq(0)]
@@ -140,12 +191,11 @@ class Tables(wiring.Component):
 
         rams = []
         address = registered(m, "address", row + trit)
-        values = registered(m, "values", item.values.as_value())
+        values = registered(m, "values", elements.values)
         for index in range(self._fillers):
             ram = Ram.of(m, f"inputs_{index}", size, granularity=len(values))
-            turns = range(config.token_groups)
-            mine = Cat(valid & (filler == index) & (item.turn == turn) for turn in turns)
-            ram.write(registered(m, "write", mine), address, values.replicate(len(turns)))
+            mine = Mux(filler == index, elements.parts, 0)
+            ram.write(registered(m, "write", mine), address, values.replicate(len(mine)))
             rams.append(ram)
         return rams
 
@@ -164,7 +214,7 @@ class Tables(wiring.Component):
             m.d.sync += row.eq(row + step)
         return filler, row
 
-    def _walk(self, m: Module) -> _Move:
+    def _walk(self, m: Module, walking: Value) -> _Move:
         """Step through every entry of each of a filler's tables."""
         config, group = self._config, self._config.table_group
         walk: list = list(gray_walk(group))
@@ -182,7 +232,7 @@ class Tables(wiring.Component):
             moves.addr.eq(step),
             self.fill.ready.eq(table_done & (table == config.tables_per_filler - 1)),
         ]
-        with m.If(self.fill.valid):
+        with m.If(walking):
             m.d.sync += step.eq(Mux(table_done, 0, step + 1))
             with m.If(self.fill.ready):
                 m.d.sync += [table.eq(0), bank.eq(~bank)]
@@ -190,7 +240,7 @@ class Tables(wiring.Component):
                 m.d.sync += table.eq(table + 1)
 
         s = Stage(m, 0)
-        valid, first = s.wire("valid", self.fill.valid), s.wire("first", step == 0)
+        valid, first = s.wire("valid", walking), s.wire("first", step == 0)
         target, last = s.wire("target", Cat(bank, table)), s.wire("last", fired(self.fill))
         block_start = s.register("block_start", self.fill.payload * self._block_words)
         table_start = s.register("table_start", table * group)

@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 
 from ...spec.config import BUCKETS, Config
 from ...spec.layout import SCORE_ALIGNMENT
-from ..bus.ports import ReadPort, read_port, write_item
+from ..bus.ports import ReadPort, covering_beats, read_port, side_bus, write_item
 from ..bus.readers import WordReader
 from ..lib import records
 from ..lib.arithmetic import FLOAT, to_word
@@ -141,7 +141,7 @@ class ScoreReader(wiring.Component):
             {
                 "start": In(1),
                 "area": In(area(config)),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(side_bus(config))),
                 "o": Out(stream.Signature(records.logits(config))),
                 "finished": Out(1),
             }
@@ -150,7 +150,8 @@ class ScoreReader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, words = self._config, self._config.write_words
-        reader = WordReader(config, 2 * config.burst_beats, _LENGTH_BITS, words)
+        bus = side_bus(config)
+        reader = WordReader(bus, covering_beats(bus), _LENGTH_BITS, words)
         m.submodules.reader = reader
         m.submodules.out = out = Queue(records.logits(config), 2)
         wiring.connect(m, reader.read, wiring.flipped(self.read))

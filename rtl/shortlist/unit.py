@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
 from ...spec.isa import Matmul, Opcode
-from ..bus.ports import ReadPort, read_port, span, write_item
+from ..bus.ports import ReadPort, read_port, side_bus, span, write_item
 from ..lib import records
 from ..lib.arithmetic import to_word
 from ..lib.buffers import Queue, RamSize, fired
@@ -25,6 +25,8 @@ class ShortlistUnit(wiring.Component):
     In SCORE, the logits on `i` go to the buckets and to memory. In REFINE it names the rows to
     read on `weights` and `scales`, pulses `gathered`, writes their logits from `i` over the coarse
     ones, and then gives all of them on `o`.
+
+    Without `config.shortlist` it is empty.
     """
 
     command: stream.Interface
@@ -55,7 +57,7 @@ class ShortlistUnit(wiring.Component):
                 "weights": Out(stream.Signature(span(3))),
                 "scales": Out(stream.Signature(span(1))),
                 "gathered": Out(1),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(side_bus(config))),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
                 "refining": Out(1),
@@ -65,10 +67,12 @@ class ShortlistUnit(wiring.Component):
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
-        return [bucket_ram(config)]
+        return [bucket_ram(config)] * config.shortlist
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        if not self._config.shortlist:
+            return m
         config, op = self._config, records.fields_of(self.command.payload, Matmul)
         m.submodules.buckets = buckets = Buckets(config)
         m.submodules.gatherer = gatherer = Gatherer(config)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
-from ...spec.config import BUCKETS, Config
-from ...spec.isa import Epilogue, Load, Matmul, Opcode, Transfer
+from ...spec.config import BUCKETS, SCALE_GROUP, Config
+from ...spec.isa import Embed, Epilogue, Load, Matmul, Opcode, Transfer
 from ..lib import records
 from ..lib.arithmetic import (
     FLOAT,
@@ -15,6 +16,7 @@ from ..lib.arithmetic import (
     constant,
     from_integer,
     from_word,
+    magnitude,
     multiply,
     sigmoid,
     sign,
@@ -31,14 +33,20 @@ from .flow import (
     scratch_write,
 )
 
+_GROUP_BITS = exact_log2(SCALE_GROUP)
+
 
 class _Kind(NamedTuple):
     embed: Value
+    ternary: Value  # an EMBED of trits
     head: Value  # its results are logits
     refine: Value
     matmul: Value  # of any kind
     accumulating: Value
     multiplying: Value  # a LOAD that reads a source
+    epilogue: Value
+    sigmoid: Value
+    bare: Value
 
 
 class _Cursor(NamedTuple):
@@ -77,6 +85,7 @@ class Dequantiser(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._group_scale = Signal(FLOAT, reset_less=True)
         super().__init__(
             {
                 "command": In(records.command()),
@@ -109,15 +118,19 @@ class Dequantiser(wiring.Component):
     def _classify(self, m: Module) -> _Kind:
         code = records.opcode(self.command.payload)
         matmul = records.is_one_of(self.command.payload, *records.MATMULS)
-        loading, load = code == Opcode.LOAD, self._fields(Load)
-        accumulating = matmul & self._fields(Matmul).accumulate | loading & load.accumulate
+        loading, load, op = code == Opcode.LOAD, self._fields(Load), self._fields(Matmul)
+        accumulating = matmul & op.accumulate | loading & load.accumulate
         return _Kind(
             registered(m, "embed", code == Opcode.EMBED),
+            registered(m, "ternary", (code == Opcode.EMBED) & self._fields(Embed).ternary),
             registered(m, "head", matmul & (code != Opcode.MATMUL)),
             registered(m, "refine", code == Opcode.REFINE),
             registered(m, "matmul", matmul),
             registered(m, "accumulating", accumulating),
             registered(m, "multiplying", loading & load.multiply),
+            registered(m, "epilogue", Mux(matmul, op.epilogue, Mux(loading, load.epilogue, 0))),
+            registered(m, "sigmoid", Mux(matmul, op.sigmoid, 0)),
+            registered(m, "bare", matmul & op.bare),
         )
 
     def _walk(self, m: Module, kind: _Kind, room: Value, drained: Value, empty: Value) -> _Cursor:
@@ -133,9 +146,11 @@ class Dequantiser(wiring.Component):
         open_cycle = Signal()
         m.d.sync += open_cycle.eq(~(kind.multiplying & open_cycle))
         supplied = self.constants.valid & (self.products.valid | ~matmul)
+        scaling = self._await_scale(m, kind, active, step & index[:_GROUP_BITS].all())
+        word_done = Mux(embed, Mux(kind.ternary, index[:4].all(), index[0]), element_done)
         m.d.comb += [
-            step.eq(active & room & open_cycle & supplied),
-            self.constants.ready.eq(step & Mux(embed, index[0], element_done)),
+            step.eq(active & room & open_cycle & supplied & ~scaling),
+            self.constants.ready.eq(step & word_done | scaling),
             self.products.ready.eq(step & element_done & matmul),
         ]
         with m.FSM():
@@ -168,6 +183,15 @@ class Dequantiser(wiring.Component):
         s = Stage(m, 0)
         return _Cursor(step, s.wire("final", final), s.wire("index", index), node, turn)
 
+    def _await_scale(self, m: Module, kind: _Kind, active: Value, group_end: Value) -> Value:
+        """Whether the next word is the scale of a ternary embedding's group."""
+        known = Signal()
+        scaling = kind.ternary & active & ~known
+        m.d.sync += known.eq(Mux(scaling, self.constants.valid, known & ~group_end))
+        with m.If(scaling):
+            m.d.sync += self._group_scale.eq(self.constants.payload[-FLOAT.width :])
+        return scaling
+
     def _choose_lanes(self, m: Module, kind: _Kind, cursor: _Cursor) -> tuple[Timed, Timed]:
         """The lanes that the element is for, and their turn."""
         s, (lane, turn) = Stage(m, 0), lane_mask_and_turn(self._config, cursor.node)
@@ -182,7 +206,10 @@ class Dequantiser(wiring.Component):
         """integer x constant x token scale, and the stage that takes a source's floats."""
         s, word = Stage(m, 0), self.constants.payload
         bfloat = to_word(word.word_select(s[cursor.element][0], 16))
-        factor = s.register("factor", Mux(kind.embed, bfloat, word))
+        present, negative = word.word_select(s[cursor.element][:4], 2)
+        signed_scale = Cat(magnitude(self._group_scale), sign(self._group_scale) ^ negative)
+        embedded = Mux(kind.ternary, Mux(present, to_word(signed_scale), 0), bfloat)
+        factor = s.register("factor", Mux(kind.embed, embedded, word))
         factor = s.next().register("factor", from_word(factor.value))
         integers = [
             s.register("integer", Mux(kind.matmul, product, 1))
@@ -229,7 +256,7 @@ class Dequantiser(wiring.Component):
         for_source = early[Stage(m, 0).wire("for_source", cursor.step & kind.multiplying)]
         load = self._fields(Load)
         first = Mux(for_source, load.source, load.destination)
-        element = Mux(for_source, early[cursor.element], s[cursor.element])
+        element = Mux(for_source, Mux(load.scalar, 0, early[cursor.element]), s[cursor.element])
         address = s.register("address", (first + element)[: len(self.held.address)])
         m.d.sync += self.held.turn.eq(Mux(for_source, early[turn], s[turn]))
         m.d.comb += self.held.address.eq(address.value)
@@ -246,9 +273,8 @@ class Dequantiser(wiring.Component):
         held: _Held,
     ) -> Stage:
         """Epilogue, and write back. Returns the write's stage."""
-        op = self._fields(Matmul)
         write = Stage(m, 0).wire("write", cursor.step & ~kind.head)
-        results = [self._finish(m, op, kind, *x) for x in zip(values, held.floats, strict=True)]
+        results = [self._finish(m, kind, *x) for x in zip(values, held.floats, strict=True)]
 
         s = Stage.after(m, *results)
         m.d.comb += [
@@ -259,15 +285,15 @@ class Dequantiser(wiring.Component):
         ]
         return s
 
-    def _finish(self, m: Module, op: data.View, kind: _Kind, value: Timed, held: Timed) -> Timed:
+    def _finish(self, m: Module, kind: _Kind, value: Timed, held: Timed) -> Timed:
         """Accumulate, then multiply by whatever makes the activation function."""
         s = Stage.after(m, held)
         value = add(m, value, s.register("addend", Mux(kind.accumulating, s[held], 0)))
-        share = sigmoid(m, value, op.sigmoid)
+        share = sigmoid(m, value, kind.sigmoid)
 
         s = Stage.after(m, share)
         factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]
-        with m.Switch(Mux(kind.matmul, op.epilogue, Epilogue.NONE)):
+        with m.Switch(kind.epilogue):
             with m.Case(Epilogue.SIGMOID):
                 m.d.sync += factor.eq(s[share])
             with m.Case(Epilogue.RELU2):
@@ -276,4 +302,5 @@ class Dequantiser(wiring.Component):
                 m.d.sync += factor.eq(gate)
             with m.Default():
                 m.d.sync += factor.eq(constant(1.0))
+        value = s.register("value", Mux(kind.bare, constant(1.0), v))
         return multiply(m, value, s.next().wire("factor", factor))

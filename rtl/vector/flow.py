@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ...spec.config import Config
 from ..lib.arithmetic import FLOAT
 from ..lib.buffers import Ram
+from ..lib.layouts import struct
 from ..lib.pipeline import Stage, Timed
 from ..lib.records import lane_and_turn
 
@@ -31,6 +32,7 @@ def lane_floats(config: Config) -> data.ArrayLayout:
 class ScratchRead(Protocol):
     """The type of a port with the signature `scratch_read`."""
 
+    signature: wiring.Signature
     address: Signal
     turn: Signal
     values: data.View
@@ -47,13 +49,11 @@ def scratch_read(config: Config) -> wiring.Signature:
 
 
 def scratch_write(config: Config) -> data.StructLayout:
-    return data.StructLayout(
-        {
-            "values": lane_floats(config),
-            "lanes": config.vector_lanes,
-            "turn": range(config.token_groups),
-            "address": range(config.scratch_words),
-        }
+    return struct(
+        values=(lane_floats(config), "a float of lane i"),
+        lanes=(config.vector_lanes, "bit i: write that of lane i"),
+        turn=(range(config.token_groups), "lane i holds token turn x vector_lanes + i"),
+        address=(range(config.scratch_words), "the word of the scratchpad"),
     )
 
 

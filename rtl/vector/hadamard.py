@@ -1,4 +1,6 @@
-"""A streaming Hadamard transform of up to 64 points. Twin of `rotate` in golden/vector.py."""
+"""A streaming Hadamard transform of up to `max_hadamard` points. Twin of `rotate` in
+golden/vector.py.
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
@@ -6,7 +8,6 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.isa import MAX_ROTATION
 from ...spec.numbers import EXPONENT_BIAS, FRACTION_BITS, ROTATION_BITS
 from ..lib.arithmetic import (
     EXPONENT_BITS,
@@ -94,13 +95,13 @@ class Butterfly(wiring.Component):
 
 def rotation_buffer(config: Config) -> RamSize:
     """The longest block, and what arrives while its peak is on its way."""
-    return block_buffer(config, (1 << MAX_ROTATION) + 8)
+    return block_buffer(config, config.max_hadamard + 8)
 
 
 def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
     """Each block as integers that share the exponent of its peak."""
     m.submodules.align = blocks = BlockPeak(config, rotation_buffer(config), 4, EXPONENT_BITS)
-    blocks.take(m, flow, registered(m, "points", (1 << rotation)[: MAX_ROTATION + 1]))
+    blocks.take(m, flow, registered(m, "points", (1 << rotation)[: config.max_rotation + 1]))
     m.d.comb += blocks.o.ready.eq(1)
 
     start, values, peaks = Stage(m, 0), [], []
@@ -129,7 +130,7 @@ def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
 def rotate(m: Module, config: Config, flow: Flow, rotation: Value) -> Flow:
     points = _align(m, config, flow, rotation)
     # The longest delay line comes first, where the numbers are narrowest.
-    for order in reversed(range(MAX_ROTATION)):
+    for order in reversed(range(config.max_rotation)):
         stage = Butterfly(config.vector_lanes, len(points.values[0]), order)
         m.submodules[f"butterfly_{1 << order}"] = stage
         m.d.sync += stage.enable.eq(rotation > order)

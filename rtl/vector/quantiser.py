@@ -110,7 +110,7 @@ class Quantiser(wiring.Component):
         )
         has_space = self._track_occupancy(m, cursor, peak.o, rounded, drained)
         m.d.sync += space.eq(has_space & ~lengths.crowded())
-        flow = self._apply_gains(m, op, flow)
+        flow = self._apply_gains(m, flow)
         flow = self._apply_rope(m, op, cursor, flow)
         peak.take(m, self._apply_hadamard(m, op, flow), op.size)
 
@@ -130,9 +130,10 @@ class Quantiser(wiring.Component):
         element, left = Signal(range(config.max_columns)), Signal(range(config.max_columns + 1))
         blocks_left, turn = Signal.like(op.blocks), self.source.turn
         active, step, last = Signal(), Signal(), Signal()
+        self._gained = registered(m, "gained", op.norm | op.gained)
         m.d.comb += [
-            step.eq(active & space & (self.constants.valid | ~op.norm)),
-            self.constants.ready.eq(active & space & op.norm),
+            step.eq(active & space & (self.constants.valid | ~self._gained)),
+            self.constants.ready.eq(active & space & self._gained),
         ]
         with m.FSM() as fsm:
             with m.State("idle"):
@@ -190,9 +191,10 @@ class Quantiser(wiring.Component):
         m.d.comb += drained.eq(blocks_inside == 0)
         return (elements_inside < most) & (blocks_inside < _BLOCKS_IN_FLIGHT - 1)
 
-    def _apply_gains(self, m: Module, op: data.View, flow: Flow) -> Flow:
+    def _apply_gains(self, m: Module, flow: Flow) -> Flow:
         s = Stage(m, 0)
-        gain = s.register("gain", Mux(op.norm, from_word(self.constants.payload), constant(1.0)))
+        gain = Mux(self._gained, from_word(self.constants.payload), constant(1.0))
+        gain = s.register("gain", gain)
         return Flow(flow.valid, [multiply(m, x, gain) for x in flow.lanes])
 
     def _apply_rope(self, m: Module, op: data.View, cursor: _Cursor, flow: Flow) -> Flow:

@@ -13,7 +13,14 @@ from ..lib.arithmetic import FLOAT, to_word
 from ..lib.buffers import Ram, RamSize, fired
 from ..lib.pipeline import Stage
 from .dequantiser import Dequantiser
-from .flow import SCRATCH_LATENCY, ScratchRead, lane_floats, lane_mask_and_turn, scratch_write
+from .flow import (
+    SCRATCH_LATENCY,
+    ScratchRead,
+    lane_floats,
+    lane_mask_and_turn,
+    scratch_read,
+    scratch_write,
+)
 from .quantiser import Quantiser
 
 
@@ -27,6 +34,9 @@ class VectorUnit(wiring.Component):
     It runs EMBED, LOAD, FREQUENCIES, QUANTISE, TRANSFORM and the float half of MATMUL and HEAD.
     What an instruction names in memory arrives on `constants`: EMBED's rows node by node, gains
     once per turn, and anything else once. `attended` writes to the scratchpad between commands.
+
+    If it is `lending`, another unit may use the scratchpad between commands: while `lent` is high,
+    it reads by `guest_source` and writes by `guest_result`.
     """
 
     command: stream.Interface
@@ -39,8 +49,17 @@ class VectorUnit(wiring.Component):
     probe: data.View
     probe_address: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    lent: Signal
+    guest_source: ScratchRead
+    guest_result: data.View
+
+    def __init__(self, config: Config, *, lending: bool = False) -> None:
+        self._config, self._lending = config, lending
+        guest = {
+            "lent": In(1),
+            "guest_source": In(scratch_read(config)),
+            "guest_result": In(scratch_write(config)),
+        }
         super().__init__(
             {
                 "command": In(records.command()),
@@ -52,6 +71,7 @@ class VectorUnit(wiring.Component):
                 "logits": Out(stream.Signature(records.logits(config))),
                 "probe": Out(records.trace(config)),
                 "probe_address": Out(range(config.scratch_words)),
+                **(guest if lending else {}),
             }
         )
 
@@ -103,6 +123,9 @@ class VectorUnit(wiring.Component):
         write = Signal(scratch_write(config), reset_less=True)
         m.d.comb += self.attended.ready.eq(1)
         m.d.sync += write.eq(Mux(quantiser.command.valid, quantiser.write, dequantiser.write))
+        if self._lending:
+            with m.If(self.lent):
+                m.d.sync += write.eq(self.guest_result)
         with m.If(self.attended.valid):
             item = self.attended.payload
             lane, turn = lane_mask_and_turn(config, item.node)
@@ -122,8 +145,12 @@ class VectorUnit(wiring.Component):
         scratch = Ram.of(m, "scratch", _scratchpad(self._config), granularity=FLOAT.width)
         scratch.write(write.lanes, word(write), write.values)
         address = Mux(quantiser.command.valid, word(quantiser.source), word(dequantiser.held))
+        if self._lending:
+            address = Mux(self.lent, word(self.guest_source), address)
         floats = Stage(m, SCRATCH_LATENCY)[scratch.read(Stage(m, 0).register("address", address))]
         m.d.comb += [quantiser.source.values.eq(floats), dequantiser.held.values.eq(floats)]
+        if self._lending:
+            m.d.comb += self.guest_source.values.eq(floats)
 
     def _trace(self, m: Module, write: data.View) -> None:
         made, logits = self.activations.payload, self.logits.payload

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ...spec.config import Config
 from ...spec.sampling import Distribution
 from ..bus.arbiter import share_read_port
-from ..bus.ports import ReadPort, read_port, span
+from ..bus.ports import Bus, ReadPort, covering_beats, read_port, span
 from ..bus.readers import WordReader
 from ..lib.arithmetic import FLOAT, from_word
 from ..lib.buffers import fired
@@ -25,6 +25,7 @@ class Rereader(wiring.Component):
 
     The target's logits are column `node` of the spill at `address`. `command.ready` marks the end.
     While `lending`, the draft's reader is free for the penalty: it streams `loan` to `lent`, once.
+    A core without `sampled_drafts` is never `paired`, and has one reader for both.
     """
 
     command: stream.Interface
@@ -39,8 +40,8 @@ class Rereader(wiring.Component):
     loan: data.View
     lent: stream.Interface
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, bus: Bus) -> None:
+        self._config, self._bus = config, bus
         super().__init__(
             {
                 "command": In(stream.Signature(TOKENS)),
@@ -49,7 +50,7 @@ class Rereader(wiring.Component):
                 "node": In(range(config.tokens)),
                 "target": In(layout_of(Distribution)),
                 "draft": In(layout_of(Distribution)),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(bus)),
                 "o": Out(flow(WEIGHED)),
                 "lending": In(1),
                 "loan": In(span(VOCAB_BITS)),
@@ -59,11 +60,14 @@ class Rereader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self._config
-        depth = 2 * config.burst_beats
-        m.submodules.draft = draft = WordReader(config, depth, VOCAB_BITS)
-        m.submodules.target = target = WordReader(config, depth, VOCAB_BITS + len(self.node))
-        share_read_port(m, config, self.read, draft.read, target.read)
+        bus, depth = self._bus, covering_beats(self._bus)
+        m.submodules.target = target = WordReader(bus, depth, VOCAB_BITS + len(self.node))
+        if self._config.sampled_drafts:
+            m.submodules.draft = draft = WordReader(bus, depth, VOCAB_BITS)
+            share_read_port(m, bus, self.read, draft.read, target.read)
+        else:
+            draft = target
+            wiring.connect(m, target.read, wiring.flipped(self.read))
         self._ask(m, draft, target)
         token, column, is_draft = self._walk(m, draft, target)
         self._pair(m, draft.o, target.o, token, column, is_draft)
@@ -74,11 +78,11 @@ class Rereader(wiring.Component):
         wanted = self.command.payload
         skipped = Signal(INDEX_BITS + len(self.node), reset_less=True)
         m.d.sync += [
+            draft.spans.payload.address.eq(Cat(Const(0, 2), self.draft.logits[2:] + wanted.first)),
+            draft.spans.payload.length.eq(wanted.count),
             skipped.eq(wanted.first * self.nodes),
             target.spans.payload.address.eq(Cat(Const(0, 2), self.address[2:] + skipped)),
             target.spans.payload.length.eq(wanted.count * self.nodes),
-            draft.spans.payload.address.eq(Cat(Const(0, 2), self.draft.logits[2:] + wanted.first)),
-            draft.spans.payload.length.eq(wanted.count),
         ]
         for reader in (draft, target):
             with m.If(reader.spans.ready):

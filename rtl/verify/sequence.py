@@ -8,6 +8,7 @@ from amaranth.lib import stream
 from ...spec.config import Config
 from ...spec.numbers import FLOAT_MAX
 from ...spec.verify import Purpose
+from ..bus.ports import Bus
 from ..lib.arithmetic import constant
 from ..lib.pipeline import Stage, Timed, registered
 from .lanes import Lanes
@@ -28,11 +29,11 @@ class Parts(NamedTuple):
     reports: Reports
 
     @classmethod
-    def of(cls, config: Config) -> "Parts":
+    def of(cls, config: Config, bus: Bus) -> "Parts":
         return cls(
             Lanes(config),
             Spiller(config),
-            Rereader(config),
+            Rereader(config, bus),
             Softmax(config),
             Path(config),
             Reports(config),
@@ -64,7 +65,10 @@ class Sequence:
     entries of a top-k list to the softmax, which the lanes have `found` while `listed`.
     """
 
-    def __init__(self, m: Module, parts: Parts, settings: Settings, node: Signal) -> None:
+    def __init__(
+        self, m: Module, config: Config, parts: Parts, settings: Settings, node: Signal
+    ) -> None:
+        self._judges = config.sampled_drafts
         self._m, self._parts, self._settings, self._node = m, parts, settings, node
         self.starting, self.streaming, self.listing = Signal(), Signal(), Signal()
         self.listed = Stage(m, Lanes.READ_LATENCY)[Timed(self.listing, name="listed")]
@@ -93,7 +97,8 @@ class Sequence:
             self._stream_logits(command, ended)
             self._sample_node()
             self._search_nucleus(command.payload.vocab, writing)
-            self._resample(command.payload.vocab, writing, passed)
+            if self._judges:
+                self._resample(command.payload.vocab, writing, passed)
             self._report(command)
 
     def _stream_logits(self, command: stream.Interface, ended: Value) -> None:
@@ -147,8 +152,9 @@ class Sequence:
                     self._go("suspect")
             with m.Else():
                 m.d.sync += sample.eq(Mux(raced, lanes.winner, lanes.found.token))
-            with m.If(settings.drafted & accepted):
-                self._go("judge")
+            if self._judges:
+                with m.If(settings.drafted & accepted):
+                    self._go("judge")
 
     def _search_nucleus(self, vocab: Value, writing: Value) -> None:
         """The nucleus outruns the list, and the draw among all tokens fell outside the list too.

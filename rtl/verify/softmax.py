@@ -53,6 +53,7 @@ class Softmax(wiring.Component):
     latency: int  # known once elaborated
 
     def __init__(self, config: Config) -> None:
+        self._unused = () if config.sampled_drafts else (Walk.TEST, Walk.RESIDUAL)
         super().__init__(
             {
                 "i": In(flow(WEIGHED)),
@@ -73,7 +74,7 @@ class Softmax(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         self._during = during = {walk: Signal(name=f"in_{walk.name.lower()}") for walk in Walk}
-        m.d.sync += [flag.eq(self.walk == walk) for walk, flag in during.items()]
+        m.d.sync += [during[x].eq(self.walk == x) for x in Walk if x not in self._unused]
         item = self.i.payload
         valid = Timed(self.i.valid & ~(during[Walk.SCAN] & item.excluded), name="valid")
         first, excluded = Timed(item.first, name="first"), Timed(item.excluded, name="excluded")

@@ -17,7 +17,7 @@ from ...spec.sampling import (
     Sampler,
 )
 from ...spec.verify import GUMBEL
-from ..bus.ports import ReadPort, read_port, write_item
+from ..bus.ports import ReadPort, read_port, side_bus, write_item
 from ..lib.arithmetic import curve_rom, exponent
 from ..lib.buffers import RamSize, fired
 from ..lib.layouts import struct
@@ -75,8 +75,10 @@ class Verifier(wiring.Component):
     report_data: Signal
 
     def __init__(self, config: Config, *, proposing: bool = False) -> None:
-        """With `proposing`, it has the port `proposals` for a draft head."""
+        """With `proposing`, as in a core, it has the port `proposals` for a draft head, and reads
+        from the side bus."""
         self._config, self._has_proposals = config, proposing
+        self._bus = side_bus(config) if proposing else config
         super().__init__(
             {
                 "command": In(stream.Signature(COMMAND)),
@@ -86,7 +88,7 @@ class Verifier(wiring.Component):
                 "drafts": In(data.ArrayLayout(layout_of(Distribution), config.tokens)),
                 "penalty": In(penalty_layout(config)),
                 "logits": In(stream.Signature(logits(config))),
-                "read": Out(read_port(config)),
+                "read": Out(read_port(self._bus)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
                 "accepted": Out(config.tokens),
@@ -104,7 +106,7 @@ class Verifier(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        parts = Parts.of(self._config)
+        parts = Parts.of(self._config, self._bus)
         # Elaborated here and now, since the sequence needs their latencies.
         m.submodules.lanes = Fragment.get(parts.lanes, platform)
         m.submodules.softmax = Fragment.get(parts.softmax, platform)
@@ -116,7 +118,7 @@ class Verifier(wiring.Component):
         making = self.proposals.making if self._has_proposals else Const(0)
         self._proposing = registered(m, "proposing", making)
         settings = self._decode(m, parts, node)
-        sequence = Sequence(m, parts, settings, node)
+        sequence = Sequence(m, self._config, parts, settings, node)
         penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
         ended = self._take_logits(m, penaliser.o, parts, settings)
         m.d.comb += penaliser.ended.eq(ended)
@@ -136,7 +138,8 @@ class Verifier(wiring.Component):
         cuts = registered(m, "cuts", exponent(sampler.inverse_temperature).any() & cuts)
         nucleus = registered(m, "nucleus", cuts & ~self._proposing)
         self._spill = registered(m, "spill", (sampler.spill | cuts) & ~self._proposing)
-        described = registered(m, "described", warm & sampler.spill & ~cuts)
+        described = warm & sampler.spill & ~cuts & self._config.sampled_drafts
+        described = registered(m, "described", described)
         whole_list = (sampler.top_k > most) | (sampler.top_k == 0)
         top_k = registered(m, "top_k", Mux(whole_list, most, sampler.top_k))
         listed = registered(m, "listed", Mux(vocab < top_k, vocab, top_k)[: len(top_k)])
@@ -176,7 +179,8 @@ class Verifier(wiring.Component):
         # The last node has no draft, and repeating an input makes the multiplexer smaller.
         last = max(len(nodes) - 2, 0)
         drafts = Array(self.drafts[min(n, last)].as_value() for n in range(len(nodes)))
-        m.d.sync += rereader.draft.eq(drafts[node])
+        if self._config.sampled_drafts:
+            m.d.sync += rereader.draft.eq(drafts[node])
         return drafted.bit_select(node, 1), registered(m, "draft_token", tokens[node])
 
     def _penalise(

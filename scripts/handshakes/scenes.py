@@ -13,7 +13,15 @@ from typing import Any
 import cocotb
 from cocotb.triggers import ClockCycles, FallingEdge, ReadOnly
 
-from tercet.sim.benches import attention, matmul, reset, vector, verify_driver
+from tercet.sim.benches import (
+    attention,
+    convolution,
+    matmul,
+    recurrent,
+    reset,
+    vector,
+    verify_driver,
+)
 from tercet.spec import isa
 from tercet.spec.sampling import Sampler
 
@@ -70,6 +78,24 @@ async def attention_scene(dut: Any) -> None:
     await reset(dut)
     async with recorded(dut):
         await bench.layer(bench.tree(2, 1), 4)
+
+
+@cocotb.test()
+async def convolution_scene(dut: Any) -> None:
+    """A root and one guess, on two channels of three taps."""
+    bench = convolution.ConvolutionBench(dut)
+    await reset(dut)
+    async with recorded(dut):
+        await bench.convolve(bench.tree(2, 2), 2, 3)
+
+
+@cocotb.test()
+async def recurrent_scene(dut: Any) -> None:
+    """A root and one guess, on a state of two columns, with nothing to replay."""
+    bench = recurrent.RecurrentBench(dut)
+    await reset(dut)
+    async with recorded(dut):
+        await bench.recur(bench.tree(2, 2), 8, 2, replay=0)
 
 
 @cocotb.test()

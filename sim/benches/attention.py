@@ -24,7 +24,7 @@ DESTINATION = 5
 
 class AttentionBench:
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
-        self.dut, self.config, self.rng = dut, bench_config(), generator()
+        self.dut, self.config, self.rng = dut, bench_config().for_attention, generator()
         start_clock(dut)
         self.command, self.heads = Source(dut, "command"), Source(dut, "heads", gaps)
         self.attended = Sink(dut, "attended", stalls)

@@ -16,7 +16,7 @@ from ...golden.vector import dequantise
 from ...rtl.lib import records
 from ...spec import isa
 from ...spec.activations import SIGMOIDS
-from ...spec.config import ceil_div
+from ...spec.config import SCALE_GROUP, ceil_div
 from ...spec.numbers import (
     FLOAT_MAX,
     FLOAT_MIN,
@@ -84,9 +84,9 @@ class VectorBench:
         await self._check("attended", to_words(values))
         self.scratch[:, address : address + values.shape[1]] = values
 
-    async def embed(self, address: int, count: int) -> None:
-        rows = self.rng.integers(0, 1 << 32, self.tokens * count // 2)
-        await self._step(isa.Embed(destination=address, count=count), rows)
+    async def embed(self, address: int, count: int, ternary: bool = False) -> None:
+        op = isa.Embed(destination=address, count=count, ternary=ternary)
+        await self._step(op, self.rng.integers(0, 1 << 32, self.tokens * op.row_bytes // 4))
 
     async def load(self, address: int, count: int, spread: int = 3, **fields: Any) -> int:
         op = isa.Load(destination=address, count=count, **fields)
@@ -113,7 +113,7 @@ class VectorBench:
         assert not await drain(self.dut, self.activations), op
 
     def _gains(self, op: isa.Quantise) -> Any:
-        return to_words(self.floats(op.blocks * op.size * op.norm, spread=1))
+        return to_words(self.floats(op.blocks * op.size * op.has_gains, spread=1))
 
     async def _step(self, op: isa.Instruction, constants: Any, repeats: int = 1) -> int:
         self._constants[: len(constants)] = constants
@@ -182,7 +182,7 @@ async def every_way_to_quantise(dut: Any, traffic: tuple[float, float]) -> None:
     config = bench.config
     await bench.put(3, bench.floats(bench.tokens, min(192, config.scratch_words - 3)))
     await bench.set_frequencies(config.max_head_size // 2)
-    for rotation in range(min(isa.MAX_ROTATION + 1, config.max_columns.bit_length())):
+    for rotation in range(min(config.max_rotation + 1, config.max_columns.bit_length())):
         size, norm = max(2, 1 << rotation), bool(random.getrandbits(1))
         await bench.quantise(
             source=3,
@@ -212,6 +212,8 @@ async def every_way_to_quantise(dut: Any, traffic: tuple[float, float]) -> None:
 async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> None:
     bench = VectorBench(dut, *traffic)
     await reset(dut)
+    if groups := min(bench.config.scratch_words // SCALE_GROUP, 2):
+        await bench.embed(0, groups * SCALE_GROUP, ternary=True)
     await bench.embed(0, 16)
     await bench.load(2, 41)
     await bench.quantise(source=2, blocks=1, size=16, norm=True)
@@ -220,6 +222,7 @@ async def every_way_to_dequantise(dut: Any, traffic: tuple[float, float]) -> Non
             await bench.project(
                 isa.Matmul(destination=2, rows=41, accumulate=accumulate, **epilogue)
             )
+    await bench.project(isa.Matmul(destination=2, rows=41, bare=True, **EPILOGUES[-1]))
     await bench.project(isa.Head(rows=50))
     await bench.project(isa.Matmul(destination=bench.config.scratch_words - 1, rows=1))
 
@@ -234,6 +237,8 @@ async def floats_change_in_place(dut: Any, traffic: tuple[float, float]) -> None
     await bench.transform(source=1, blocks=4, size=4, norm=True, rope=True)
     await bench.load(2, 13, accumulate=True)
     await bench.transform(source=1, blocks=2, size=8, rotation=3)
+    await bench.transform(source=1, blocks=2, size=8, gained=True)
+    await bench.quantise(source=1, blocks=1, size=16, rotation=2, gained=True)
     await bench.quantise(source=1, blocks=1, size=16)
 
 
@@ -248,6 +253,10 @@ async def one_vector_joins_another(dut: Any, traffic: tuple[float, float]) -> No
     await bench.load(top, 19, multiply=True, source=1, accumulate=True)
     await bench.load(2, 1, multiply=True, source=3, accumulate=True)
     await bench.load(1, 19, source=top, accumulate=True)
+    for accumulate in (False, True):
+        await bench.load(1, 19, multiply=True, scalar=True, source=top, accumulate=accumulate)
+        for epilogue in isa.Epilogue:
+            await bench.load(top, 19, epilogue=epilogue, accumulate=accumulate)
 
 
 @cocotb.test()

@@ -116,7 +116,8 @@ class VerifyBench:
 
     def expect(self, logits: Reals, asked: Pass, memory: Any) -> Result:
         places = place_nodes(asked.nodes, self.config.max_context)
-        return verify(logits, asked, [place.position for place in places], memory)
+        positions, judges = [place.position for place in places], self.config.sampled_drafts
+        return verify(logits, asked, positions, memory, sampled_drafts=judges)
 
     async def check(self, logits: Reals, asked: Pass) -> Result:
         memory = self.memory.copy()

@@ -19,7 +19,7 @@ from families import FAMILIES
 
 from tercet.compiler.image import CacheFormat
 from tercet.compiler.image_file import load_image
-from tercet.compiler.lowering.program import head_layout
+from tercet.compiler.lowering.attention import head_layout
 from tercet.compiler.rounding import storage
 from tercet.model.architecture import rope_frequencies
 from tercet.model.forward import FloatModel

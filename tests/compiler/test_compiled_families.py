@@ -30,9 +30,11 @@ from tercet.model.architecture import rope_frequencies
 from tercet.spec import isa
 from tercet.spec.weights import pack_tile, unpack_tile
 
+UNTURNED = [FAMILIES[x + y] for x in ("", "gguf-") for y in ("mamba2", "granite4")]
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
+# test_bonsai2.py has the one whose trits lie in another basis.
 ternary_families = pytest.mark.parametrize(
-    "family", [family for family in FAMILIES.values() if family.ternary], ids=str
+    "family", [x for x in FAMILIES.values() if x.ternary and x.name != "gguf-bonsai2"], ids=str
 )
 
 
@@ -122,7 +124,7 @@ def test_relu2_far_beyond_float16():
 # Each known mistake, planted in the compiler or the golden model, fails one of the tests above.
 
 
-@every_family
+@pytest.mark.parametrize("family", [x for x in FAMILIES.values() if x.head_size], ids=str)
 def test_mistake_the_other_activation(family):
     model = family.open()
     other = "silu" if model.architecture.activation == "relu2" else "relu2"
@@ -162,7 +164,7 @@ def test_mistake_rope_scaling_left_out(name, theta):
     assert golden_error(FAMILIES[name], replace(model, architecture=shape)) > TOLERANCE
 
 
-@every_family
+@pytest.mark.parametrize("family", [x for x in FAMILIES.values() if x not in UNTURNED], ids=str)
 def test_mistake_rope_turns_the_wrong_pairs(family, monkeypatch):
     monkeypatch.setattr(storage, "_pair_up", lambda values, head_size: values)
     assert golden_error(family) > TOLERANCE

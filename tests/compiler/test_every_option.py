@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from compiled import CONFIG, TOLERANCE, compiled, golden_logits
-from families import VARIED
+from families import HYBRIDS, VARIED
 
 from tercet.host import load
 
@@ -13,7 +13,7 @@ NARROW_TOLERANCE = 0.3
 
 
 @pytest.mark.parametrize(("bits", "tolerance"), [(8, TOLERANCE), (4, NARROW_TOLERANCE)])
-@pytest.mark.parametrize("family", VARIED, ids=str)
+@pytest.mark.parametrize("family", [*VARIED, *HYBRIDS], ids=str)
 def test_a_shortlist_calibration_a_draft_head_and_either_cache(family, bits, tolerance):
     model = family.open()
     model = replace(model, architecture=replace(model.architecture, context=32))

@@ -97,13 +97,13 @@ def test_the_page_places_the_fields_of_a_payload(on_tiny):
 @pytest.mark.parametrize("preset", ["ecpix5", "kv260"])
 @pytest.mark.parametrize("design", [*UNITS, FOUR_PORT_CORE])
 def test_every_port_and_field_is_explained(design, preset):
-    config = load_config("kv260" if design == FOUR_PORT_CORE else preset)
+    config = load_config("kv260" if design in (FOUR_PORT_CORE, "recurrent") else preset)
     rows = re.findall(r"^\| `.*", "\n".join(port_sections(ports_of(design, config))), re.MULTILINE)
     assert len(rows) > 15
     assert [row for row in rows if row.endswith("|  |")] == []
 
 
-@pytest.mark.parametrize("unit", ["matmul", "vector", "attention", "verify"])
+@pytest.mark.parametrize("unit", [unit for unit in UNITS if unit != "core"])
 def test_a_page_lists_the_instructions_of_its_own_unit(on_tiny, unit):
     page = Path(on_tiny("verilog", unit)["page"]).read_text("utf-8")
     manual = (ROOT / "docs" / "units" / f"{unit}.md").read_text("utf-8")

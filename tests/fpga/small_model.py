@@ -30,7 +30,9 @@ def small_model():
         return Matrix(shape=(rows, columns), rows=lambda start, stop: weights[start:stop])
 
     gains = np.ones(ARCHITECTURE.hidden, np.float32)
-    projections = {name: matrix(*shape) for name, shape in ARCHITECTURE.projection_shapes.items()}
+    projections = {
+        name: matrix(*shape) for name, shape in ARCHITECTURE.blocks[0].projections.items()
+    }
     return Model(
         name="small",
         architecture=ARCHITECTURE,

@@ -57,6 +57,16 @@ def test_the_loader_is_tried_with_each_revisions_name(tmp_path, monkeypatch):
         bitstream.program(board, tmp_path / "ecpix5.bit")
 
 
+def test_the_flash_and_a_cable_on_a_board_that_the_loader_does_not_know(tmp_path, monkeypatch):
+    loader, board = tmp_path / "openFPGALoader", replace(find_board("ecpix5"), loader_names=())
+    loader.write_text(f'#!{shutil.which("sh")}\nprintf "<%s>" "$@"\n')
+    loader.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    bitstream.program(board, path := tmp_path / "ecpix5.bit", flash=True, cable="ft2232")
+    log = (tmp_path / "ecpix5-program.log").read_text()
+    assert re.findall("<(.*?)>", log) == ["--cable", "ft2232", "--write-flash", str(path)]
+
+
 def test_missed_timing_fails_and_leaves_no_bitstream(build, tmp_path, monkeypatch, tercet):
     build.save(tmp_path)
     slow = replace(build, timing=replace(build.timing, fmax_mhz=49.9))

@@ -36,7 +36,7 @@ def attention_alone(score_deviation):
     gains = {"q": score_deviation, "down": 1e-4}
     projections = {
         name: matrix(*shape, gains.get(name, 1))
-        for name, shape in ARCHITECTURE.projection_shapes.items()
+        for name, shape in ARCHITECTURE.blocks[0].projections.items()
     }
     ones = np.ones(ARCHITECTURE.hidden, np.float32)
     return Model(

@@ -23,6 +23,8 @@ UNEVEN = replace(
     max_head_size=100,
     max_context=600,
     max_top_k=16,
+    max_taps=5,
+    recurrent_lanes=16,
 )
 CASES = {
     **{f"{unit}-tiny": (unit, TINY) for unit in UNITS},

@@ -39,7 +39,7 @@ class Rig:
         simulator.add_clock(1e-6)
         for port in self.dut.narrow:
             simulator.add_testbench(self._reader(port), background=True)
-        simulator.add_testbench(self._writer, background=True)
+            simulator.add_testbench(self._writer(port), background=True)
         simulator.add_testbench(self._watchdog, background=True)
         for master in masters:
             simulator.add_testbench(master)
@@ -97,8 +97,13 @@ class Rig:
 
         return serve
 
-    async def _writer(self, ctx):
-        port = self.dut.narrow[0]
+    def _writer(self, port):
+        async def serve(ctx):
+            await self._take_writes(ctx, port)
+
+        return serve
+
+    async def _take_writes(self, ctx, port):
         while True:
             ctx.set(port.awready, 1)
             address, extra = await when(ctx, port.awvalid, port.awaddr, port.awlen)
@@ -147,7 +152,7 @@ def test_writes_land_under_their_strobes():
 
     async def write(ctx):
         ctx.set(rig.dut.wide.bready, 1)
-        for address, length in ((0x40, 1), (0x400, 16), (0x440, 2)):
+        for address, length in ((0x40, 1), (0x400, 16), (0x440, 2), (0x800, 3), (0xFC0, 1)):
             await rig.send(ctx, "aw", addr=address, len=length - 1)
             for beat in range(length):
                 word, strobe = rig.random.randbytes(WIDE), rig.random.getrandbits(WIDE)
@@ -159,6 +164,26 @@ def test_writes_land_under_their_strobes():
 
     rig.run(write)
     assert rig.memory == expected
+
+
+def test_four_ports_write_a_wide_beat_every_other_cycle():
+    rig, answers = Rig(stalls=0), []
+
+    async def write(ctx):
+        for burst in range(16):
+            await rig.send(ctx, "aw", addr=0x400 * burst, len=15)
+            for beat in range(16):
+                await rig.send(ctx, "w", data=burst, strb=2**WIDE - 1, last=beat == 15)
+
+    async def listen(ctx):
+        ctx.set(rig.dut.wide.bready, 1)
+        while sum(answers) < 16:
+            answers.append(ctx.get(rig.dut.wide.bvalid))
+            await ctx.tick()
+
+    rig.run(write, listen)
+    assert rig.memory[: 16 * 0x400 : WIDE] == bytes(n // 16 for n in range(256))
+    assert len(answers) <= 16 * (2 * 16 + 4) + 50
 
 
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")

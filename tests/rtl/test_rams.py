@@ -9,6 +9,7 @@ from amaranth.hdl import Fragment, MemoryInstance, Shape
 
 from tercet.rtl import AttentionUnit, MatmulEngine, VectorUnit, Verifier
 from tercet.rtl.lib.convert import to_verilog
+from tercet.rtl.recurrent.unit import RecurrentUnit
 from tercet.rtl.shortlist.unit import ShortlistUnit
 from tercet.spec.config import PRESETS
 
@@ -24,9 +25,11 @@ def built(fragment):
         yield from built(child)
 
 
-@pytest.mark.parametrize("unit", [AttentionUnit, MatmulEngine, ShortlistUnit, VectorUnit, Verifier])
+@pytest.mark.parametrize(
+    "unit", [AttentionUnit, MatmulEngine, RecurrentUnit, ShortlistUnit, VectorUnit, Verifier]
+)
 def test_a_unit_lists_the_rams_that_it_builds(unit):
-    config = PRESETS["ecpix5"]
+    config = replace(PRESETS["ecpix5"], recurrent_lanes=8)
     listed = Counter()
     for ram in unit.rams(config):
         listed[Shape.cast(ram.shape).width, ram.depth, ram.uram] += ram.copies

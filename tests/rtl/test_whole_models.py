@@ -58,7 +58,9 @@ def test_200_tokens_of_the_demo_model():
 def test_every_family_in_lockstep(family, preset):
     model, config = family.open(), PRESETS[preset]
     if exceeded_limits(model.architecture, config):
-        with pytest.raises(ValueError, match="max_head_size"):
+        with pytest.raises(
+            ValueError, match=r"max_head_size|max_taps|recurrent_lanes|max_hadamard"
+        ):
             load(model, config=config)
         return
     with closing(Lockstep(config)) as device:

@@ -25,6 +25,8 @@ I2_S = 36
 # A float16 scale, then two bits a weight. A block has 64 weights in llama.cpp, and 128 in the fork
 # that Ternary Bonsai is published for, which used the first id before it took the second.
 Q2_0 = (42, 142)
+# That fork's densest: 128 trits in 26 bytes, then a float16 scale.
+PTQ1_0 = 143
 
 _SCALAR_FORMATS = {
     GGUFValueType.UINT8: "B",
@@ -67,6 +69,8 @@ class GgufTensor:
             return weights // 4 + 32
         if self.type in Q2_0:
             block_weights, block_bytes = self.block, self.block // 4 + 2
+        elif self.type == PTQ1_0:
+            block_weights, block_bytes = 128, 28
         else:
             block_weights, block_bytes = GGML_QUANT_SIZES[self._known_type()]
         self._require_blocks(self.shape[-1], block_weights)

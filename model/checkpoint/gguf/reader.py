@@ -10,19 +10,21 @@ from ....support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
 from ...architecture import Architecture, rope_frequencies
 from ...weights import Matrix, Model, TextFormat
 from .. import matrices
-from ..assemble import assemble
+from ..assemble import assemble, layer_names
 from ..families import FAMILIES, Gguf
 from ..fields import DOWNLOAD_AGAIN, Fields
 from ..folding import Folds, fold
-from ..heads import read_heads
+from ..heads import NO_ATTENTION, read_heads
 from ..hf import text as hf_text
 from ..hf.layers import all_but_each, for_each_layer
 from ..inventory import Inventory
 from ..matrices import Shape
+from ..mixers import value_order
 from ..rope import Rope, describe_ropes
 from ..source import Files
 from . import text as gguf_text
 from .container import I2_S, GgufTensor, read_gguf
+from .hadamard import Basis
 from .tensors import decode_matrix, decode_vector
 
 _ARCHITECTURES = {
@@ -46,6 +48,21 @@ _LAYER_NAMES = {
     "down": "ffn_down",
     "ffn_sub_norm": "ffn_sub_norm",
     "ffn_post_norm": "post_ffw_norm",
+    "conv.mix": "shortconv.in_proj",
+    "conv.taps": "shortconv.conv",
+    "conv.o": "shortconv.out_proj",
+    "delta.mix": "attn_qkv",
+    "delta.g": "attn_gate",
+    "delta.o": "ssm_out",
+    "mamba.mix": "ssm_in",
+    "mamba.o": "ssm_out",
+    "step": "ssm_alpha",
+    "strength": "ssm_beta",
+    "taps": "ssm_conv1d",
+    "step_bias": "ssm_dt.bias",
+    "rates": "ssm_a",
+    "skip": "ssm_d",
+    "state_norm": "ssm_norm",
 }
 _SCALES = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
 _ABSENT_FEATURES = (
@@ -58,7 +75,7 @@ _ABSENT_FEATURES = (
 _ROPE_KEYS = (
     *("dimension_count", "freq_base", "scale_linear", "scaling.type", "scaling.factor"),
     *("scaling.attn_factor", "scaling.original_context_length", "scaling.finetuned"),
-    *("scaling.yarn_beta_fast", "scaling.yarn_beta_slow"),
+    *("scaling.yarn_beta_fast", "scaling.yarn_beta_slow", "dimension_sections"),
 )
 
 
@@ -71,15 +88,39 @@ def open_gguf(files: Files, file_name: str) -> Model:
         )
     if not tensors:
         raise InputError(f"{path} holds settings or a vocabulary, but no weights. Name a model.")
-    inventory = Inventory(str(path), tensors)
     notices: list[str] = []
     name = settings.choice("general.architecture", _ARCHITECTURES)
+    settings, tensors = _without_extra_layers(settings, name, tensors)
+    inventory = Inventory(str(path), tensors)
     architecture, folds = _architecture(settings, name, inventory, notices)
     if any(tensor.type == I2_S for tensor in tensors.values()):
         architecture = replace(architecture, int8_activations=True)
     text = _text_format(files, settings, architecture.vocab, notices)
-    weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture.head_size)
-    return fold(assemble(path.stem, architecture, weights, text, notices), folds)
+    basis = Basis.of(settings)
+    weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture, basis)
+    model = fold(assemble(path.stem, architecture, weights, text, notices), folds)
+    if basis is None:
+        return model
+    stored_as: dict = {(None, role): weights.names[role] for role in ("embedding", "head")}
+    for index, block in enumerate(architecture.blocks):
+        names = layer_names(architecture, weights, index)
+        stored_as |= {(index, role): names[role] for role in block.projections}
+    return basis.applied(model, stored_as)
+
+
+def _without_extra_layers(
+    settings: Fields, name: str, tensors: dict[str, GgufTensor]
+) -> tuple[Fields, dict[str, GgufTensor]]:
+    """Those that guess further ahead come last, and play no part in the logits."""
+    key, count = (
+        f"{name}.nextn_predict_layers",
+        settings.count(f"{name}.block_count", limit=MAX_LAYERS),
+    )
+    if (layers := count - settings.index(key, 0)) < 1:
+        raise settings.invalid(key, f"below the {count} blocks")
+    extra = tuple(f"blk.{index}." for index in range(layers, count))
+    kept = {key: x for key, x in tensors.items() if not key.startswith(extra)}
+    return Fields(settings.origin, {**settings.values, f"{name}.block_count": layers}), kept
 
 
 def _text_format(files: Files, settings: Fields, vocab: int, notices: list[str]) -> TextFormat:
@@ -114,43 +155,65 @@ def _architecture(
     family, gguf = _family(settings, name, notices), _ARCHITECTURES[name][1]
     hidden = settings.count(f"{name}.embedding_length", limit=MAX_WIDTH)
     context = settings.count(f"{name}.context_length")
-    attention = f"{name}.attention"
-    heads, kv_heads, head_size = read_heads(
-        settings,
-        f"{attention}.head_count",
-        f"{attention}.head_count_kv",
-        f"{attention}.key_length",
-        hidden,
-    )
-    settings.require_neutral(f"{attention}.value_length", head_size)
-    settings.require_neutral(f"{attention}.causal", True)
     layers = settings.count(f"{name}.block_count", limit=MAX_LAYERS)
+    blocks = gguf.blocks(settings, name, layers)
+    attention, folds = NO_ATTENTION, Folds()
+    if "attention" in blocks.get("mixers", ["attention"]):
+        attention, folds = _attention(settings, name, layers, tensors, notices)
     for feature in (*_ABSENT_FEATURES, *gguf.absent, *(x for x in _SCALES if x not in gguf.scales)):
         settings.require_neutral(f"{name}.{feature}", 0)
     vocab = settings.within("the vocabulary", tensors.peek("token_embd.weight").shape[0], MAX_VOCAB)
     if vocab == 0:
         raise InputError(f"{settings.origin}: the embedding has no rows. {DOWNLOAD_AGAIN}")
-    windows = _windows(settings, f"{attention}.sliding_window", gguf, layers, context, notices)
-    rope, folds = describe_ropes(_ropes(settings, name, head_size, windows, tensors), head_size)
+    ffn_key = f"{name}.feed_forward_length"
     architecture = Architecture(
         family=family,
         layers=layers,
         hidden=hidden,
-        ffn=settings.count(f"{name}.feed_forward_length", limit=MAX_FFN),
-        heads=heads,
-        kv_heads=kv_heads,
-        head_size=head_size,
+        ffn=blocks.pop("ffn")
+        if "ffn" in blocks
+        else _alike(settings, ffn_key).count(ffn_key, limit=MAX_FFN),
         vocab=vocab,
         context=context,
-        norm_eps=settings.positive(f"{attention}.layer_norm_rms_epsilon"),
-        windows=tuple(windows) if 0 < max(windows) < context else (),
+        norm_eps=settings.positive(f"{name}.attention.layer_norm_rms_epsilon"),
         int8_activations=family in _BITNETS,
         tied_head="output.weight" not in tensors,
         **FAMILIES[family].structure,
-        **rope,
+        **attention,
+        **blocks,
     )
-    folds = folds.times(_scales(settings, name, head_size) if gguf.scales else {})
+    folds = folds.times(_scales(settings, name, architecture.head_size) if gguf.scales else {})
     return architecture, folds.times(gguf.multipliers(settings, architecture))
+
+
+def _attention(
+    settings: Fields, name: str, layers: int, tensors: Inventory[GgufTensor], notices: list[str]
+) -> tuple[dict, Folds]:
+    """Its fields of `Architecture`."""
+    prefix, gguf = f"{name}.attention", _ARCHITECTURES[name][1]
+    keys = [f"{prefix}.{key}" for key in ("head_count", "head_count_kv", "key_length")]
+    hidden, context = (settings.count(f"{name}.{x}_length") for x in ("embedding", "context"))
+    heads, kv_heads, size = read_heads(
+        _alike(settings, *keys[:2]), keys[0], keys[1], keys[2], hidden
+    )
+    settings.require_neutral(f"{prefix}.value_length", size)
+    settings.require_neutral(f"{prefix}.causal", True)
+    windows = _windows(settings, f"{prefix}.sliding_window", gguf, layers, context, notices)
+    fields, folds = describe_ropes(_ropes(settings, name, size, windows, tensors), size)
+    fields["windows"] = tuple(windows) if 0 < max(windows) < context else ()
+    return fields | {"heads": heads, "kv_heads": kv_heads, "head_size": size}, folds
+
+
+def _alike(settings: Fields, *keys: str) -> Fields:
+    """A list by layer counts as its one value, if the layers that have any agree."""
+    values = dict(settings.values)
+    for key in keys:
+        if (
+            isinstance(values.get(key), list)
+            and len(given := set(settings.items(key, int)) - {0}) == 1
+        ):
+            values[key] = given.pop()
+    return Fields(settings.origin, values)
 
 
 def _scales(settings: Fields, name: str, head_size: int) -> dict[str, float]:
@@ -209,6 +272,11 @@ def _ropes(
         theta = settings.positive(f"{prefix}.freq_base_swa", gguf.window_theta)
         local = Rope(rope_frequencies(head_size, theta))
     turning = all_but_each(gguf.rope_period, len(windows))
+    if (
+        family in ("granite", "granite4")
+        and settings.values.get(f"{prefix}.scaling.finetuned") is False
+    ):
+        turning = [False] * len(windows)  # which is how its converter says that it has no RoPE
     return [
         rope.stopped() if not turns else local if window else rope
         for turns, window in zip(turning, windows, strict=True)
@@ -250,16 +318,33 @@ def _rope(settings: Fields, name: str, head_size: int, tensors: Inventory[GgufTe
 
 
 class _Weights:
-    def __init__(self, tensors: Inventory[GgufTensor], gguf: Gguf, head_size: int):
-        in_layers = {**_LAYER_NAMES, **gguf.tensors}
-        self.names = _NAMES | {role: f"blk.{{}}.{name}" for role, name in in_layers.items()}
-        self._tensors, self._interleaved, self._head_size = tensors, gguf.interleaved, head_size
+    def __init__(
+        self, tensors: Inventory[GgufTensor], gguf: Gguf, shape: Architecture, basis: Basis | None
+    ):
+        own = {**_NAMES, **_LAYER_NAMES, **gguf.tensors}
+        self.names = {role: x if role in _NAMES else f"blk.{{}}.{x}" for role, x in own.items()}
+        self._tensors, self._interleaved, self._head_size = (
+            tensors,
+            gguf.interleaved,
+            shape.head_size,
+        )
+        self.tiled = gguf.tiled and shape.value_heads > shape.key_heads > 1
+        self._shape, self._basis = shape, basis
 
     def has(self, name: str) -> bool:
         return f"{name}.weight" in self._tensors
 
     def vector(self, name: str, size: int, suffix: str = "weight") -> Floats:
         return decode_vector(self._tensors.take(f"{name}.{suffix}", (size,)))
+
+    def array(self, name: str, *shapes: tuple[int, ...]) -> Floats:
+        return decode_vector(self._tensors.take(name, *shapes))
+
+    def rates(self, name: str, size: int) -> Floats:
+        label, negated = self._tensors.peek(name).label, self.array(name, (size,), (size, 1))
+        if negated.max() > 0:
+            raise InputError(f"{label} must not be positive. {DOWNLOAD_AGAIN}")
+        return -negated
 
     def table(self, name: str, shape: Shape) -> Matrix:
         return decode_matrix(self._tensors.take(f"{name}.weight", shape))
@@ -272,6 +357,11 @@ class _Weights:
         if self._interleaved and name.endswith(("attn_q", "attn_k")):
             pairs = np.arange(shape[0]).reshape(-1, self._head_size // 2, 2)
             matrix = matrices.reordered(matrix, pairs.transpose(0, 2, 1).ravel())
+        if self.tiled and name.endswith("ssm_out") and not (self._basis and self._basis.grouped):
+            if self._basis and f"{name}.weight" in self._basis.names:
+                raise InputError(f"{label} is rotated, and lacks gdn_v_grouped. Convert it again.")
+            order = value_order(self._shape, True, self._shape.value_size)
+            matrix = matrices.with_columns_in(matrix, order)
         return matrix
 
     def refuse_unused(self) -> None:

@@ -1,7 +1,10 @@
 """Decoding GGUF tensors into weights."""
 
+import math
+
 import numpy as np
 from gguf import GGMLQuantizationType, dequantize
+from numpy.typing import NDArray
 
 from ....spec.numbers import Floats
 from ....support.errors import InputError
@@ -9,14 +12,13 @@ from ...weights import Matrix
 from .. import matrices
 from ..fields import DOWNLOAD_AGAIN
 from ..matrices import Shape, Trits
-from .container import I2_S, Q2_0, GgufTensor
+from .container import I2_S, PTQ1_0, Q2_0, GgufTensor
 
 _TQ1_0, _TQ2_0 = GGMLQuantizationType.TQ1_0, GGMLQuantizationType.TQ2_0
 
 
 def decode_vector(tensor: GgufTensor) -> Floats:
-    (size,) = tensor.shape
-    return _decode(tensor, (1, size)).rows(0, 1)[0]
+    return _decode(tensor, (1, math.prod(tensor.shape))).rows(0, 1)[0]
 
 
 def decode_matrix(tensor: GgufTensor) -> Matrix:
@@ -39,6 +41,8 @@ def _decode(tensor: GgufTensor, shape: Shape) -> Matrix:
             codes = blocks[..., 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3
             scales = blocks[..., :2].copy().view("<f2").astype(np.float32)
             return ((codes - np.float32(1)) * scales[..., None]).reshape(len(data), -1)
+        if tensor.type == PTQ1_0:
+            return _ptq1_0(data.reshape(-1, 28)).reshape(len(data), -1)
         if tensor.type == _TQ2_0:
             # gguf would decode code 3 as +2. A block is 64 bytes of codes and then its scale.
             codes = data.reshape(-1, 66)[:, :64]
@@ -47,6 +51,19 @@ def _decode(tensor: GgufTensor, shape: Shape) -> Matrix:
         return dequantize(data, GGMLQuantizationType(tensor.type))
 
     return matrices.float_matrix(shape, read, tensor.label)
+
+
+def _ptq1_0(blocks: NDArray[np.uint8]) -> Floats:
+    """A byte is a fraction in base 3. Each run of bytes gives its first digits, then its second."""
+    runs = ((blocks[:, :16], 5), (blocks[:, 16:24], 5), (blocks[:, 24:26], 4))
+    digits = [
+        (run * np.uint8(3**n)).astype(np.int16) * 3 >> 8
+        for run, count in runs
+        for n in range(count)
+    ]
+    return (np.hstack(digits) - np.float32(1)) * blocks[:, 26:].copy().view("<f2").astype(
+        np.float32
+    )
 
 
 def _i2_s(tensor: GgufTensor, shape: Shape) -> Matrix:

@@ -1,5 +1,6 @@
 """Reading a Hugging Face config.json. Defaults are those of transformers."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from ....spec.activations import ACTIVATIONS, SYNONYMS
@@ -8,13 +9,15 @@ from ...architecture import Architecture
 from ..families import FAMILIES, Family
 from ..fields import Fields, read_json
 from ..folding import Folds
-from ..heads import read_heads
+from ..heads import NO_ATTENTION, read_heads
 from ..rope import describe_ropes
 from ..source import Files
 from .rope import read_rope
 from .storage import Storage, read_storage
 
 _MODEL_TYPES = {kind: name for name, family in FAMILIES.items() for kind in family.classes}
+_WRAPPED = {kind: [*x.classes][-1] for x in FAMILIES.values() for kind in x.wrappers}
+_OUTER_KEYS = ("tie_word_embeddings", "eos_token_id", "quantization_config", "quantization")
 _LLAMA_DEFAULTS = {
     "max_position_embeddings": 2048,
     "rms_norm_eps": 1e-6,
@@ -22,7 +25,7 @@ _LLAMA_DEFAULTS = {
     "tie_word_embeddings": False,
 }
 # A null here is not the default: it means as many KV heads as query heads, or no window.
-_NULLABLE = ("num_key_value_heads", "sliding_window")
+_NULLABLE = ("num_key_value_heads", "sliding_window", "block_ffn_dim_multiplier")
 
 
 def load_config(files: Files, name: str) -> Fields:
@@ -32,7 +35,18 @@ def load_config(files: Files, name: str) -> Fields:
     # Falcon-E keeps its latent weights on this branch, where they may look like any Llama's.
     if files.name.endswith("@prequantized"):
         return Fields(config.origin, {**config.values, "is_bitnet_config": True})
-    return config
+    return _unwrapped(config)
+
+
+def _unwrapped(config: Fields) -> Fields:
+    """The text model of a multimodal one. The wrapper has the last word on its head and its end."""
+    if (kind := config.values.get("model_type")) not in [*_WRAPPED]:
+        return config
+    outer = {key: config.values[key] for key in _OUTER_KEYS if key in config}
+    inner = config.get("text_config", dict)
+    return Fields(
+        config.origin, {"model_type": _WRAPPED[str(kind)], **inner, **outer, "architectures": None}
+    )
 
 
 def read_config(config: Fields) -> tuple[Architecture, Storage, Folds]:
@@ -43,29 +57,43 @@ def read_config(config: Fields) -> tuple[Architecture, Storage, Folds]:
     context = config.count("max_position_embeddings")
     layers = config.count("num_hidden_layers", limit=MAX_LAYERS)
     hidden = config.count("hidden_size", limit=MAX_WIDTH)
-    keys = ("num_attention_heads", "num_key_value_heads", "head_dim")
-    heads, kv_heads, head_size = read_heads(config, *keys, hidden)
-    read = partial(read_rope, head_size=head_size, may_be_partial=family.partial_rope)
-    rope, folds = describe_ropes(family.ropes(config, layers, read), head_size)
-    windows = family.windows(config, layers)
+    blocks = family.blocks(config, layers)
+    attention, folds = _attention(config, family, layers, blocks.get("mixers", ()))
     architecture = Architecture(
         family=name,
         layers=layers,
         hidden=hidden,
-        ffn=config.count("intermediate_size", limit=MAX_FFN),
-        heads=heads,
-        kv_heads=kv_heads,
-        head_size=head_size,
+        ffn=blocks.pop("ffn")
+        if "ffn" in blocks
+        else config.count("intermediate_size", limit=MAX_FFN),
         vocab=config.count("vocab_size", limit=MAX_VOCAB),
         context=context,
         norm_eps=config.positive("rms_norm_eps"),
-        windows=tuple(windows) if 0 < max(windows) < context else (),
         int8_activations=storage is not Storage.FLOATS,
         ternary=storage is not Storage.FLOATS,
         tied_head=config.get("tie_word_embeddings", bool),
-        **{**family.structure, **rope, "activation": _activation(config, family)},
+        **{**family.structure, **attention, **blocks, "activation": _activation(config, family)},
     )
     return architecture, storage, folds.times(family.multipliers(config, architecture))
+
+
+def _attention(
+    config: Fields, family: Family, layers: int, mixers: Sequence[str]
+) -> tuple[dict, Folds]:
+    """Its fields of `Architecture`."""
+    if mixers and "attention" not in mixers:
+        return NO_ATTENTION, Folds()
+    if mixers and "layer_types" in config:  # the others have no window, and their RoPE is unused
+        types = zip(config.items("layer_types", str), mixers, strict=True)
+        own = [kind if mixer == "attention" else "full_attention" for kind, mixer in types]
+        config = Fields(config.origin, {**config.values, "layer_types": own})
+    keys = ("num_attention_heads", "num_key_value_heads", "head_dim")
+    heads, kv_heads, head_size = read_heads(config, *keys, config.count("hidden_size"))
+    read = partial(read_rope, head_size=head_size, may_be_partial=family.partial_rope)
+    fields, folds = describe_ropes(family.ropes(config, layers, read), head_size)
+    windows, context = family.windows(config, layers), config.count("max_position_embeddings")
+    fields["windows"] = tuple(windows) if 0 < max(windows) < context else ()
+    return fields | {"heads": heads, "kv_heads": kv_heads, "head_size": head_size}, folds
 
 
 def _family_name(config: Fields) -> str:
@@ -86,9 +114,14 @@ def _family_name(config: Fields) -> str:
 
 def _with_defaults(config: Fields, family: Family) -> Fields:
     defaults = {**_LLAMA_DEFAULTS, **family.defaults}
-    if config.count("num_attention_heads") % defaults.get("num_key_value_heads", 1):
+    usual = defaults.get("num_key_value_heads", 1)
+    if (
+        usual > 1
+        and config.count("num_attention_heads", defaults.get("num_attention_heads")) % usual
+    ):
         del defaults["num_key_value_heads"]
     given = {key: x for key, x in config.values.items() if x is not None or key in _NULLABLE}
+    given |= {usual: given[own] for own, usual in family.aliases.items() if own in given}
     return Fields(config.origin, defaults | given)
 
 

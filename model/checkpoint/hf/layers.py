@@ -58,6 +58,10 @@ def gemma_windows(config: Fields, layers: int) -> list[int]:
     return _windows(config, _window(config), _gemma_pattern(config, layers))
 
 
+def lfm_windows(config: Fields, layers: int) -> list[int]:
+    return _windows(config, _window(config), _lfm_pattern(layers))
+
+
 def one_rope(config: Fields, layers: int, read: Callable[[Fields], Rope]) -> list[Rope]:
     return [read(config)] * layers
 
@@ -67,7 +71,20 @@ def smollm_ropes(config: Fields, layers: int, read: Callable[[Fields], Rope]) ->
     return [rope if turns else rope.stopped() for turns in _turning(config, layers)]
 
 
+def granite_ropes(config: Fields, layers: int, read: Callable[[Fields], Rope]) -> list[Rope]:
+    turns = config.get("position_embedding_type", str, "") == "rope"
+    return [read(config) if turns else read(config).stopped()] * layers
+
+
+def lfm_ropes(config: Fields, layers: int, read: Callable[[Fields], Rope]) -> list[Rope]:
+    return _two_ropes(config, _lfm_pattern(layers), read)
+
+
 def gemma_ropes(config: Fields, layers: int, read: Callable[[Fields], Rope]) -> list[Rope]:
+    return _two_ropes(config, _gemma_pattern(config, layers), read)
+
+
+def _two_ropes(config: Fields, usual: list[bool], read: Callable[[Fields], Rope]) -> list[Rope]:
     """Older files have keys for the sliding layers, and scale only the others."""
     blocks = config.section("rope_parameters")
     blocks.refuse_unknown([_FULL[0], _SLIDING])
@@ -79,7 +96,11 @@ def gemma_ropes(config: Fields, layers: int, read: Callable[[Fields], Rope]) -> 
 
     full = read_kind(_FULL[0], config.positive("rope_theta"), config.get("rope_scaling", dict, {}))
     local = read_kind(_SLIDING, config.positive("rope_local_base_freq", 10_000), {})
-    return [local if x else full for x in _sliding(config, _gemma_pattern(config, layers))]
+    return [local if x else full for x in _sliding(config, usual)]
+
+
+def _lfm_pattern(layers: int) -> list[bool]:
+    return [layer > 0 and layer % 4 == 0 for layer in range(layers)]
 
 
 def _gemma_pattern(config: Fields, layers: int) -> list[bool]:

@@ -24,27 +24,51 @@ _LAYER_NAMES = {
     "down": "mlp.down_proj",
     "ffn_sub_norm": "mlp.ffn_sub_norm",
     "ffn_post_norm": "post_feedforward_layernorm",
+    "g": "self_attn.gate_proj",
+    "conv.mix": "conv.in_proj",
+    "conv.taps": "conv.conv",
+    "conv.o": "conv.out_proj",
+    "delta.mix": "linear_attn.in_proj_qkv",
+    "delta.g": "linear_attn.in_proj_z",
+    "delta.step": "linear_attn.in_proj_a",
+    "delta.strength": "linear_attn.in_proj_b",
+    "delta.taps": "linear_attn.conv1d",
+    "delta.step_bias": "linear_attn.dt_bias",
+    "delta.rates": "linear_attn.A_log",
+    "delta.state_norm": "linear_attn.norm",
+    "delta.o": "linear_attn.out_proj",
 }
 # What torch.compile, data parallelism, FSDP, PEFT and training frameworks put around a module.
 _WRAPPERS = re.compile(r"\b(_orig_mod|_(fsdp|checkpoint)_wrapped_module|base_layer)\.")
-_PREFIXES = re.compile(r"((model|(_forward_)?module|base_model|language_model|transformer)\.)*")
+_PREFIXES = re.compile(
+    r"((model|(_forward_)?module|base_model|language_model|transformer|backbone)\.)*"
+)
 # Copies of what the settings say, which transformers ignores too.
 _BUFFERS = re.compile(r"(rotary_emb\.(inv_freq|cos_cached|sin_cached)|\._extra_state)$")
+# What plays no part in the logits of a text: other senses, and a layer that guesses further ahead.
+_BESIDE = ("visual.", "vision_tower.", "multi_modal_projector.", "mtp.")
+_OF_THE_MODEL = ("embed_tokens.", "embeddings.", "layers.", "norm.", "norm_f.", "embedding_norm.")
 
 
 def names_for(family: Family) -> dict[str, str]:
     in_layers = {**_LAYER_NAMES, **family.tensors}
-    return _NAMES | {role: f"model.layers.{{}}.{name}" for role, name in in_layers.items()}
+    return _NAMES | {
+        role: f"model.{name}" if role in _NAMES else f"model.layers.{{}}.{name}"
+        for role, name in in_layers.items()
+    }
 
 
-def by_usual_name(tensors: Mapping[str, StoredTensor], tied: bool) -> dict[str, StoredTensor]:
+def by_usual_name(
+    tensors: Mapping[str, StoredTensor], family: Family, tied: bool
+) -> dict[str, StoredTensor]:
     """The tensors under the names that transformers gives them in a model with a head."""
     renamed: dict[str, StoredTensor] = {}
     for stored, tensor in tensors.items():
-        if _BUFFERS.search(stored):
-            continue
         name = _PREFIXES.sub("", _WRAPPERS.sub("", stored), count=1)
-        if name.startswith(("embed_tokens.", "layers.", "norm.")):
+        if _BUFFERS.search(stored) or name.startswith(_BESIDE):
+            continue
+        name = name.replace("self_attn.g_proj.", "self_attn.gate_proj.")
+        if name.startswith(_OF_THE_MODEL):
             name = f"model.{name}"
         if name in renamed:
             raise InputError(
@@ -52,7 +76,7 @@ def by_usual_name(tensors: Mapping[str, StoredTensor], tied: bool) -> dict[str, 
             )
         renamed[name] = tensor
     # Of two tensors that share memory, safetensors keeps the first by name.
-    embedding, head = (f"{_NAMES[role]}.weight" for role in ("embedding", "head"))
+    embedding, head = (f"{names_for(family)[role]}.weight" for role in ("embedding", "head"))
     if tied and embedding not in renamed and head in renamed:
         renamed[embedding] = renamed.pop(head)
     return renamed

@@ -28,12 +28,15 @@ def open_safetensors(files: Files, config_name: str) -> Model:
     architecture, storage, folds = read_config(config)
     notices: list[str] = []
     text = read_text_format(files, config, architecture.vocab, notices)
-    tensors = by_usual_name(list_tensors(files, config), architecture.tied_head)
-    weights = _Weights(Inventory(files.name, tensors), FAMILIES[architecture.family], storage)
+    family = FAMILIES[architecture.family]
+    tensors = by_usual_name(list_tensors(files, config), family, architecture.tied_head)
+    weights = _Weights(Inventory(files.name, tensors), family, storage)
     return fold(assemble(files.name, architecture, weights, text, notices), folds)
 
 
 class _Weights:
+    tiled = False
+
     def __init__(self, tensors: Inventory[StoredTensor], family: Family, storage: Storage):
         self.names = names_for(family)
         self._gain_offset = np.float32(family.gain_offset)
@@ -44,9 +47,15 @@ class _Weights:
         return f"{name}.weight" in self._tensors
 
     def vector(self, name: str, size: int, suffix: str = "weight") -> Floats:
-        tensor = self._floats(f"{name}.{suffix}", (size,))
-        values = matrices.finite(tensor.read(), tensor.label)
+        values = self.array(f"{name}.{suffix}", (size,))
         return values + self._gain_offset if self._gain_offset and suffix == "weight" else values
+
+    def array(self, name: str, *shapes: tuple[int, ...]) -> Floats:
+        tensor = self._floats(name, *shapes)
+        return matrices.finite(tensor.read(), tensor.label).ravel()
+
+    def rates(self, name: str, size: int) -> Floats:
+        return np.exp(self.array(name, (size,)).clip(max=80))
 
     def table(self, name: str, shape: Shape) -> Matrix:
         tensor = self._floats(f"{name}.weight", shape)

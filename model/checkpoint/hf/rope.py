@@ -9,7 +9,8 @@ from ..rope import Rope, yarn_gain
 _PARTIAL, _ORIGINAL = "partial_rotary_factor", "original_max_position_embeddings"
 _COMMON_KEYS = "rope_type", "type", "rope_theta", "factor", _PARTIAL, _ORIGINAL
 _OWN_KEYS = {
-    "default": (),
+    "default": ("mrope_section", "mrope_interleaved"),  # for text, its three positions are equal
+    "proportional": (),
     "linear": (),
     "llama3": ("low_freq_factor", "high_freq_factor"),
     "yarn": ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"),
@@ -34,6 +35,10 @@ def read_rope(config: Fields, head_size: int, may_be_partial: bool) -> Rope:
     plain = Rope(rope_frequencies(turned, theta))
     original = config.count(_ORIGINAL, rope.count(_ORIGINAL, context))
     match kind:
+        case "proportional":  # the slowest pairs of the whole head stand still
+            turning = rope_frequencies(head_size, theta)[: turned // 2]
+            slowed = (x / rope.positive("factor", 1) for x in turning)
+            return Rope((*slowed, *[0.0] * ((head_size - turned) // 2)))
         case "linear":
             return Rope(tuple(x / rope.positive("factor") for x in plain.frequencies))
         case "llama3":

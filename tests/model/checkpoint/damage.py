@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from families import FAMILIES
 from safetensors.numpy import load_file, save_file
@@ -91,3 +92,11 @@ def edit_gguf(path: Path, changes: dict) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def q2_0_blocks(weights, size):
+    """A float16 scale, and then four codes a byte with the first in the lowest bits."""
+    blocks = weights.reshape(-1, size)
+    scales = np.abs(blocks).max(axis=1, keepdims=True).astype("<f2").view(np.uint8)
+    codes = (np.sign(blocks) + 1).reshape(len(blocks), -1, 4) @ [1, 4, 16, 64]
+    return np.hstack([scales, codes.astype(np.uint8)]).ravel().view(np.int8)

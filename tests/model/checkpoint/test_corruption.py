@@ -46,7 +46,7 @@ def assert_valid_or_refused(folder):
     assert all(0 <= token < architecture.vocab for token in model.text.stop_ids)
     for role, matrix in model.layers[0].projections.items():
         weights = matrix.rows(0, matrix.shape[0])
-        assert weights.shape == architecture.projection_shapes[role]
+        assert weights.shape == architecture.blocks[0].projections[role]
         assert np.isfinite(weights).all()
         if matrix.ternary:
             assert np.array_equal(matrix.ternary().trits, np.sign(weights))
@@ -66,7 +66,10 @@ def regions(path):
         data = 8 + int.from_bytes(path.read_bytes()[:8], "little")
         return [(0, data), (data, size)]
     data = min(tensor.offset for tensor in read_gguf(path)[1].values())
-    vocabulary, table = after(path, "tokenizer.ggml.model"), after(path, "token_embd.weight")
+    settings, table = read_gguf(path)[0].values, after(path, "token_embd.weight")
+    vocabulary = after(
+        path, "tokenizer.ggml.model" if "tokenizer.ggml.model" in settings else [*settings][-1]
+    )
     return [(0, vocabulary), (vocabulary, table), (table, data), (data, size)]
 
 

@@ -1,5 +1,6 @@
 """Every family is read as transformers reads it."""
 
+import re
 import zlib
 from dataclasses import replace
 
@@ -13,8 +14,9 @@ from tercet.model.forward import FloatModel
 from tercet.model.shapes import SHAPES
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
+# test_bonsai2.py has the one whose trits lie in another basis.
 ternary_families = pytest.mark.parametrize(
-    "family", [family for family in FAMILIES.values() if family.ternary], ids=str
+    "family", [x for x in FAMILIES.values() if x.ternary and x.name != "gguf-bonsai2"], ids=str
 )
 
 
@@ -42,7 +44,7 @@ def test_architecture(family):
     model = family.open()
     assert model.architecture.head_size == family.head_size
     assert model.architecture.ternary == family.ternary
-    multiplied = family.name in ("granite", "minicpm", "gemma3")  # the embedding, but not the head
+    multiplied = re.search("granite|minicpm|gemma3", family.name) is not None  # but not the head
     assert model.architecture.tied_head == (model.head is model.embedding or multiplied)
     assert model.notices == ()
     told_by_config = family.ternary and family.name not in ("trilm", "bonsai")
@@ -78,7 +80,8 @@ def test_any_range_of_rows_can_be_read(family):
     for matrix in [model.head, *model.layers[0].projections.values()]:
         whole = matrix.rows(0, matrix.shape[0])
         assert whole.shape == matrix.shape
-        assert np.array_equal(np.concatenate(list(matrix.row_blocks(23 * whole.shape[1]))), whole)
+        blocks = np.concatenate(list(matrix.row_blocks(23 * whole.shape[1])))
+        assert np.array_equal(blocks, whole)
         assert np.array_equal(matrix.rows(len(whole) - 1, len(whole) + 9), whole[-1:])
 
 
@@ -139,5 +142,5 @@ def test_a_config_alone_gives_the_architecture(tmp_path):
 @pytest.mark.parametrize(("name", "millions"), [("bitnet-0.7b", 729), ("bitnet-2b", 2412)])
 def test_shapes_have_the_published_sizes(name, millions):
     shape = SHAPES[name]
-    layer = sum(rows * columns for rows, columns in shape.projection_shapes.values())
+    layer = sum(rows * columns for rows, columns in shape.blocks[0].projections.values())
     assert round((shape.layers * layer + shape.vocab * shape.hidden) / 1e6) == millions

@@ -9,7 +9,7 @@ from damage import after, copy_of, edit_json, edit_tensors, gguf_string, overwri
 from families import FAMILIES
 
 from tercet.model.architecture import rope_frequencies
-from tercet.model.checkpoint import matrices, open_checkpoint
+from tercet.model.checkpoint import matrices, mixers, open_checkpoint
 from tercet.model.checkpoint.families import FAMILIES as DESCRIBED
 from tercet.model.checkpoint.gguf.container import I2_S, read_gguf
 from tercet.model.forward import FloatModel
@@ -132,10 +132,63 @@ def test_rope_scaling_left_out_or_partly_applied(name, theta, factor):
         ("bitnet", "ffn_sub_norm"),
         *((x, y) for x in ("olmo2", "gemma3") for y in ("attention_post_norm", "ffn_post_norm")),
         ("gemma3", "ffn_norm"),
+        ("lfm3", "attention_post_norm"),
     ],
 )
 def test_a_bias_or_norm_left_out(name, dropped):
     assert error(name, with_layers(name, lambda layer: {dropped: None})) > TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["lfm2", "lfm3", "qwen3-5", "mamba2", "granite4", "gguf-lfm2"])
+def test_taps_taken_oldest_first(name):
+    taps = FAMILIES[name].open().architecture.taps
+
+    def mirrored(layer):
+        return {} if layer.taps is None else {"taps": layer.taps.reshape(-1, taps)[:, ::-1].ravel()}
+
+    assert error(name, with_layers(name, mirrored)) > TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [("lfm2", "mix_gate", "g"), ("lfm3", "mix", "g"), ("qwen3-5", "step", "strength")],
+)
+def test_two_matrices_of_a_mixer_swapped(name, first, second):
+    def swapped(layer):
+        roles = {first: getattr(layer, second), second: getattr(layer, first)}
+        return roles if layer.taps is not None else {}
+
+    assert error(name, with_layers(name, swapped)) > TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        *((name, role) for name in ("mamba2", "granite4") for role in ("skip", "taps_bias")),
+        *((name, "rates") for name in ("mamba2", "qwen3-5", "gguf-qwen35")),
+    ],
+)
+def test_a_recurrent_layers_vector_left_at_zero(name, role):
+    def zeroed(layer):
+        return {} if layer.rates is None else {role: 0 * getattr(layer, role)}
+
+    assert error(name, with_layers(name, zeroed)) > TOLERANCE
+
+
+def test_the_attention_gate_left_out():
+    for name in ("lfm3", "qwen3-5"):
+        assert error(name, with_architecture(name, attention_gate="")) > TOLERANCE
+
+
+def test_value_heads_left_in_llama_cpps_order(monkeypatch):
+    order = mixers.value_order
+    monkeypatch.setattr(mixers, "value_order", lambda shape, _, size=1: order(shape, False, size))
+    assert error("gguf-qwen35", FAMILIES["gguf-qwen35"].open()) > TOLERANCE
+
+
+def test_qwens_gains_taken_without_their_one(monkeypatch):
+    monkeypatch.setitem(DESCRIBED, "qwen3_5", replace(DESCRIBED["qwen3_5"], gain_offset=0))
+    assert error("qwen3-5", FAMILIES["qwen3-5"].open()) > TOLERANCE
 
 
 def test_norms_after_the_blocks_taken_for_norms_before_them():

@@ -3,21 +3,12 @@
 import gguf
 import numpy as np
 import pytest
+from damage import q2_0_blocks
 from families import FAMILIES
 
 from tercet.model.checkpoint import open_checkpoint
 
 SOURCE = FAMILIES["gguf-tq2"]
-
-
-def blocks_of(weights, size):
-    """A float16 scale, and then four codes a byte with the first in the lowest bits."""
-    data = bytearray()
-    for block in weights.reshape(-1, size):
-        data += np.abs(block).max().astype("<f2").tobytes()
-        codes = sum(int(np.sign(weight)) + 1 << 2 * k for k, weight in enumerate(block))
-        data += codes.to_bytes(size // 4, "little")
-    return np.frombuffer(data, np.int8)
 
 
 def rewrite(path, type_id, size):
@@ -30,7 +21,7 @@ def rewrite(path, type_id, size):
     for tensor in reader.tensors:
         if tensor.tensor_type == gguf.GGMLQuantizationType.TQ2_0:
             weights = gguf.dequantize(tensor.data, tensor.tensor_type)
-            writer.add_tensor(tensor.name, blocks_of(weights, size), weights.shape, type_id)
+            writer.add_tensor(tensor.name, q2_0_blocks(weights, size), weights.shape, type_id)
         else:
             writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()

@@ -76,7 +76,6 @@ def decode_matmul(memory, config, op):
 def stored_matrices(image):
     """Trits and real weights by (layer, role), with rows in the checkpoint's order."""
     shape = image.architecture
-    sizes = shape.projection_shapes | {"head": (shape.vocab, shape.hidden)}
     found, model = {}, lowered(image)
     memory = model.link().tobytes()
     for index, label in enumerate(model.labels):
@@ -88,6 +87,11 @@ def stored_matrices(image):
         integers, scales = decode_matmul(memory, image.config, op)
         both = np.stack([np.sign(integers) if op.grouped else integers, integers * scales[:, None]])
         for role in roles.split(", "):
+            sizes = (
+                {"head": (shape.vocab, shape.hidden)}
+                if layer is None
+                else shape.blocks[layer].projections
+            )
             rows, columns = sizes[role]
             part, both = both[:, :rows], both[:, rows:]
             assert not part[..., columns:].any()
