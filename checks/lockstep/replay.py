@@ -24,6 +24,7 @@ from ...spec.device import Device
 from ...spec.layout import ALIGNMENT
 from ...spec.passes import Node, Pass
 from ...spec.sampling import Distribution, Penalty, Sampler, history_bytes
+from ...spec.state import StateBuffers
 from ...support.errors import InputError
 from ...support.files import replace_atomically
 from .device import Lockstep, MismatchError
@@ -145,8 +146,13 @@ def _scratch_read(op: isa.Instruction) -> range:
         return range(op.destination, op.destination + op.rows)
     if isinstance(op, isa.Load) and op.multiply:
         return range(min(op.source, op.destination), max(op.source, op.destination) + op.count)
-    if isinstance(op, isa.Load) and op.accumulate:
+    if isinstance(op, isa.Load) and not (op.accumulate or op.epilogue == isa.Epilogue.GATE):
+        return range(0)
+    if isinstance(op, isa.Load | isa.Convolve):
         return range(op.destination, op.destination + op.count)
+    if isinstance(op, isa.Recur):
+        ends = op.source + op.heads * op.value_size, op.gates + 2 * op.pitch + op.heads
+        return range(min(op.source, op.gates), max(ends))
     return range(0)
 
 
@@ -154,7 +160,7 @@ def _scratch(steps: Sequence[Step], config: Config) -> Words:
     """The scratchpad after these steps."""
     scratch = np.zeros((config.tokens, config.scratch_words), np.uint32)
     for op, results, *_ in steps:
-        if isinstance(op, (isa.Transfer, isa.Attend)) or type(op) is isa.Matmul:
+        if isinstance(op, (isa.Transfer, isa.Attend, isa.Recur)) or type(op) is isa.Matmul:
             scratch[: len(results), op.destination : op.destination + results.shape[1]] = results
         elif isinstance(op, isa.Transform):
             scratch[: len(results), op.source : op.source + results.shape[1]] = results
@@ -205,5 +211,6 @@ def _pass_from(fields: dict) -> Pass:
         "stop_ids": tuple(fields["stop_ids"]),
         "drafts": tuple(Distribution(**draft) for draft in fields["drafts"]),
         "penalty": Penalty(**fields.get("penalty", {})),
+        "states": tuple(StateBuffers(**buffers) for buffers in fields.get("states", ())),
     }
     return Pass(**fields | parts)

@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from ...spec.config import BUCKETS, SCALE_GROUP, Config, ceil_div
 from ...spec.isa import Epilogue, Matmul, Refine
 from ...spec.numbers import to_words
-from ...spec.weights import covering, decode_planes, encode_planes, pack_tile, tiles_of
+from ...spec.weights import (
+    FACTOR_FRACTION,
+    covering,
+    decode_planes,
+    encode_planes,
+    pack_tile,
+    tiles_of,
+)
 from ..image import STORED_GROUP, StoredMatrix, Trits
 from ..rounding.planes import rotation_for
 from .assembler import Assembler
@@ -23,6 +30,17 @@ class InputForm(NamedTuple):
     rotation: int
     grouped: bool = False
     signed: bool = False
+
+
+def grouped_plane(matrix: StoredMatrix, plane: int) -> StoredMatrix:
+    """One plane as a matrix with factors of 1, which can be stacked with a grouped one."""
+
+    def read() -> Trits:
+        codes, scales, _ = matrix.read()
+        ones = np.full((matrix.rows, matrix.columns // SCALE_GROUP), 1 << FACTOR_FRACTION)
+        return Trits(codes[plane : plane + 1], scales, ones.astype(np.uint16))
+
+    return replace(matrix, planes=1, grouped=True, read=read)
 
 
 class Projection:

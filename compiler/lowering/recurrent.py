@@ -1,13 +1,15 @@
 """The mixers that carry a state, as instructions. Each leaves its result for `o`."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...model.architecture import L2_EPSILON
+from ...model.architecture import GATE_ROLES, L2_EPSILON
 from ...spec import isa
 from ...spec.numbers import Floats
 from ...spec.state import StateLayout, channel_words
+from .projection import Projection, grouped_plane
 from .steps import Steps
 
 _NORM = "attention_norm"
@@ -66,13 +68,12 @@ def _recur(steps: Steps, destination: int | None, delta: bool) -> int:
     """Returns where the values lie. Without a `destination`, the results replace them."""
     shape, vectors = steps.shape, steps.image.vectors
     heads, size, channels = shape.value_heads, shape.key_size, steps.projection("mix").rows
-    values, gates = steps.take(channels), steps.take(3 * heads)
+    gates, values = steps.take(3 * heads), steps.take(channels)
     rates: Floats = vectors[steps.layer, "rates"] * np.float32(math.log2(math.e))
     steps.load(
         "gate biases", gates, np.hstack([vectors[steps.layer, "step_bias"], 0 * rates, rates])
     )
-    steps.project(_NORM, ["step", "strength"][: 1 + delta], gates, accumulate=True)
-    steps.project(_NORM, ["mix"], values)
+    _project(steps, GATE_ROLES[: 1 + delta], gates, values)
     _convolve(steps, values, channels)
     biases = vectors.get((steps.layer, "taps_bias"), np.zeros(channels))
     steps.load("convolution's SiLU", values, biases, accumulate=True, epilogue=_SILU)
@@ -103,6 +104,24 @@ def _recur(steps: Steps, destination: int | None, delta: bool) -> int:
         )
         steps.emit("recurrence", op)
     return values
+
+
+def _project(steps: Steps, roles: Sequence[str], gates: int, values: int) -> None:
+    """Add the gates' products to their biases, and put those of `mix` at the scratchpad's top."""
+    mix, *parts = (steps.image.matrices[steps.layer, role] for role in ("mix", *roles))
+    if not parts[0].signed:
+        steps.project(_NORM, roles, gates, accumulate=True)
+        steps.project(_NORM, ["mix"], values)
+        return
+    # A few rows would wait for their tables, so each plane of theirs goes along with `mix`.
+    planes, rows = parts[0].planes, sum(x.rows for x in parts)
+    stack = [mix, *(grouped_plane(x, plane) for plane in range(planes) for x in parts)]
+    steps.multiply(_NORM, "mix", Projection(stack, steps.config, steps.shape.hadamard), values)
+    products = steps.take(planes * rows)
+    for plane in range(planes):
+        place, source = np.full(rows, 3.0 ** (planes - 1 - plane)), products + plane * rows
+        steps.load("gates", gates, place, source=source, multiply=True, accumulate=True)
+    steps.release(products)
 
 
 def _gate(steps: Steps, mixed: int) -> None:

@@ -1,6 +1,7 @@
 """The steps that every part of a program is made of, and the scratchpad that they work in."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -57,7 +58,7 @@ class Steps:
         parts = [self.image.matrices[self.layer, role] for role in roles]
         return Projection(parts, self.config, self.shape.hadamard)
 
-    def project(self, norm: str, roles: list[str], destination: int, **fields: Any) -> None:
+    def project(self, norm: str, roles: Sequence[str], destination: int, **fields: Any) -> None:
         """Matrices times a norm of the residual, one after another from `destination` on."""
 
         def kind(role: str) -> tuple:
@@ -66,12 +67,18 @@ class Steps:
 
         for _, alike in groupby(roles, kind):
             projection = self.projection(*(stacked := list(alike)))
-            if self._loaded != (wanted := (self.layer, norm, projection.form)):
-                name = {"ffn_norm": "FFN norm"}.get(norm, norm.replace("_", " "))
-                self.input(name, RESIDUAL, self.shape.hidden, projection.form, self.vector(norm))
-                self._loaded = wanted
-            projection.emit(self.out, self.label(", ".join(stacked)), destination, **fields)  # type: ignore
+            self.multiply(norm, ", ".join(stacked), projection, destination, **fields)
             destination += projection.rows
+
+    def multiply(
+        self, norm: str, name: str, projection: Projection, destination: int, **fields: Any
+    ) -> None:
+        """The engine keeps its input if that is already this norm of the residual."""
+        if self._loaded != (wanted := (self.layer, norm, projection.form)):
+            title = {"ffn_norm": "FFN norm"}.get(norm, norm.replace("_", " "))
+            self.input(title, RESIDUAL, self.shape.hidden, projection.form, self.vector(norm))
+            self._loaded = wanted
+        projection.emit(self.out, self.label(name), destination, **fields)
 
     def add_to_residual(self, role: str, projection: Projection, norm: str) -> None:
         """The product with the engine's input, which ends every working area."""

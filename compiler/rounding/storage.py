@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from ...model.architecture import GATE_ROLES, Architecture
 from ...model.weights import Layer, Matrix, Model
 from ...spec.config import MAX_PLANES, SCALE_GROUP
-from ...spec.numbers import Floats
+from ...spec.numbers import Floats, hadamard
 from ...spec.weights import FACTOR_FRACTION, MAX_FACTOR, encode_planes
 from ..image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, Key, StoredMatrix, Trits
-from .planes import Rounder, round_to_nearest
+from .planes import Rounder, round_rows, round_to_nearest
 
 # Scales that the engine cannot apply take an instruction each, which add up in the scratchpad. The
 # results of `up` and the like meet a gate there, and logits never land there.
@@ -39,6 +39,14 @@ def round_model(
             planes if isinstance(planes, int) else planes.get(key, 4)
         )
         stored[key] = _store(key, matrix, count, rounder, shape.head_size)
+    for index, layer in enumerate(model.layers):
+        if layer.mix and layer.mix.signs is not None and stored[index, "mix"].grouped:
+            # In the basis of `mix`, the gates need no input and no tables of their own.
+            stored |= {
+                (index, role): _in_signed_basis(matrix, layer.mix.signs, shape.hadamard)
+                for role, matrix in layer.projections.items()
+                if role in GATE_ROLES
+            }
     vectors: dict[Key, NDArray] = {(None, "final_norm"): model.final_norm}
     for index, layer in enumerate(model.layers):
         vectors |= {(index, role): x for role, x in _vectors_of(layer, shape, index)}
@@ -99,6 +107,20 @@ def _store(key: Key, matrix: Matrix, planes: int, rounder: Rounder, head_size: i
         grouped=grouped,
         signed=bool(exact) and matrix.signs is not None,
         read=read,
+    )
+
+
+def _in_signed_basis(matrix: Matrix, signs: Floats, points: int) -> StoredMatrix:
+    rows, columns = matrix.shape
+
+    def read() -> Trits:
+        blocks = (matrix.rows(0, rows) * signs).reshape(-1, points)
+        turned = blocks @ hadamard(points.bit_length() - 1) * points**-0.5
+        rounded = round_rows(turned.reshape(matrix.shape).astype(np.float32), MAX_PLANES)
+        return as_trits(*rounded, MAX_PLANES)
+
+    return StoredMatrix(
+        rows=rows, columns=columns, planes=MAX_PLANES, rotated=False, signed=True, read=read
     )
 
 

@@ -94,10 +94,12 @@ class Target(ABC):
         config = load_config(base, {x: overrides[x] for x in overrides if x not in _BOARD_KEYS})
         rate = own.memory_rate * min(config.port_bytes / own.port_bytes, 1)
         brought = {key: getattr(own, key) for key in _BOARD_KEYS} | {"memory_rate": rate}
-        if config.ddr3_ratio != own.ddr3_ratio:  # the memory's speed goes with its ratio
-            asked = replace(config, memory_bytes=own.memory_bytes, clock_mhz=own.clock_mhz)
-            timing = {x: getattr(config, x) for x in ("memory_rate", "memory_latency")}
-            brought |= {"ddr3_ratio": own.ddr3_ratio} if self.mismatch(asked) else timing
+        if config.ddr3_ratio != own.ddr3_ratio:
+            if self.mismatch(replace(config, **brought | {"memory_rate": config.memory_rate})):
+                brought["ddr3_ratio"] = own.ddr3_ratio
+            elif config.port_bytes * own.ddr3_ratio == own.port_bytes * config.ddr3_ratio:
+                # It is made for this memory, whose speed goes with the ratio.
+                brought |= {x: getattr(config, x) for x in ("memory_rate", "memory_latency")}
         differences = (
             [key for key in _BOARD_KEYS if getattr(base, key) != getattr(preset, key)]
             for preset in (own, *PRESETS.values())

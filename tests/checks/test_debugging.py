@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from contextlib import closing
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
@@ -82,7 +83,7 @@ def test_fuzz_reduces_a_failure_to_one_line(tercet, faulty):
 
 
 def test_every_instruction_replays_to_its_own_results(tmp_path):
-    config, replayed = PRESETS["ecpix5"], set()
+    config, replayed = replace(PRESETS["ecpix5"], recurrent_lanes=8), set()
     for seed in takewhile(lambda _: replayed != set(isa.Opcode), range(40)):
         case = Case(seed=seed, steps=seed % 2 * 6, size=3, nodes=4, context=300)
         requests, steps = Requests(case, config, random_program(case, config)), []
@@ -98,6 +99,9 @@ def test_every_instruction_replays_to_its_own_results(tmp_path):
             replay = Replay.open(tmp_path)
             assert replay.request.instructions <= 7
             for node in range(len(request.nodes)):
+                carries = isinstance(step.instruction, isa.Convolve | isa.Recur)
+                if carries and not request.nodes[node].root:
+                    continue  # its ancestors now have its own inputs
                 alone = []
                 machine = Machine(replay.config, alone.append)
                 replay.upload(machine, node)

@@ -4,11 +4,14 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from small_model import PROMPT, small_model
-from stand_in import StandIn
+from conftest import KEY
+from stand_in import At, StandIn
+from test_system import READ, run
 
 from tercet.fpga.link import memory_setup
 from tercet.fpga.link.bus import LinkBus
+from tercet.fpga.litex.virtual import virtual_board
+from tercet.fpga.litex_description import describe
 from tercet.fpga.protocol import PLACEMENTS, Crossing, Placement, Register
 from tercet.fpga.targets.board_files import find_board
 from tercet.fpga.virtual_board import VirtualBoard
@@ -46,11 +49,30 @@ def test_when_none_works_the_error_names_the_slower_preset(stand_in, monkeypatch
         crossing_for(stand_in, Placement(apart=0, odd=0, lateness=2))
 
 
-def test_generation_equals_golden_at_each_placement():
+@pytest.mark.parametrize("name", ["ecpix5-ddr600", "trellisboard-ddr600"])
+def test_the_preset_has_its_controllers_rate(name):
+    config, size = PRESETS[name], 1 << 20
+    target = describe(f"litex:{'lambdaconcept_ecpix5' if config is FAST else 'trellisboard'}")
+    with (
+        virtual_board(target, config, "ethernet", 2, StandIn, KEY) as board,
+        closing(LinkBus(board.port)) as bus,
+    ):
+        bursts = size // (config.burst_beats * config.port_bytes)
+        rate = size / run(bus, READ, 0, bursts, config.burst_beats)[At.CYCLES]
+        latency = min(run(bus, READ, 0, 1, 1)[At.CYCLES] for _ in range(5))
+    print(f"\n{name}: {rate:.3f} bytes a cycle; {latency} cycles to read from an open row")
+    assert config.memory_rate <= rate <= config.port_bytes
+    assert latency <= config.memory_latency
+
+
+def test_the_demo_model_equals_golden_at_every_value_of_each_setting(stand_in):
     config = replace(PRESETS["tiny"], port_bytes=16, attention_lanes=16, ddr3_ratio=4, clock_mhz=75)
-    expected = load(small_model(), backend="golden", draft=None).generate(PROMPT, max_new=8)
+    expected, seen = load(backend="golden").generate("ROMEO:", max_new=6).tokens, set()
     with VirtualBoard(find_board("ecpix5"), config) as board:
-        for board.placement in PLACEMENTS[::3]:
-            board.reset()
-            with load(small_model(), port=board.port) as runner:
-                assert runner.generate(PROMPT, max_new=8).tokens == expected.tokens
+        for placement in PLACEMENTS:
+            settings = set(vars(crossing_for(stand_in, placement)).items())
+            if not settings <= seen:
+                seen |= set(vars(crossing_for(board, placement)).items())
+                with load(port=board.port) as runner:
+                    assert runner.generate("ROMEO:", max_new=6).tokens == expected
+    print(sorted(seen))

@@ -60,7 +60,7 @@ def test_a_config_json_is_enough(capsys, tmp_path):
         ("--shape smollm2-135m --config ulx3s --set memory_bytes=500000000", "DRAM of ulx3s"),
         ("--shape smollm2-135m --board kv260 --set clock_mhz=500", "DRAM of kv260"),
         ("--shape smollm2-135m --context 3000", "positions"),
-        ("--shape smollm2-135m --set tokens=16", "block RAMs"),
+        ("--shape smollm2-135m --set max_ffn=32768", "block RAMs"),
         ("--shape smollm2-135m --config kv260 --board ecpix5", "LUTs"),
     ],
 )

@@ -22,7 +22,7 @@ PUBLIC = {
     "tercet.perf": "estimate",
     "tercet.fpga.board": "Area Board DramChip Pins",
     "tercet.fpga.litex": "add_tercet",
-    "tercet.rtl": "AttentionUnit Core MatmulEngine VectorUnit Verifier",
+    "tercet.rtl": "AttentionUnit ConvolutionUnit Core MatmulEngine RecurrentUnit VectorUnit Verifier",
     "tercet.golden": "PackedWeights multiply pack_weights",
     "tercet.sim.benches": "MatmulDriver Sink Source bench_config reset start_clock",
 }

@@ -66,7 +66,8 @@ def regions(path):
         data = 8 + int.from_bytes(path.read_bytes()[:8], "little")
         return [(0, data), (data, size)]
     data = min(tensor.offset for tensor in read_gguf(path)[1].values())
-    settings, table = read_gguf(path)[0].values, after(path, "token_embd.weight")
+    settings = read_gguf(path)[0].values
+    table = path.read_bytes().rindex(b"token_embd.weight", 0, data)  # a setting may name it too
     vocabulary = after(
         path, "tokenizer.ggml.model" if "tokenizer.ggml.model" in settings else [*settings][-1]
     )
