@@ -17,7 +17,7 @@ from tercet.fpga.targets import find_target
 from tercet.host import InputError
 
 PAGE = Path(__file__).parents[1] / "docs" / "boards" / "litex-targets.md"
-FLAGS = "--config tiny --set port_bytes=2 --no-route"
+FLAGS = "--config tiny --set port_bytes=2 --set recurrent_lanes=0 --set max_taps=0 --no-route"
 OPENING = """\
 # The targets of litex-boards
 
@@ -52,7 +52,7 @@ def attempt(name: str) -> dict:
 
 def page(results: dict[str, dict]) -> str:
     rows = [result["row"] for result in results.values() if "row" in result]
-    heads = ["LitexBoard", "Chip", "MiB", "Link", "Core"]
+    heads = ["Target", "Chip", "MiB", "Link", "Core"]
     text = OPENING.format(tried=len(results), generated=len(rows), flags=FLAGS)
     text += "".join(f"| {' | '.join(row)} |\n" for row in (heads, ["---"] * len(heads), *rows))
     refused = defaultdict(list)

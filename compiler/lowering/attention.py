@@ -108,7 +108,7 @@ class Attention:
         out = self._steps.out
         if any(frequencies) and frequencies != self._frequencies:
             if frequencies not in self._rope_tables:
-                turns = np.rint(np.array(frequencies) / (2 * math.pi) * 2**32)
+                turns = np.rint(np.array(frequencies) / (2 * math.pi) % 1 * 2**32)
                 words = (turns.astype(np.int64) % 2**32).astype(np.uint32)
                 self._rope_tables[frequencies] = out.reserve(words.nbytes, lambda: [words])
             load = isa.Frequencies(address=self._rope_tables[frequencies], count=len(frequencies))

@@ -1,12 +1,13 @@
 #!/bin/sh
-# Export the tiny core and the demo model into a folder, and build `generate` there.
+# Export the tiny core and a model, by default the demo, into a folder, and build `generate` there.
 set -eu
 source=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
 library=$source/../../export/c
-folder=${1:?usage: build.sh FOLDER}
+folder=${1:?usage: build.sh FOLDER [MODEL]}
+shift
 
 tercet verilog --config tiny --output="$folder"
-tercet export --config tiny --output="$folder"
+tercet export --config tiny --output="$folder" -- "$@"
 verilator=$(tercet doctor --where verilator)
 compiler=$(tercet doctor --where c++)
 runtime=$("$verilator" --getenv VERILATOR_ROOT)/include

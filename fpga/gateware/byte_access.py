@@ -5,6 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from .dram_port import is_unbuffered
 from .framing import FRAME_ITEM
 from .ports import MemoryPort, memory_port
 
@@ -32,6 +33,8 @@ class ByteAccess(wiring.Component):
 
     def __init__(self, beat_bytes: int, word_bytes: int) -> None:
         self._lane_bits, self._word_bits = exact_log2(beat_bytes), exact_log2(word_bytes)
+        self._wide = is_unbuffered(beat_bytes, word_bytes)
+        self._block_bits = self._lane_bits if self._wide else _BLOCK_BITS  # what it can take
         self._beat = Signal(8 * beat_bytes, reset_less=True)  # bytes enter high and leave low
         self._at = Signal(32, reset_less=True)
         self._to_skip, self._wanted = Signal(_BLOCK_BITS), Signal(16)
@@ -60,7 +63,7 @@ class ByteAccess(wiring.Component):
                     self._begin(m, self._word_bits)
                     m.next = "ask to write"
                 with m.If(self.start_reading):
-                    self._begin(m, _BLOCK_BITS)
+                    self._begin(m, self._block_bits)
                     m.next = "ask to read"
             self._write(m)
             self._read(m)
@@ -75,7 +78,16 @@ class ByteAccess(wiring.Component):
 
     def _step(self, m: Module) -> None:
         beat, at = self._beat, self._at
-        m.d.sync += [beat.eq(Cat(beat[8:], self.i.payload.byte)), at.eq(at + 1)]
+        if self._wide:
+            # Bits that lie 32 apart share a pin of the DRAM, so a shift by words has short wires.
+            word = Cat(beat[8:32], self.i.payload.byte)
+            with m.If(at[:2].all()):
+                m.d.sync += beat.eq(Cat(beat[32:], word))
+            with m.Else():
+                m.d.sync += beat[:32].eq(word)
+        else:
+            m.d.sync += beat.eq(Cat(beat[8:], self.i.payload.byte))
+        m.d.sync += at.eq(at + 1)
         with m.If(self._skipping):
             m.d.sync += [self._to_skip.eq(self._to_skip - 1), self._skipping.eq(self._to_skip != 1)]
         with m.Elif(self._more):
@@ -122,7 +134,7 @@ class ByteAccess(wiring.Component):
     def _read(self, m: Module) -> None:
         beats, last = self.memory.read_data, Signal()
         with m.State("ask to read"):
-            self._ask(m, self.memory.read, _BLOCK_BITS, "take beat")
+            self._ask(m, self.memory.read, self._block_bits, "take beat")
 
         with m.State("take beat"):
             m.d.comb += beats.ready.eq(1)

@@ -3,13 +3,21 @@
 from typing import Any
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ...rtl.lib.buffers import Queue
 from .dram_chip import MemoryShape
 from .ports import MemoryPort, NativePort, memory_port, native_port
+
+
+def is_unbuffered(beat_bytes: int, word_bytes: int) -> bool:
+    """Whether masters must take each read beat as it comes.
+
+    A queue of so wide a word lies between the DRAM's pins and the core, and stalls the router.
+    """
+    return beat_bytes == word_bytes >= 32
 
 
 class DramPort(wiring.Component):
@@ -154,9 +162,7 @@ class DramPort(wiring.Component):
             }
         )
         m.submodules.plans = plans = Queue(plan, self._words_in_flight)
-        # So many wide words would take a hundredth of an ECP5's LUTs, and so go in block RAM.
-        width, depth = len(self.native.read_data), self._words_in_flight
-        m.submodules.read_data = words = Queue(width, 512 if width * depth > 4096 else depth)
+        words = self._arrivals(m)
 
         reading, last_word = Signal(), Signal()
         burst = self._take_burst(m, "read", finishing=reading & last_word)
@@ -171,8 +177,6 @@ class DramPort(wiring.Component):
             plans.i.payload.last.eq(last_word),
             plans.i.payload.first_lane.eq(first_lane),
             plans.i.payload.last_lane.eq(Mux(last_word, first_lane + burst.more_beats, -1)),
-            words.i.valid.eq(self.native.read_valid),
-            words.i.payload.eq(self.native.read_data),
         ]
         with m.If(reading & ~last_word):
             m.d.sync += burst.beat.eq((burst.beat | self._lanes - 1) + 1)
@@ -183,14 +187,24 @@ class DramPort(wiring.Component):
         for index, master in enumerate(self.masters):
             beat = master.read_data
             m.d.comb += [
-                beat.valid.eq(words.o.valid & (now.master == index)),
-                beat.payload.data.eq(words.o.payload.word_select(lane, 8 * self._beat_bytes)),
+                beat.valid.eq(words.valid & (now.master == index)),
+                beat.payload.data.eq(words.payload.word_select(lane, 8 * self._beat_bytes)),
                 beat.payload.last.eq(now.last & (lane == now.last_lane)),
                 beat.payload.error.eq(now.error),
             ]
-        with m.If(words.o.valid & Array(each.read_data.ready for each in self.masters)[now.master]):
+        with m.If(words.valid & Array(each.read_data.ready for each in self.masters)[now.master]):
             m.d.sync += sent.eq(sent + 1)
             with m.If(lane == now.last_lane):
-                m.d.comb += [words.o.ready.eq(1), plans.o.ready.eq(1)]
+                m.d.comb += [words.ready.eq(1), plans.o.ready.eq(1)]
                 m.d.sync += sent.eq(0)
         return reading, burst.beat[lane_bits:]
+
+    def _arrivals(self, m: Module) -> stream.Interface:
+        width = len(self.native.read_data)
+        if is_unbuffered(self._beat_bytes, width // 8):
+            given = taken = stream.Signature(width).create()
+        else:
+            m.submodules.read_data = queue = Queue(width, self._words_in_flight)
+            given, taken = queue.i, queue.o
+        m.d.comb += given.valid.eq(self.native.read_valid), given.payload.eq(self.native.read_data)
+        return taken

@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tercet.host import load
 
@@ -31,21 +32,22 @@ def test_the_custom_drafter():
     assert drafted.passes == plain.passes - names["drafter"].accepted < 0.6 * plain.passes
 
 
-def test_the_c_host_and_the_released_one(tmp_path):
+@pytest.mark.parametrize("model", [(), ("hybrid-demo",)])
+def test_the_c_host(tmp_path, model):
     folder = tmp_path / "it's a folder"
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     environment = os.environ | {"PATH": path, "OPTIMISE": "-O0"}
-    subprocess.run([EXAMPLES / "c_host" / "build.sh", folder], env=environment, check=True)
+    subprocess.run([EXAMPLES / "c_host" / "build.sh", folder, *model], env=environment, check=True)
 
-    def generate(model, *numbers, program="generate"):
-        command = [folder / program, folder / model, *map(str, numbers)]
+    def generate(file, *numbers):
+        command = [folder / "generate", folder / file, *map(str, numbers)]
         return subprocess.run(command, capture_output=True, text=True)
 
     # The README's prompt: a pass without logits, a pass of two nodes, then plain decoding.
     readme = (EXAMPLES / "README.md").read_text("utf-8")
     prompt = list(map(int, re.findall(r"tercet_model\.bin \d+ ([\d ]+\d)", readme)[0].split()))
-    with load(backend="golden", config="tiny") as model:
-        expected = model.generate(prompt, max_new=3).tokens
+    with load(*model, backend="golden", config="tiny") as runner:
+        expected = runner.generate(prompt, max_new=3).tokens
     assert len(set(expected)) == 3
     assert list(map(int, generate("tercet_model.bin", 3, *prompt).stdout.split())) == expected
 

@@ -22,7 +22,8 @@ PUBLIC = {
     "tercet.perf": "estimate",
     "tercet.fpga.board": "Area Board DramChip Pins",
     "tercet.fpga.litex": "add_tercet",
-    "tercet.rtl": "AttentionUnit ConvolutionUnit Core MatmulEngine RecurrentUnit VectorUnit Verifier",
+    "tercet.rtl": "AttentionUnit ConvolutionUnit Core MatmulEngine RecurrentUnit "
+    "VectorUnit Verifier",
     "tercet.golden": "PackedWeights multiply pack_weights",
     "tercet.sim.benches": "MatmulDriver Sink Source bench_config reset start_clock",
 }
