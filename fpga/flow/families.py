@@ -32,9 +32,17 @@ class ChipFamily:
         return [*parts, *self.finish]
 
 
+# The core has flip-flops to spare, so shorter delay lines stay out of the LUTs. The kit gives
+# Vivado the same value.
+SHORTEST_SHIFT_REGISTER = 5
 _XCUP = ChipFamily(
-    command="synth_xilinx -family xcup -uram -flatten",
+    command="synth_xilinx -family xcup -uram -flatten -nosrl",
     out_of_context="-noiopad -noclkbuf",
+    finish=(
+        f"xilinx_srl -fixed -minlen {SHORTEST_SHIFT_REGISTER}",
+        "techmap -map +/xilinx/cells_map.v",
+        "clean",
+    ),
     # Yosys fills a multiplier's own adder and registers only for the 7 series. Its DSP48E1 is
     # a subset of the DSP48E2, so the count is the same.
     borrowed=("map_dsp", "coarse", "synth_xilinx -family xc7"),
@@ -113,7 +121,7 @@ FAMILIES = {
         },
     ),
     "xcup": _XCUP,
-    "xc7": replace(_XCUP, command="synth_xilinx -family xc7 -flatten", borrowed=None),
+    "xc7": replace(_XCUP, command="synth_xilinx -family xc7 -flatten", finish=(), borrowed=None),
 }
 
 

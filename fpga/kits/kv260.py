@@ -7,6 +7,7 @@ from importlib.metadata import requires
 from ...sim.designs import ZYNQ_CORE, top_name
 from ...spec.config import Config
 from ...support.sources import PACKAGE
+from ..flow.families import SHORTEST_SHIFT_REGISTER
 from . import kv260_memory as kv260
 
 BITSTREAM, LOG = "tercet.bit.bin", "build.log"
@@ -49,6 +50,7 @@ def _values(config: Config) -> dict[str, str]:
         "NAME": kv260.DEVICE_NAME,
         "MHZ": str(config.clock_mhz),
         "HZ": str(round(config.clock_mhz * 1e6)),
+        "SHIFT_REGISTER": str(SHORTEST_SHIFT_REGISTER),
         "PORT_BITS": str(bits),
         "PORT_WIDTHS": ", ".join(f"<{index} {PORT_WIDTHS[bits]}>" for index in range(4, 12)),
         "REGISTERS": f"{kv260.REGISTERS:#x}",

@@ -8,9 +8,10 @@ from ...spec.config import SEGMENT, Config
 from ...spec.layout import SCALE_PAIR_BYTES
 from ...spec.numbers import FLOAT_BITS, SCORE_BITS, SCORE_FRACTION
 from ..lib import records
+from ..lib.adders import add_tree
 from ..lib.arithmetic import from_integer, multiply, to_fixed
 from ..lib.buffers import Ram, RamSize, count
-from ..lib.pipeline import Stage, Timed, add_tree
+from ..lib.pipeline import Stage, Timed
 from .geometry import geometry
 from .queries import query_chunks
 from .records import SCORE_BANKS, key_job, score_flow
@@ -105,7 +106,9 @@ class KeyLanes(wiring.Component):
             s.register("product", s[keys].word_select(lane, 8).as_signed() * element)
             for lane, element in enumerate(records.elements(query))
         ]
-        return add_tree(m, products, "dot")
+        # A multiplier's own adder takes the first level.
+        pairs = [add_tree(m, products[k : k + 2], "dot") for k in range(0, len(products), 2)]
+        return add_tree(m, pairs, "dot", simd=self._config.uram)
 
     def _add_chunks(self, m: Module, visit: Visit, parts: list[Timed]) -> list[Timed]:
         s, size = Stage(m, 0), partial_dots(self._config)

@@ -20,6 +20,10 @@ _URAM_CONTENTS = re.compile(
     r'(\(\* ram_style = "ultra" \*\)\n(?: *\(\*.*\n)* *reg .*\n)'
     r" *initial begin\n(?:.* = .*\n)* *end\n"
 )
+# Amaranth can mark only wires, and Vivado's template for SIMD adders marks their module.
+_SIMD_MODULE = re.compile(
+    r'^module (?=(?:(?!endmodule).*\n)*? *(\(\* use_dsp = "simd" \*\)))', re.M
+)
 
 
 def to_verilog(component: wiring.Component, name: str, sources: bool = False) -> str:
@@ -40,7 +44,8 @@ def to_verilog(component: wiring.Component, name: str, sources: bool = False) ->
             del os.environ["AMARANTH_USE_YOSYS"]
         else:
             os.environ["AMARANTH_USE_YOSYS"] = previous
-    return _TIMESCALE + _TRIGGER.sub(r"wire \1 = 1'b0;", _URAM_CONTENTS.sub(r"\1", text))
+    text = _SIMD_MODULE.sub(r"\1\nmodule ", _URAM_CONTENTS.sub(r"\1", text))
+    return _TIMESCALE + _TRIGGER.sub(r"wire \1 = 1'b0;", text)
 
 
 def to_rtlil(component: wiring.Component, name: str) -> str:

@@ -5,7 +5,6 @@ go (see `outlet` in buffers.py). A `Timed` value knows how many cycles after the
 appears, and a `Stage` delays whatever else it needs to that cycle.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,13 +81,3 @@ def shared(m: Module, name: str, value: Value, shape: Shape | None = None) -> Si
     wire = Signal(value.shape() if shape is None else shape, name=name)
     m.d.comb += wire.eq(value)
     return wire
-
-
-def add_tree(m: Module, terms: Sequence[Timed], name: str) -> Timed:
-    """The sum of the terms, one level of a balanced tree a cycle."""
-    while len(terms) > 1:
-        s = Stage.after(m, *terms)
-        pairs = zip(terms[::2], terms[1::2], strict=False)
-        sums = [s.register(name, s[a] + s[b]) for a, b in pairs]
-        terms = [*sums, *terms[2 * len(sums) :]]
-    return terms[0]

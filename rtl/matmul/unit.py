@@ -10,8 +10,9 @@ from ...spec.config import MAX_PLANES, Config
 from ...spec.isa import Matmul
 from ...spec.weights import FACTOR_FRACTION
 from ..lib import records
+from ..lib.adders import add_tree
 from ..lib.buffers import Ram, RamSize, count, fired, outlet
-from ..lib.pipeline import Stage, Timed, add_tree, registered, shared
+from ..lib.pipeline import Stage, Timed, registered, shared
 from .blocks import Blocks
 from .factors import factor_ram, factors_of_row
 from .gearbox import codes_of, factors_in, gearbox
@@ -181,7 +182,8 @@ class MatmulEngine(wiring.Component):
         config, every = self._config, records.elements(tables.entries)
 
         def total(token: int, chosen: list[data.View]) -> Timed:
-            return add_tree(m, [Timed(x[token], beat.looked_up) for x in chosen], f"tree_{token}")
+            entries = [Timed(x[token], beat.looked_up) for x in chosen]
+            return add_tree(m, entries, f"tree_{token}", simd=config.uram)
 
         if not self._fraction:
             return [total(token, every) for token in range(config.tokens)]

@@ -19,6 +19,7 @@ from ...spec.state import (
     STATE_BITS,
     UPDATE_FRACTION,
 )
+from ..lib.adders import add_tree
 from ..lib.arithmetic import (
     EXPONENT_BITS,
     add,
@@ -32,7 +33,7 @@ from ..lib.arithmetic import (
     to_fixed,
     to_magnitude,
 )
-from ..lib.pipeline import Stage, Timed, add_tree, shared
+from ..lib.pipeline import Stage, Timed, shared
 
 COEFFICIENTS = data.StructLayout(
     {"decay": DECAY_BITS, "change": signed(CHANGE_BITS), "exponent": EXPONENT_BITS}

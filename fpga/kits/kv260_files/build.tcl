@@ -27,6 +27,7 @@ generate_target all [get_files system.bd]
 make_wrapper -top -import -files [get_files system.bd]
 set_property top system_wrapper [current_fileset]
 
+set_property STEPS.SYNTH_DESIGN.ARGS.SHREG_MIN_SIZE @SHIFT_REGISTER@ [get_runs synth_1]
 set_property strategy Performance_ExplorePostRoutePhysOpt [get_runs impl_1]
 foreach run {synth_1 impl_1} {
     launch_runs $run
