@@ -26,16 +26,19 @@ _PARTS = {
         "filler and token": _Part(25, 22, 25, 22),
         "table and token": _Part(30, 22, 10.5, 22),
         "adder and token": _Part(10.5, 22, 11.5, 23),
+        "lookup in a slice": _Part(0, 0, -10, -3, 0.34),
     },
     "vector": {
         "once": _Part(1550, 2200, 900, 1200, 1),
-        "vector lane": _Part(5600, 5170, 2900, 2850, 16),
+        "vector lane": _Part(5600, 5170, 2750, 3900, 16),
+        "long butterfly": _Part(330, 50, 160, 85),
         "token": _Part(40, 24, 20, 24),
     },
     "attention": {
         "once": _Part(4200, 3800, 2900, 2700, 6),
         "query": _Part(1100, 1500, 750, 900, 4),
-        "query and lane": _Part(75, 170, 17, 65, 2),
+        "query and lane": _Part(75, 170, 17, 72, 2),
+        "product in a slice": _Part(0, 0, -9, 0),
         "attention lane": _Part(40, 20, 30, 20),
         "merge lane": _Part(1400, 1700, 1000, 900, 2),
         "cache byte": _Part(70, 40, 30, 50),
@@ -44,25 +47,25 @@ _PARTS = {
     },
     "convolution": {
         "once": _Part(650, 450, 400, 400),
-        "vector lane": _Part(650, 450, 450, 350, 1),
+        "vector lane": _Part(650, 450, 525, 400, 1),
         "port byte": _Part(50, 20, 20, 15),
         "token": _Part(180, 110, 150, 110),
     },
     "recurrent": {
-        "once": _Part(6900, 8600, 4000, 4500, 27),
+        "once": _Part(6900, 8600, 3200, 8300, 18),
         "recurrent lane": _Part(200, 400, 60, 120, 5),
         "port byte": _Part(60, 40, 30, 30),
         "token": _Part(100, 60, 60, 60),
     },
     "shortlist": {
         "once": _Part(1200, 1050, 650, 900, 2),
-        "vector lane": _Part(130, 300, 100, 100),
+        "vector lane": _Part(130, 300, 30, 170),
         "port byte": _Part(55, 30, 14, 18),
     },
     "verify": {
         "once": _Part(3900, 2800, 2000, 1600, 5),
         "sampled drafts": _Part(1000, 850, 500, 500, 1),
-        "vector lane": _Part(2900, 3850, 1450, 2000, 3),
+        "vector lane": _Part(2900, 3850, 1430, 2200, 3),
         "port byte": _Part(30, 10, 17, 10),
         "drafts' port byte": _Part(30, 20, 17, 20),
         "token": _Part(220, 250, 120, 200),
@@ -94,6 +97,10 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "group and token": config.band_groups * config.tokens * config.group_scales,
         "filler and token": lookups // config.tables_per_filler,
         "table and token": lookups,
+        "long butterfly": config.vector_lanes * (config.max_rotation - 6),
+        # With `uram`, adder trees move out of the LUTs.
+        "lookup in a slice": lookups * config.uram,
+        "product in a slice": config.attention_queries * config.attention_lanes * config.uram,
         "adder and token": lookups if config.table_group == 1 else 0,
     }
     units, stores = {}, memories(config)

@@ -19,7 +19,7 @@ _FASTEST_MHZ = 333  # of the processor's AXI ports
 
 class Kv260(Target):
     name, family, capacity = "kv260", XCK26.family, XCK26.capacity
-    around = Area(luts=2000, ffs=5000)  # the interleaver; the rest is in silicon
+    around = Area(luts=3950, ffs=7700)  # the interleaver; the rest is in silicon
 
     @property
     def config(self) -> Config:

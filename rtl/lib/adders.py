@@ -47,13 +47,15 @@ def add_tree(m: Module, terms: Sequence[Timed], name: str, *, simd: bool = False
 def _in_slices(s: Stage, name: str, pairs: list[tuple[Value, Value]]) -> list[Timed]:
     """The sums of as many pairs as fill slices, each with four of 12 bits or two of 24."""
     width = max(len(a + b) for a, b in pairs)
-    # Yosys would take the top bit of 13 from the carry out of 12, which is wrong for signed sums.
-    if width == 13 or width > 24:
+    if width > 24:
         return []
+    # Yosys would take the top bit of 13 from the carry out of 12, which is wrong for signed sums.
+    padding = int(width == 13)
     lanes, sums = 4 if width <= 12 else 2, []
     for start in range(0, len(pairs) - lanes + 1, lanes):
-        s.m.submodules += (adder := SimdAdder(lanes, width))
-        for k, (a, b) in enumerate(pairs[start : start + lanes]):
+        s.m.submodules += (adder := SimdAdder(lanes, width + padding))
+        for k, pair in enumerate(pairs[start : start + lanes]):
+            a, b = (x.shift_left(padding) for x in pair)
             s.m.d.comb += [adder.a[k].eq(a), adder.b[k].eq(b)]
-            sums.append(s.next().wire(name, adder.sums[k]))
+            sums.append(s.next().wire(name, Value.cast(adder.sums[k]).shift_right(padding)))
     return sums
