@@ -477,7 +477,8 @@ PRESETS = {
     "trellisboard-ddr600": replace(
         _TRELLISBOARD,
         port_bytes=32,
-        tokens=3,
+        tokens=2,
+        max_ffn=4096,
         table_sharing=1,
         tile_rows=512,
         memory_rate=28.0,

@@ -131,7 +131,7 @@ def build_bitstream(
     platform, constraints, mhz = design.platform, design.constraints, config.clock_mhz
     if board.family == "ecp5":
         chip, fullness = _ecp5_arguments(platform), report.area.luts / board.capacity.luts
-        routing = route_ecp5(synthesis, chip, constraints, mhz, seed, fullness)
+        routing = route_ecp5(synthesis, chip, constraints, config, seed, fullness)
         bitstream = pack_ecp5(routing)
     else:
         routing, bitstream = _finish_gowin(platform, constraints, synthesis, mhz, seed)

@@ -1,13 +1,15 @@
 """Fixing the block RAMs and multipliers of an ECP5-85F, before nextpnr places the rest.
 
 nextpnr's placers move such a block to a free site at random, often far from its logic. On a
-crowded chip, that makes the wires a third longer.
+crowded chip, that makes the wires a third longer. Nor do they heed congestion, so a wide DRAM bus
+gets a clearing: tiles in front of its pins that idle cells hold.
 """
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +36,15 @@ _SITES = {
 _LOGIC = ("TRELLIS_COMB", "TRELLIS_FF")
 _DENSITY = 0.7  # to which nextpnr's static placer packs logic
 _PACKED = "packed.json"
+# A clearing's tiles, inwards from the pins' edge and to each side of their middle. Blocks keep out
+# of its first columns.
+_CLEARING_DEPTH, _CLEARING_REACH, _DEPTH_WITHOUT_BLOCKS = range(4, 38), 27, 22
+_IDLE = {"K": ("LUT4", "TRELLIS_COMB"), "FF": ("TRELLIS_FF", "TRELLIS_FF")}  # unpacked and packed
+
+Tile = tuple[int, int]
 
 
-def fix_blocks(synthesis: Path, chip: Sequence[str], lpf: str, seed: int) -> Path:
+def fix_blocks(synthesis: Path, chip: Sequence[str], lpf: str, seed: int, wide_dram: bool) -> Path:
     """A folder with the netlist of `synthesis`, in which each block names its site.
 
     `chip` is nextpnr's arguments for the device and package.
@@ -50,11 +58,14 @@ def fix_blocks(synthesis: Path, chip: Sequence[str], lpf: str, seed: int) -> Pat
         (folder / NETLIST).write_text(text)
         (folder / "top.lpf").write_text(lpf)
         nextpnr.run(command, folder / "nextpnr.log")
-        sites = plan(_top_cells(json.loads((folder / _PACKED).read_text())), seed)
+        packed = _top_cells(json.loads((folder / _PACKED).read_text()))
+        clearing = clearing_for(packed) if wide_dram else {}
+        sites = plan(packed | idle_cells(clearing, packed=True), seed, clearing)
         (folder / _PACKED).unlink()
         cells = _top_cells(netlist := json.loads(text))
         for name, site in sites.items():
             cells[name]["attributes"]["BEL"] = site
+        cells |= idle_cells(clearing, packed=False)
         (folder / NETLIST).write_text(json.dumps(netlist))
 
     inputs = [
@@ -62,13 +73,38 @@ def fix_blocks(synthesis: Path, chip: Sequence[str], lpf: str, seed: int) -> Pat
         synthesis.name,
         *command,
         lpf,
-        str(seed),
+        str((seed, wide_dram)),
         source_digest("fpga/flow/floorplan.py"),
     ]
     return cached_build("floorplans", inputs, build)
 
 
-def plan(cells: Mapping[str, dict], seed: int) -> dict[str, str]:
+def clearing_for(cells: Mapping[str, dict]) -> dict[Tile, int]:
+    """The tiles in front of the DRAM's strobes, each with its distance from their edge."""
+    strobes = [_tile(x["attributes"]["BEL"]) for x in cells.values() if x["type"] == "DQSBUFM"]
+    edge, middle = np.mean(strobes, axis=0).round().astype(int).tolist()
+    rows = range(max(middle - _CLEARING_REACH, 2), min(middle + _CLEARING_REACH, _TILES[1] - 3) + 1)
+    inwards = 1 if edge < _TILES[0] / 2 else -1
+    return {(edge + inwards * depth, y): depth for depth in _CLEARING_DEPTH for y in rows}
+
+
+def idle_cells(clearing: Mapping[Tile, int], packed: bool) -> dict[str, dict]:
+    """They fill a quarter of the tiles, and leave runs of six in each row for carry chains."""
+    of_blocks = {_tile(site)[1] for sites in _SITES.values() for site in sites}
+    tiles = [(x, y) for x, y in clearing if (x + 3 * y) % 8 < 2 and y not in of_blocks]
+    sites = {
+        f"X{x}/Y{y}/SLICE{slice_}.{part}{half}": _IDLE[part][packed]
+        for (x, y), slice_, part, half in product(tiles, "ABCD", _IDLE, (0, 1))
+    }
+    return {
+        f"idle_{site}": {"type": kind, "attributes": {"BEL": site}, "connections": {}}
+        for site, kind in sites.items()
+    }
+
+
+def plan(
+    cells: Mapping[str, dict], seed: int, clearing: Mapping[Tile, int] | None = None
+) -> dict[str, str]:
     """The site of each block, by name. Packing has given the pins their sites already."""
     names, nets, fixed = list(cells), defaultdict(list), {}
     for number, cell in enumerate(cells.values()):
@@ -81,16 +117,24 @@ def plan(cells: Mapping[str, dict], seed: int) -> dict[str, str]:
         kinds += [kind] * (int(_DENSITY * _LUTS) - kinds.count(kind))
     of_kind = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in (*_LOGIC, *_SITES)}
     logic = [of_kind[kind] for kind in _LOGIC]
-    blocks = [HardBlocks(of_kind[x], np.array([*map(_tile, sites)])) for x, sites in _SITES.items()]
+    offered = {kind: _offered(kind, len(of_kind[kind]), clearing or {}) for kind in _SITES}
+    blocks = [HardBlocks(of_kind[x], np.array([*map(_tile, y)])) for x, y in offered.items()]
     chosen = choose_sites(_TILES, [*nets.values()], fixed, logic, blocks, len(kinds), abs(seed))
     return {
         names[cell]: sites[site]
-        for (kind, sites), picks in zip(_SITES.items(), chosen, strict=True)
+        for (kind, sites), picks in zip(offered.items(), chosen, strict=True)
         for cell, site in zip(of_kind[kind], picks, strict=True)
     }
 
 
-def _tile(site: str) -> tuple[int, int]:
+def _offered(kind: str, needed: int, clearing: Mapping[Tile, int]) -> list[str]:
+    """The sites outside the clearing's first columns, unless they are too few."""
+    sites, least = _SITES[kind], _DEPTH_WITHOUT_BLOCKS
+    outside = [site for site in sites if clearing.get(_tile(site), least) >= least]
+    return outside if len(outside) >= needed else sites
+
+
+def _tile(site: str) -> Tile:
     x, y = re.findall(r"\d+", site)[:2]
     return int(x), int(y)
 

@@ -8,6 +8,7 @@ from amaranth import Cat, Fragment, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ...spec.config import Config
 from ...support.cache import cached_build
 from ...support.process import announce
 from .floorplan import fix_blocks
@@ -20,6 +21,7 @@ _FOR_THE_CLOCK = ["--placer", "heap", "--router", "router1"]
 # router1 reaches the higher clock, and ends with 51% of the LUTs in use. With 58% it does not.
 _CROWDED = 0.55
 _FOR_A_CROWD = ["--placer", "static", "--router", "router2"]
+_WIDE_PORT_BYTES = 32  # then the wires in front of the DRAM run out
 _REPORT = "timing.json"
 _LOG = "nextpnr.log"
 
@@ -32,13 +34,14 @@ def route(component: wiring.Component, target_mhz: float = 75, seed: int = 1) ->
 
 
 def route_ecp5(
-    synthesis: Path, chip: Sequence[str], lpf: str, mhz: float, seed: int, fullness: float
+    synthesis: Path, chip: Sequence[str], lpf: str, config: Config, seed: int, fullness: float
 ) -> Path:
     """`chip` is nextpnr's arguments, the device first. `fullness` is the share of LUTs in use."""
     crowded = fullness > _CROWDED
+    wide_dram = config.ddr3_ratio == 4 and config.port_bytes >= _WIDE_PORT_BYTES
     if crowded and chip[0].endswith("85k"):
-        synthesis = fix_blocks(synthesis, chip, lpf, seed)
-    arguments = [*chip, "--freq", str(mhz), "--seed", str(seed), "--lpf", "top.lpf"]
+        synthesis = fix_blocks(synthesis, chip, lpf, seed, wide_dram)
+    arguments = [*chip, "--freq", str(config.clock_mhz), "--seed", str(seed), "--lpf", "top.lpf"]
     arguments += ["--textcfg", "routed.config", *(_FOR_A_CROWD if crowded else _FOR_THE_CLOCK)]
     return run_nextpnr("nextpnr-ecp5", synthesis, arguments, {"top.lpf": lpf})
 

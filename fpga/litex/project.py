@@ -126,7 +126,7 @@ def route_project(project: Project, seed: int = 1) -> Build:
     }
     check_dram_pins(netlist, pads)
     lpf, fullness = project.files[f"{target.name}.lpf"], report.area.luts / target.capacity.luts
-    routing = route_ecp5(synthesis, project.chip_arguments, lpf, mhz, seed, fullness)
+    routing = route_ecp5(synthesis, project.chip_arguments, lpf, project.config, seed, fullness)
     timing = timing_of(routing, synthesis, target.family, mhz)
     return Build(target, project.config, project.baud, report, timing, pack_ecp5(routing))
 

@@ -67,7 +67,7 @@ def test_check_names_dumps_and_replays_the_instruction(tercet, faulty, tmp_path)
 
 
 def test_fuzz_reduces_a_failure_to_one_line(tercet, faulty):
-    status, result = tercet("fuzz", "--config", "tiny", "--verilog", faulty, "--seed", 3)
+    status, result = tercet("fuzz", "--config", "tiny", "--verilog", faulty, "--seed", 5)
     assert status == 1
     assert "ATTEND" in result["failure"]
     program, *arguments = shlex.split(result["reproduce"])

@@ -1,5 +1,6 @@
 """Random cases. `tercet fuzz --cases 1000 --random-cores` is the long run."""
 
+from collections import Counter
 from dataclasses import fields
 
 import pytest
@@ -15,9 +16,12 @@ TINY = PRESETS["tiny"]
 
 
 def test_random_cases_agree_and_reach_every_point(tercet):
-    status, result = tercet("fuzz", "--cases", 100)
-    assert (status, result["failure"], result["passed"]) == (0, None, 100)
-    assert [name for name, count in result["points"].items() if not count] == []
+    reached = Counter()
+    for flags in (("--cases", 100), ("--cases", 60, "--config", "tiny")):  # tiny can RECUR
+        status, result = tercet("fuzz", *flags)
+        assert (status, result["failure"], result["passed"]) == (0, None, flags[1])
+        reached.update(result["points"])
+    assert [name for name, count in reached.items() if not count] == []
 
 
 @pytest.mark.long

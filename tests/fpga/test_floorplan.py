@@ -8,6 +8,7 @@ import pytest
 
 from tercet.fpga.flow import floorplan, route
 from tercet.fpga.flow.synth import map_design
+from tercet.spec.config import PRESETS
 
 CHIP = ["--85k", "--package", "CABGA381", "--speed", "6"]
 SMALL = """
@@ -70,14 +71,33 @@ def test_every_multiplier_of_the_chip_can_be_used():
 def test_only_a_crowded_chip_is_planned(monkeypatch, device, fullness, netlist, router):
     monkeypatch.setattr(route, "fix_blocks", lambda *arguments: Path("planned"))
     monkeypatch.setattr(route, "run_nextpnr", lambda *arguments: arguments)
-    _, folder, arguments, _ = route.route_ecp5(Path("plain"), [device], "", 75, 1, fullness)
+    _, folder, arguments, _ = route.route_ecp5(
+        Path("plain"), [device], "", PRESETS["ecpix5"], 1, fullness
+    )
     assert (folder.name, arguments[-1]) == (netlist, router)
+
+
+@pytest.mark.parametrize(("edge", "columns"), [(0, range(4, 38)), (126, range(89, 123))])
+def test_a_wide_dram_has_a_clearing_in_front_of_its_pins(edge, columns):
+    cells = units({"pin": f"X{edge}/Y50/PIOA"}, blocks=40)
+    for y in (44, 56):
+        cells[y] = {"type": "DQSBUFM", "connections": {}, "attributes": {"BEL": f"X{edge}/Y{y}/D"}}
+    clearing = floorplan.clearing_for(cells)
+    assert set(clearing) == {(x, y) for x in columns for y in range(23, 78)}
+    idle = floorplan.idle_cells(clearing, packed=True)
+    assert 0.2 < len(idle) / 16 / len(clearing) <= 0.25
+    assert {floorplan._tile(x["attributes"]["BEL"]) for x in idle.values()} < set(clearing)
+
+    def nearest(sites):
+        return min(clearing.get(floorplan._tile(x), 99) for x in sites.values())
+
+    assert nearest(floorplan.plan(cells, 1)) < 22 <= nearest(floorplan.plan(cells, 1, clearing))
 
 
 @pytest.mark.long
 def test_nextpnr_keeps_the_blocks_where_they_were_planned():
     chip = [*CHIP, "--lpf-allow-unconstrained"]
-    planned = floorplan.fix_blocks(map_design(SMALL, "ecp5"), chip, "", seed=1)
+    planned = floorplan.fix_blocks(map_design(SMALL, "ecp5"), chip, "", seed=1, wide_dram=False)
     routed = route.run_nextpnr("nextpnr-ecp5", planned, [*chip, "--write", "routed.json"], {})
 
     def sites(file, attribute):
