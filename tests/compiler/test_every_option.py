@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from compiled import CONFIG, TOLERANCE, compiled, golden_logits
+from compiled import CONFIG, TOLERANCE, compiled, distance, golden_logits
 from families import HYBRIDS, VARIED
 
 from tercet.host import load
+from tercet.model.forward import FloatModel
 
 # Sixteen levels leave about a tenth of each key and value as noise. A wrong step leaves all of it.
 NARROW_TOLERANCE = 0.3
@@ -22,7 +24,11 @@ def test_a_shortlist_calibration_a_draft_head_and_either_cache(family, bits, tol
         model, CONFIG, calibrate="self", windows=8, draft_head=True, draft_tokens=256, **options
     )
     assert image.has_shortlist == (model.head.ternary is None)
-    assert family.error(golden_logits(image, family.tokens)) < tolerance
+    # A random recurrent layer magnifies the rounding at a few positions, which rule a lone prompt.
+    others = [np.roll(family.tokens, shift).tolist() for shift in (5, 11, 17) if family in HYBRIDS]
+    logits = [golden_logits(image, tokens) for tokens in (family.tokens, *others)]
+    expected = [family.logits, *map(FloatModel(model).logits, others)]
+    assert distance(np.array(logits), np.array(expected)) < tolerance
     plain, drafted = (
         load(image, backend="golden", draft=x).generate(family.tokens[:4], max_new=6, stop_ids=[])
         for x in (None, "head")

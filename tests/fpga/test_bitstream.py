@@ -58,7 +58,7 @@ def test_the_loader_is_tried_with_each_revisions_name(tmp_path, monkeypatch):
 
 
 def test_the_flash_and_a_cable_on_a_board_that_the_loader_does_not_know(tmp_path, monkeypatch):
-    loader, board = tmp_path / "openFPGALoader", replace(find_board("ecpix5"), loader_names=())
+    loader, board = tmp_path / "openFPGALoader", SimpleNamespace(name="ecpix5", loader_names=())
     loader.write_text(f'#!{shutil.which("sh")}\nprintf "<%s>" "$@"\n')
     loader.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")

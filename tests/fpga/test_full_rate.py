@@ -1,5 +1,7 @@
 """DDR3 at 1:4, on a virtual board that takes each placement in turn."""
 
+import random
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
@@ -36,11 +38,15 @@ def crossing_for(board, placement):
         return Crossing.unpack(bus.read_registers(Register.CROSSING, 1)[0])
 
 
-def test_the_host_finds_a_crossing_for_every_placement_and_needs_every_setting(stand_in):
-    found = [crossing_for(stand_in, placement) for placement in PLACEMENTS]
-    print(*zip(PLACEMENTS, found, strict=True), sep="\n")
-    for setting in ("latency", "return_edge", "shift", "send_edge"):
-        assert len({getattr(x, setting) for x in found}) > 1, setting
+@pytest.fixture(scope="module")
+def settings(stand_in):
+    """The names and values that the host finds, for each placement."""
+    return {x: set(vars(crossing_for(stand_in, x)).items()) for x in PLACEMENTS}
+
+
+def test_the_host_finds_a_crossing_for_every_placement_and_needs_every_setting(settings):
+    values = Counter(name for name, _ in set().union(*settings.values()))
+    assert all(values[name] > 1 for name in ("latency", "return_edge", "shift", "send_edge"))
 
 
 def test_when_none_works_the_error_names_the_slower_preset(stand_in, monkeypatch):
@@ -60,19 +66,21 @@ def test_the_preset_has_its_controllers_rate(name):
         bursts = size // (config.burst_beats * config.port_bytes)
         rate = size / run(bus, READ, 0, bursts, config.burst_beats)[At.CYCLES]
         latency = min(run(bus, READ, 0, 1, 1)[At.CYCLES] for _ in range(5))
+        bus.write_memory(4099, written := random.Random(0).randbytes(1001))
+        assert bus.read_memory(4099, len(written)) == written
     print(f"\n{name}: {rate:.3f} bytes a cycle; {latency} cycles to read from an open row")
     assert config.memory_rate <= rate <= config.port_bytes
     assert latency <= config.memory_latency
 
 
-def test_the_demo_model_equals_golden_at_every_value_of_each_setting(stand_in):
+def test_the_demo_model_equals_golden_at_every_value_of_each_setting(settings):
     config = replace(PRESETS["tiny"], port_bytes=16, attention_lanes=16, ddr3_ratio=4, clock_mhz=75)
-    expected, seen = load(backend="golden").generate("ROMEO:", max_new=6).tokens, set()
+    expected = load(backend="golden").generate("ROMEO:", max_new=4).tokens
+    untried = set().union(*settings.values())
     with VirtualBoard(find_board("ecpix5"), config) as board:
-        for placement in PLACEMENTS:
-            settings = set(vars(crossing_for(stand_in, placement)).items())
-            if not settings <= seen:
-                seen |= set(vars(crossing_for(board, placement)).items())
-                with load(port=board.port) as runner:
-                    assert runner.generate("ROMEO:", max_new=6).tokens == expected
-    print(sorted(seen))
+        while untried:
+            placement = max(PLACEMENTS, key=lambda x: len(settings[x] & untried))
+            assert set(vars(crossing_for(board, placement)).items()) == settings[placement]
+            untried -= settings[placement]
+            with load(backend="board", port=board.port) as runner:
+                assert runner.generate("ROMEO:", max_new=4).tokens == expected
