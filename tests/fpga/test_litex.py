@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,8 +51,11 @@ def with_stand_in(name):
     ("name", "preset"),
     [("litex:trellisboard", "trellisboard"), (ECPIX5, "ecpix5"), ("litex:radiona_ulx3s", "ulx3s")],
 )
-def test_a_board_with_a_preset_gets_it(name, preset):
-    assert chosen(name) == PRESETS[preset]
+def test_a_board_with_a_preset_gets_it_with_larger_limits(name, preset):
+    config, least = chosen(name), PRESETS[preset]
+    raised = {key for key, value in asdict(least).items() if getattr(config, key) != value}
+    assert raised and all(key.startswith("max_") for key in raised)
+    assert all(getattr(config, key) > getattr(least, key) for key in raised)
 
 
 def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
@@ -79,7 +83,7 @@ def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
         ("litex:radiona_ulx3s --baud 12000000", "choose one of"),
         (f"{ECPIX5} --ip 300.1.1.1", "not an IPv4 address"),
         (f"{ECPIX5} --program --no-route", "no bitstream to load"),
-        ("litex:trellisboard --program", "the board's own tool"),
+        ("litex:trellisboard --program", "name its JTAG adapter with --cable"),
         ("ecpix5 --link ethernet", "name a litex:TARGET"),
     ],
 )
@@ -118,8 +122,8 @@ def test_a_second_build_synthesises_the_same_text():
 
 @pytest.mark.long
 def test_an_ecp5_target_synthesises_with_two_way_data_pins(monkeypatch):
-    def stop(synthesis, chip, lpf, mhz, seed, fullness):
-        raise KeyboardInterrupt(*chip, mhz, fullness)
+    def stop(synthesis, chip, lpf, config, seed, fullness):
+        raise KeyboardInterrupt(*chip, config.clock_mhz, fullness)
 
     monkeypatch.setattr(project, "route_ecp5", stop)
     with pytest.raises(KeyboardInterrupt, match=r"85k.*CABGA381.*'6', 50, 0\.0"):
