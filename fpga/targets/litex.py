@@ -23,7 +23,7 @@ _LADDER = ("kv260", "trellisboard", "ecpix5", "ulx3s")  # by the width of the po
 # Around the core, from synthesis for the ECP5. Xilinx's wider LUTs are taken to save a third.
 _SYSTEM = Area(luts=2000, ffs=1500, bram18=1)
 _SYSTEM_LUTS_A_BYTE = 270  # of the DRAM's peak rate
-_MOST_RAMS = 0.9  # of the block RAMs, which the placer must be able to choose among
+_MOST_RAMS = 7 / 8  # of the block RAMs, which the placer must be able to choose among
 _ETHERNET = Area(luts=7000, ffs=7100, bram18=10)
 
 

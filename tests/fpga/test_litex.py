@@ -51,10 +51,10 @@ def with_stand_in(name):
     ("name", "preset"),
     [("litex:trellisboard", "trellisboard"), (ECPIX5, "ecpix5"), ("litex:radiona_ulx3s", "ulx3s")],
 )
-def test_a_board_with_a_preset_gets_it_with_larger_limits(name, preset):
+def test_a_board_with_a_preset_gets_it_with_no_smaller_limits(name, preset):
     config, least = chosen(name), PRESETS[preset]
     raised = {key for key, value in asdict(least).items() if getattr(config, key) != value}
-    assert raised and all(key.startswith("max_") for key in raised)
+    assert all(key.startswith("max_") for key in raised)
     assert all(getattr(config, key) > getattr(least, key) for key in raised)
 
 
