@@ -48,7 +48,7 @@ def assert_valid_or_refused(folder):
         weights = matrix.rows(0, matrix.shape[0])
         assert weights.shape == architecture.blocks[0].projections[role]
         assert np.isfinite(weights).all()
-        if matrix.ternary:
+        if matrix.ternary and matrix.signs is None:  # with signs, the trits are in another basis
             assert np.array_equal(matrix.ternary().trits, np.sign(weights))
     with suppress(InputError):
         tokenizer = Tokenizer(model.text)
