@@ -22,7 +22,8 @@ class SimdAdder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, sums = Module(), []
-        for a, b in zip(self.a, self.b, strict=True):
+        for lane in range(len(self.a)):
+            a, b = self.a[lane], self.b[lane]
             total = Signal((a + b).shape(), attrs={"use_dsp": "simd"})
             m.d.comb += total.eq(a + b)
             sums.append(registered(m, "sum", total))

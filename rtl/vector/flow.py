@@ -48,7 +48,7 @@ def scratch_read(config: Config) -> wiring.Signature:
     )
 
 
-def scratch_write(config: Config) -> data.StructLayout:
+def scratch_write(config: Config) -> data.Layout:
     return struct(
         values=(lane_floats(config), "a float of lane i"),
         lanes=(config.vector_lanes, "bit i: write that of lane i"),
