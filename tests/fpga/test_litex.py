@@ -113,9 +113,15 @@ def test_a_gowin_target_gets_its_script():
     assert "add_file tercet_core.v" in files["run.tcl"]
 
 
-def test_a_second_build_synthesises_the_same_text():
-    name = "litex:radiona_ulx3s"
-    first, second = (with_stand_in(name).files["radiona_ulx3s.v"] for _ in range(2))
+def test_a_second_build_synthesises_the_same_text(tmp_path):
+    """Each has its own process, since LiteX numbers signals by what the process made before."""
+
+    def build(folder):
+        command = [sys.executable, "-m", "tercet.cli", "build", "litex:radiona_ulx3s"]
+        subprocess.run([*command, "--no-route", "-o", folder], check=True, capture_output=True)
+        return (folder / "radiona_ulx3s.v").read_text()
+
+    first, second = build(tmp_path / "first"), build(tmp_path / "second")
     assert "/*" in first and "/*" not in without_comments(first)
     assert without_comments(first) == without_comments(second)
 
