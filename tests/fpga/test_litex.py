@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -48,14 +48,23 @@ def with_stand_in(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "preset"),
-    [("litex:trellisboard", "trellisboard"), (ECPIX5, "ecpix5"), ("litex:radiona_ulx3s", "ulx3s")],
+    ("name", "preset", "raised"),
+    [
+        (
+            "litex:trellisboard",
+            "trellisboard",
+            {"max_hidden": 1536, "max_ffn": 4096, "max_head_size": 128, "max_query_group": 7},
+        ),
+        (ECPIX5, "ecpix5", {}),
+        (
+            "litex:radiona_ulx3s",
+            "ulx3s",
+            {"max_hidden": 2048, "max_ffn": 8192, "max_query_group": 8, "max_context": 8192},
+        ),
+    ],
 )
-def test_a_board_with_a_preset_gets_it_with_no_smaller_limits(name, preset):
-    config, least = chosen(name), PRESETS[preset]
-    raised = {key for key, value in asdict(least).items() if getattr(config, key) != value}
-    assert all(key.startswith("max_") for key in raised)
-    assert all(getattr(config, key) > getattr(least, key) for key in raised)
+def test_a_board_with_a_preset_gets_it_with_the_limits_that_fit(name, preset, raised):
+    assert chosen(name) == replace(PRESETS[preset], **raised)
 
 
 def test_a_given_core_takes_the_targets_clock_and_fits_its_memory():
