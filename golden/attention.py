@@ -22,9 +22,9 @@ from .arithmetic import (
     significand_of,
     to_fixed,
 )
-from .cache import head_at, int8_row, scales_at, seen_rows
+from .cache import find_rows, head_at, scales_at, seen_rows
 from .program import Nodes, Op
-from .simd import LANES, add_products, load, load_wide, no_sums, total
+from .simd import LANES, ROW_LANES, add_products, add_totals, load, load_wide, no_sums, sum_rows
 
 Whole = NDArray[np.int32]
 _UNSEEN = -(1 << 30)
@@ -43,9 +43,10 @@ def attend(
 ) -> None:
     """One query. Its scale includes log2(e) / sqrt(head_size)."""
     size, position = op.head_size, nodes[node].position
-    query, wide = local(size + LANES, np.int16), local(2 * (size + LANES), np.int8)
-    rows, numerators = local(SEGMENT, np.int32), local(size, np.int32)
-    scores, weights = local(SEGMENT, np.int32), local(SEGMENT, np.int32)
+    query, wide = local(size + LANES, np.int16), local(SEGMENT * size + ROW_LANES, np.int8)
+    rows, numerators = local(SEGMENT, np.int32), local(size + ROW_LANES, np.int32)
+    products, weights = local(SEGMENT, np.float64), local(SEGMENT, np.int32)
+    places = local(SEGMENT, np.int64)
     scale_words = local(2 * SEGMENT, np.uint32)
     for k in range(len(query)):
         query[k] = head[k] if k < size else 0
@@ -57,19 +58,13 @@ def attend(
         stored = head_at(op, memory + nodes[node].cache, segment, kv_head)
         pairs = array_at(scales_at(op, stored), 2 * SEGMENT, np.uint32)
         for k in range(len(seen)):
-            row = seen[k]
-            scores[k] = _dot(
-                query, array_at(int8_row(op, stored, row, False, wide), size, np.int8), size
-            )
-            scale_words[k], scale_words[SEGMENT + k] = pairs[2 * row], pairs[2 * row + 1]
-        part, part_peak, value_peak = _weigh(scores[: len(seen)], head_scale, scale_words, weights)
-
-        numerators[:] = 0
-        for k in range(len(seen)):
-            values = array_at(int8_row(op, stored, seen[k], True, wide), size, np.int8)
-            weight = weights[k]
-            for element in range(size):
-                numerators[element] += weight * values[element]
+            scale_words[k], scale_words[SEGMENT + k] = pairs[2 * seen[k]], pairs[2 * seen[k] + 1]
+        find_rows(op, stored, seen, False, wide, places)
+        _dots(query, places[: len(seen)], size, products)
+        part, part_peak, value_peak = _weigh(products[: len(seen)], head_scale, scale_words, weights)
+        find_rows(op, stored, seen, True, wide, places)
+        for element in range(0, size, ROW_LANES):
+            sum_rows(places[: len(seen)], weights, element, numerators)
 
         new_peak, power = max(peak, part_peak), value_peak - EXPONENT_BIAS - 14
         for k in range(size):
@@ -84,26 +79,36 @@ def attend(
 
 
 @inlined
-def _dot(query: NDArray[np.int16], key: NDArray[np.int8], size: int) -> int:
-    sums = no_sums()
-    for k in range(0, size, LANES // 2):
-        sums = add_products(sums, load(query, k), load_wide(key, k))
-    return total(sums)
+def _dots(query: NDArray[np.int16], keys: NDArray[np.int64], size: int, out: Reals) -> None:
+    """Four at a time, so `out` needs room for a multiple of four."""
+    last = len(keys) - 1
+    out[: last + 4 & -4] = 0
+    for k in range(0, len(keys), 4):
+        p, q = array_at(keys[k], size, np.int8), array_at(keys[min(k + 1, last)], size, np.int8)
+        r = array_at(keys[min(k + 2, last)], size, np.int8)
+        s = array_at(keys[min(k + 3, last)], size, np.int8)
+        a = b = c = d = no_sums()
+        for n in range(0, size, LANES // 2):
+            x = load(query, n)
+            a, b = add_products(a, x, load_wide(p, n)), add_products(b, x, load_wide(q, n))
+            c, d = add_products(c, x, load_wide(r, n)), add_products(d, x, load_wide(s, n))
+        add_totals(out, k, (a, b, c, d), (1.0, 1.0, 1.0, 1.0))
 
 
 @kernel
 def _weigh(
-    scores: Whole, query_scale: float, scales: NDArray[np.uint32], weights: Whole
+    products: Reals, query_scale: float, scales: NDArray[np.uint32], weights: Whole
 ) -> tuple[Number, Number, Number]:
     """From dot products to the weights of the values. `scales` has the keys', then the values'.
 
     Returns the softmax's denominator, the largest whole score, and the weights' exponent.
     """
-    count, value_scales = len(scores), scales[SEGMENT:]
+    count, value_scales = len(products), scales[SEGMENT:]
+    scores = local(count, np.int32)
     powers, peak, value_peak = local(count, np.int32), np.int32(_UNSEEN), np.int32(_UNSEEN)
     for k in range(count):
         both = multiply(query_scale, value_of(scales[k]))
-        score = multiply(round_float(float(scores[k])), both)
+        score = multiply(round_float(products[k]), both)
         scores[k] = to_fixed(score, SCORE_BITS, SCORE_FRACTION)
     for k in range(count):
         powers[k] = (scores[k] >> SCORE_FRACTION) + exponent_of(value_of(value_scales[k]))

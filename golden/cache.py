@@ -44,14 +44,17 @@ def _narrowed(x: int) -> int:
 
 
 @inlined
-def int8_row(op: Op, head: Address, row: int, values: bool, wide: NDArray[np.int8]) -> Address:
-    """A narrow row is widened into `wide`."""
-    if not _is_narrow(op, values):
-        return _row_at(op, head, row, values)
-    stored = array_at(_row_at(op, head, row, values), op.head_size + 1 >> 1, np.uint8)
-    for k in range(len(stored)):
-        wide[2 * k], wide[2 * k + 1] = stored[k] << 4 | 8, stored[k] & 0xF0 | 8
-    return np.int64(wide.ctypes.data)  # type: ignore
+def find_rows(
+    op: Op, head: Address, rows: NDArray[np.int32], values: bool, wide: NDArray, out: NDArray
+) -> None:
+    """The addresses of these rows as int8. Narrow ones are widened into `wide`."""
+    for k in range(len(rows)):
+        out[k] = _row_at(op, head, rows[k], values)
+    for k in range(len(rows) if _is_narrow(op, values) else 0):
+        stored, own = array_at(out[k], op.head_size + 1 >> 1, np.uint8), wide[k * op.head_size :]
+        for n in range(len(stored)):
+            own[2 * n], own[2 * n + 1] = stored[n] << 4 | 8, stored[n] & 0xF0 | 8
+        out[k] = own.ctypes.data
 
 
 @kernel

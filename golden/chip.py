@@ -131,11 +131,13 @@ def _attend(op: Op, chip: Chip, part: int, parts: int) -> None:
     count = len(chip.nodes)
     queries = op.kv_heads * op.group * count
     for query in range(part * queries // parts, (part + 1) * queries // parts):
-        head, node = query // count, query % count
+        # The queries that share keys follow one another, while those are in the cache.
+        kv_head, node = query // op.group // count, query // op.group % count
+        head = kv_head * op.group + query % op.group
         start = head * op.head_size
         elements, out = chip.heads[node, start:], chip.scratch[node, op.destination + start :]
         scale = chip.head_scales[node, head]
-        attend(op, chip.memory, chip.nodes, node, head // op.group, elements, scale, out)
+        attend(op, chip.memory, chip.nodes, node, kv_head, elements, scale, out)
 
 
 @inlined

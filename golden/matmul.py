@@ -13,7 +13,7 @@ from ..spec.numbers import Reals
 from ..spec.weights import FACTOR_FRACTION
 from ..support.jit import array_at, inlined, kernel
 from .program import Op
-from .simd import LANES, add_pairs, add_totals, load, no_sums, prefetch, two_bits, widen
+from .simd import (LANES, add_pairs, add_quads, add_totals, halves, has_quads, load, no_quads, no_sums, prefetch, two_bits, widen)
 from .weights import BIAS, BYTE_RUN, ROWS, TRIT_RUN
 
 Inputs = NDArray[np.int8]
@@ -48,13 +48,18 @@ def multiply(
     size, groups = ROWS * op.byte_width + op.trit_width, op.trit_width // TRIT_RUN
     high = 3.0 if op.trit_width else 1.0
     products[: len(inputs)] = 0
+    in_fours = len(inputs) // 4 * 4 if has_quads() and op.byte_width else 0
+    for token in range(in_fours):
+        products[token] = -BIAS * high * inputs[token, op.column :][: op.byte_width].sum()
     for row in range(0, rows, ROWS):
         weights = array_at(op.unpacked + (first + row) // ROWS * size, size, np.uint8)
         trits = weights[ROWS * op.byte_width :]
         factors = array_at(op.factors + 2 * (first + row) * groups, ROWS * groups, np.uint16)
-        for token in range(0, len(inputs), 2):
+        for token in range(0, in_fours, 4):
+            _add_for_four(weights, op, inputs[token:], high, products[token:], row)
+        for token in range(0 if op.trit_width else in_fours, len(inputs), 2):
             x, own, out = inputs[token:], starts[token:], products[token:]
-            if op.byte_width:
+            if op.byte_width and token >= in_fours:
                 scales = high, high, high, high
                 _add_rows(weights, False, op, x, own, 0, op.byte_width, scales, out, row)
             span = TRIT_RUN if op.grouped else max(op.trit_width, 1)
@@ -108,6 +113,33 @@ def _add_rows(
                 p = _step(p, _load_rows(weights, trits, column), load(inputs[0], offset + column))
             a = _widen(a, p)
     add_totals(out[0], row, a, scales)
+
+
+@inlined
+def _add_for_four(
+    weights: NDArray[np.uint8], op: Op, inputs: Inputs, scale: float, out: Reals, row: int
+) -> None:
+    """The bytes, for four tokens. The bias stays in."""
+    a = b = c = d = no_quads(), no_quads()
+    for column in range(0, op.byte_width, LANES):
+        at, start = ROWS * column, op.column + column
+        prefetch(weights, at + _AHEAD)
+        prefetch(weights, at + _AHEAD + 2 * LANES)
+        a, b = _quads(a, weights, at, inputs[0], start), _quads(b, weights, at, inputs[1], start)
+        c, d = _quads(c, weights, at, inputs[2], start), _quads(d, weights, at, inputs[3], start)
+    scales = scale, scale, scale, scale
+    add_totals(out[0], row, halves(a[0]) + halves(a[1]), scales)
+    add_totals(out[1], row, halves(b[0]) + halves(b[1]), scales)
+    add_totals(out[2], row, halves(c[0]) + halves(c[1]), scales)
+    add_totals(out[3], row, halves(d[0]) + halves(d[1]), scales)
+
+
+@inlined
+def _quads(sums: Any, weights: NDArray[np.uint8], at: int, x: Inputs, start: int) -> Any:
+    return (
+        add_quads(sums[0], weights, at, x, start),
+        add_quads(sums[1], weights, at + 2 * LANES, x, start),
+    )
 
 
 @inlined
