@@ -26,7 +26,7 @@ def compile(
     """
     from ..spec.settings import load_config, parse_overrides, parse_settings, suggestion
     from ..support.errors import InputError
-    from ..support.files import check_writable
+    from ..support.files import check_writable, identity
     from .image import Image
     from .image_file import is_image_file, save_image
     from .lowering.executable import lower
@@ -40,6 +40,8 @@ def compile(
     if not is_image_file(path):
         raise InputError(f"{path} would not be known as an image. End its name in .tercet.")
     check_writable(path)
+    if wanted.draft_head_file and identity(Path(wanted.draft_head_file)) == identity(path):
+        raise InputError(f"{path} cannot hold both the image and the draft head. Name two files.")
     overrides = (
         parse_settings(set)
         if isinstance(set, Mapping)

@@ -22,7 +22,9 @@ from ..support.progress import progress_bar
 Key = tuple[int | None, str]
 HEAD, BASIS, COARSE = (None, "head"), (None, "basis"), (None, "coarse")
 DRAFT = "draft."  # begins the roles of a draft head
-DRAFT_LEVELS = 3
+_UNSTATED_LEVELS = 3
+# The matrices of a draft head that every pass reads, if it was trained.
+_CONTEXT_ROLES = ("tap.0", "tap.1", "enter", "cache", "cache_token")
 STORED_GROUP = 5  # trits a byte
 
 
@@ -111,7 +113,23 @@ class Image:
 
     @property
     def levels(self) -> int:
-        return 0 if self.draft_tokens is None else DRAFT_LEVELS
+        stated = self.vectors.get((None, DRAFT + "levels"), [_UNSTATED_LEVELS])
+        return 0 if self.draft_tokens is None else int(stated[0])
+
+    @property
+    def has_multi_token_layer(self) -> bool:
+        return (None, DRAFT + "q") in self.matrices
+
+    @cached_property
+    def draft_kv_heads(self) -> int:
+        """They follow the model's own in the cache."""
+        if queries := self.matrices.get((None, DRAFT + "query")):
+            return queries.rows // self.architecture.head_size
+        return self.architecture.kv_heads * self.has_multi_token_layer
+
+    def without_head(self) -> Self:
+        vectors = {key: x for key, x in self.vectors.items() if not key[1].startswith(DRAFT)}
+        return replace(self, matrices=self.own_matrices, vectors=vectors)
 
     @cached_property
     def own_matrices(self) -> dict[Key, StoredMatrix]:
@@ -154,7 +172,8 @@ class Image:
         windows = (shape.window(layer) for layer in shape.attention_layers)
         rows = sum(min(positions, nodes + sequences * (x - 1)) if x else positions for x in windows)
         weights = body + head * (whole_head + nodes * shortlist) + levels * level
-        return weights + rows * shape.kv_heads * row + sequences * self._state_bytes
+        rows = rows * shape.kv_heads + levels * positions * self.draft_kv_heads
+        return weights + rows * row + sequences * self._state_bytes
 
     @cached_property
     def _state_bytes(self) -> int:
@@ -177,6 +196,14 @@ class Image:
         whole, full = self.read_whole, self.matrices[HEAD]
         body = sum(x.useful_bytes for (layer, _), x in whole.items() if layer is not None)
         listed = self.has_shortlist * full.useful_bytes * min(BUCKETS / full.rows, 1)
-        drafting = self.matrices.keys() - self.own_matrices.keys() - {(None, DRAFT + "recur")}
-        level = sum(self.matrices[key].useful_bytes for key in sorted(drafting))
-        return body, sum(x.useful_bytes for x in whole.values()) - body, listed, level
+        head = sum(x.useful_bytes for x in whole.values()) - body
+        drafting = {
+            x[1][len(DRAFT) :]: y for x, y in self.matrices.items() if x[1].startswith(DRAFT)
+        }
+        context = level = sum(x.useful_bytes for x in drafting.values())
+        if self.has_multi_token_layer:
+            context = sum(drafting[x].useful_bytes for x in ("enter", "embed", "k", "v"))
+        else:
+            context = sum(x.useful_bytes for role, x in drafting.items() if role in _CONTEXT_ROLES)
+            level -= context
+        return body + context, head, listed, level

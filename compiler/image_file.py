@@ -18,10 +18,10 @@ from ..model.provenance import Provenance
 from ..model.weights import TextFormat
 from ..spec.activations import ACTIVATIONS
 from ..spec.config import MAX_PLANES, SCALE_GROUP, Config, ceil_div
-from ..spec.sampling import CANDIDATES
 from ..support.errors import InputError
 from ..support.files import replace_atomically
 from ..support.limits import MAX_DESCRIPTION_BYTES, MAX_LAYERS, MIB
+from .draft_head.weights import DraftHead
 from .image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, StoredMatrix, Trits
 from .migration import tensors_of_a_program
 
@@ -251,9 +251,8 @@ def _check_tensors(image: Image) -> None:
         for key, x in (lengths | {(None, "final_norm"): shape.hidden}).items()
     ):
         raise ValueError("the norms do not fit the architecture")
-    if (tokens := image.draft_tokens) is not None:
-        if len(tokens) < CANDIDATES or not 0 <= tokens.min() <= tokens.max() < shape.vocab:
-            raise ValueError("the draft head's rows do not fit the vocabulary")
+    if image.draft_tokens is not None:
+        DraftHead.of(image).check_fits(shape)
 
 
 def _check_description_size(path: str | Path, size: int) -> None:

@@ -1,5 +1,6 @@
 """The choices of how a model is stored. A field is the flag of the same name."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -39,6 +40,8 @@ class CompileOptions:
     head: str | None = None
     draft_head: bool = False
     draft_tokens: int | None = None
+    draft_prompts: str | Path | None = None
+    draft_head_file: str | Path | None = None
     fast: bool = False
     calibrate: str | Path | None = None
     mean_planes: float | None = None
@@ -55,8 +58,14 @@ class CompileOptions:
                 raise InputError(f"{name} is {value!r}. Use true or false.")
         if self.planes and self.mean_planes:
             raise InputError("--mean-planes chooses each matrix's planes. Leave out --planes.")
-        if self.draft_tokens and not self.draft_head:
-            raise InputError("--draft-tokens needs a draft head to train. Add --draft-head.")
+        for name in ("draft_prompts", "draft_head_file"):
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, str | Path) or not value:
+                    raise InputError(f"{name} is {value!r}. Give a file's path.")
+                vars(self)[name] = Path(os.path.expanduser(value))  # noqa: PTH111
+        if self.trains and not self.draft_head:
+            flag = "--draft-tokens" if self.draft_tokens else "--draft-prompts"
+            raise InputError(f"{flag} needs a draft head to train. Add --draft-head.")
         if self.windows and not self.calibrating:
             raise InputError("--windows needs a text to measure on. Add --calibrate TEXTFILE|self.")
         self.cache  # noqa: B018 - it checks its own fields
@@ -72,6 +81,11 @@ class CompileOptions:
     @property
     def calibrating(self) -> bool:
         return self.fast or self.calibrate is not None or self.mean_planes is not None
+
+    @property
+    def trains(self) -> bool:
+        """It asks for a new draft head, even if the model has one of its own."""
+        return bool(self.draft_tokens or self.draft_prompts)
 
     @property
     def implied(self) -> dict[str, Any]:
@@ -91,7 +105,7 @@ class CompileOptions:
             "draft_head": bool(image.levels),
         }
         for name, value in self.given.items():
-            if value != stored.get(name):
+            if value != stored.get(name) and name != "draft_head_file":
                 had = f", with {flags({name: stored[name]})}" if stored.get(name) else ""
                 had = ", without a draft head" if name == "draft_head" else had
                 raise InputError(

@@ -10,22 +10,26 @@ from ..model.provenance import fingerprint, provenance_of, without_home
 from ..model.random import random_model, random_planes, with_random_coarse_head
 from ..model.shapes import SHAPES
 from ..model.text.corpus import sample_text
+from ..model.text.prompt_file import read_prompts
 from ..model.text.template_file import with_chat_template
 from ..model.text.tokenizer import Tokenizer
-from ..model.weights import Model, TextFormat
+from ..model.weights import Matrix, Model, TextFormat
 from ..spec.config import Config
 from ..support.cache import build_folder, cached_build, is_built
 from ..support.errors import InputError
 from ..support.limits import DEFAULT_DRAFT_TOKENS
 from ..support.progress import notice
 from ..support.sources import PACKAGE, source_digest
+from .draft_head.head_file import check_replaceable, load_head, save_head
+from .draft_head.multi_token import multi_token_head
 from .draft_head.weights import DraftHead
-from .image import Image
+from .image import Image, Key
 from .image_file import is_image_file, load_image, save_image
 from .lowering.executable import lower
 from .lowering.limits import exceeded_limits
 from .options import DEFAULT_WINDOWS, OWN_TEXT, CompileOptions, flags
 from .rounding.balance import balance
+from .rounding.planes import Rounded
 from .rounding.storage import matrices_of, round_model
 
 ModelSource = str | Path | Model | Image | None
@@ -77,17 +81,43 @@ def outline(model: Model | Image, options: CompileOptions = _USUAL) -> Image:
     options = options.expanded()
     model = with_random_coarse_head(model) if options.head == "shortlist" else model
     planes = options.planes or int(options.mean_planes or 4)
-    image = round_model(
-        model, planes, lambda key, x, n: random_planes(key, x.shape, n), options.cache
-    )
-    return DraftHead.random(model.architecture).added_to(image) if options.draft_head else image
+    image = round_model(model, planes, _random_planes, options.cache)
+    return _outline_of_head(model, options).added_to(image) if options.draft_head else image
+
+
+def _random_planes(key: Key, matrix: Matrix, planes: int) -> Rounded:
+    return random_planes(key, matrix.shape, planes)
+
+
+def _outline_of_head(model: Model, options: CompileOptions) -> DraftHead:
+    if model.multi_token and not options.trains:
+        return multi_token_head(model, options.planes or 4, _random_planes)
+    return DraftHead.random(model.architecture)
 
 
 def make_image(
     model: Model | Image, options: CompileOptions = _USUAL, config: Config | None = None
 ) -> Image:
     """What does not fit `config` is refused before the long work."""
-    if isinstance(model, Model) and model.random and (options.calibrating or options.draft_tokens):
+    if not options.draft_head_file:
+        return _make_image(model, options, config)
+    path = Path(options.draft_head_file)
+    if isinstance(model, Image):
+        origin = model.origin and model.origin.fingerprint
+    else:
+        origin = None if model.random else fingerprint(model)
+    if options.draft_head:
+        check_replaceable(path)
+        save_head(DraftHead.of(image := _make_image(model, options, config)), origin, path)
+        return image
+    head = load_head(path, model.architecture, origin)
+    if config:
+        lower(head.added_to(outline(model, options)), config).check_fit()
+    return head.added_to(_make_image(model, options, None))
+
+
+def _make_image(model: Model | Image, options: CompileOptions, config: Config | None) -> Image:
+    if isinstance(model, Model) and model.random and (options.calibrating or options.trains):
         raise InputError(
             "Random weights cannot be calibrated, nor train a draft head. Name a model."
         )
@@ -104,6 +134,7 @@ def make_image(
         return check_fit(model)
     options, shape = options.expanded(), model.architecture
     windows = _calibration_windows(model, options)
+    prompts = [x.text for x in read_prompts(options.draft_prompts)] if options.draft_prompts else []
 
     def make() -> Image:
         _notice_inexact(model, check_fit(model))
@@ -115,14 +146,14 @@ def make_image(
     else:
         if config and exceeded_limits(shape, config):
             check_fit(random_model(model.name, shape))
-        choices = replace(
-            options, draft_head=False, draft_tokens=None, calibrate=None, windows=None
-        )
+        choices = options.planes, options.mean_planes, options.head, options.cache
         image = _cached(model, repr((shape, choices, windows)), make)
         if config:
-            sized = DraftHead.random(shape).added_to(image) if options.draft_head else image
+            sized = (
+                _outline_of_head(model, options).added_to(image) if options.draft_head else image
+            )
             lower(sized, config).check_fit()
-    return _draft_head(model, options.draft_tokens).added_to(image) if options.draft_head else image
+    return _draft_head(model, options, prompts).added_to(image) if options.draft_head else image
 
 
 def with_provenance(image: Image, model: Model | Image) -> Image:
@@ -142,12 +173,15 @@ def has_bundled_head(model: Model | Image) -> bool:
     return isinstance(model, Model) and model.name == "demo" and bundled_head_file(model).exists()
 
 
-def _draft_head(model: Model, tokens: int | None) -> DraftHead:
-    if not tokens and has_bundled_head(model):
-        return DraftHead.load(bundled_head_file(model))
+def _draft_head(model: Model, options: CompileOptions, prompts: list[str]) -> DraftHead:
+    if not options.trains and has_bundled_head(model):
+        return load_head(bundled_head_file(model), model.architecture, None)
+    if not options.trains and model.multi_token:
+        notice("the draft head is the checkpoint's own multi-token layer")
+        return multi_token_head(model, options.planes or 4)
     from .draft_head.pipeline import train_draft_head
 
-    return train_draft_head(model, tokens or DEFAULT_DRAFT_TOKENS)
+    return train_draft_head(model, options.draft_tokens or DEFAULT_DRAFT_TOKENS, prompts)
 
 
 def _calibration_windows(model: Model, options: CompileOptions) -> list | int | None:

@@ -61,7 +61,9 @@ def attend(
             scale_words[k], scale_words[SEGMENT + k] = pairs[2 * seen[k]], pairs[2 * seen[k] + 1]
         find_rows(op, stored, seen, False, wide, places)
         _dots(query, places[: len(seen)], size, products)
-        part, part_peak, value_peak = _weigh(products[: len(seen)], head_scale, scale_words, weights)
+        part, part_peak, value_peak = _weigh(
+            products[: len(seen)], head_scale, scale_words, weights
+        )
         find_rows(op, stored, seen, True, wide, places)
         for element in range(0, size, ROW_LANES):
             sum_rows(places[: len(seen)], weights, element, numerators)

@@ -9,15 +9,15 @@ from ..spec import isa
 from ..spec.config import Config
 from ..spec.numbers import Integers, Reals, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
-from ..spec.sampling import Candidates
+from ..spec.sampling import REPORT_WORDS
 from ..support.errors import InputError
 from . import threads
 from .accesses import accesses_of
 from .chip import Chip
 from .memory import Memory, OutOfRangeError
-from .program import OP, node_records, op_record
+from .program import OP, TOKEN_MASK, node_records, op_record
 from .shortlist import Scores, shortlists
-from .verify import propose, verify
+from .verify import draw_rows, propose, verify
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ class Execution:
         self._memory, count = Memory(contents, request.writable), len(request.nodes)
         self.chip = Chip.of(config, contents, request.base, node_records(request, places, config))
         self.result = Result()
-        self.proposals: dict[int, list[Candidates]] = {}  # by level
+        self.proposals: dict[int, list[list[int]]] = {}  # by level
         self._shortlists = np.zeros((count, 0), np.int64)
         self._scores = Scores(self._memory, request.sampler.spill_address, count, config)
 
@@ -59,7 +59,8 @@ class Execution:
 
     def compute(self, records: NDArray, last: isa.Instruction) -> None:
         if isinstance(last, isa.Matmul) and makes_logits(last):
-            self.chip = self.chip._replace(logits=np.empty((len(self.chip.nodes), last.rows)))
+            if self.chip.logits.shape != (shape := (len(self.chip.nodes), last.rows)):
+                self.chip = self.chip._replace(logits=np.empty(shape))
         threads.run(records, self.chip)
 
     def step(self, op: isa.Instruction, record: NDArray | None = None) -> Step:
@@ -81,8 +82,14 @@ class Execution:
             self._scores.write(np.arange(op.rows), logits)
             self._shortlists = shortlists(logits)
         elif isinstance(op, isa.Propose):
-            self.proposals[op.destination] = propose(logits, request.nodes, self.result.accepted)
-            nodes["chosen"] = logits.argmax(axis=1)
+            drawn = []
+            if request.sampler.draws_proposals(self._config):
+                table = self._memory.read(request.base + op.tokens & ~3, 4 * op.rows)
+                tokens = table.view(np.uint32).astype(np.int64) & TOKEN_MASK
+                drawn = draw_rows(logits, request, nodes["position"] + 1 + op.destination, tokens)
+            accepted = self.result.accepted
+            self.proposals[op.destination] = propose(logits, request.nodes, accepted, drawn)
+            nodes["chosen"], nodes["foreseen"] = drawn or logits.argmax(axis=1), False
         else:
             if isinstance(op, isa.Refine):  # the core reads only the shortlisted rows
                 self._scores.write(
@@ -92,7 +99,8 @@ class Execution:
             positions, written = nodes["position"].tolist(), self._memory.written
             judges = self._config.sampled_drafts
             self.result = verify(logits, request, positions, self._contents, written, judges)
-            nodes["chosen"] = [report.sample for report in self.result.reports]
+            samples = np.bitwise_and(self.result.reports.words[::REPORT_WORDS], TOKEN_MASK)
+            nodes["chosen"] = np.where(nodes["foreseen"], nodes["chosen"], samples)
             nodes["accepted"] = self.result.accepted
 
     def _results(self, op: isa.Instruction) -> NDArray[np.uint32]:

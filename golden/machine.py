@@ -1,9 +1,9 @@
 """The golden model: an interpreter of the instruction set that gives the core's exact bits."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ from ..spec import isa
 from ..spec.config import SEGMENT, Config
 from ..spec.device import Device, Meanwhile
 from ..spec.layout import HeadLayout
+from ..spec.numbers import Reals
 from ..spec.passes import DeviceFaultError, Pass, Result, Status
 from ..spec.weights import matmul_beats
 from ..support.errors import TercetError
 from .accesses import constants_of, state_end
-from .chip import Chip
 from .execution import Execution, Step, makes_logits
 from .memory import OutOfRangeError
 from .program import OP, Nodes, op_record
@@ -42,7 +42,7 @@ class _Program(NamedTuple):
     def stays_within(self, request: Pass, nodes: Nodes, end: int) -> bool:
         """If not, it may still."""
         logits = self.records["rows"][self.judged].tolist()
-        rows = max([int(nodes["token"].max()) + 1, *logits])
+        rows = max([int(nodes[x].max()) + 1 for x in ("token", "chosen")] + logits)
         tables = (request.base + op.address + op.row_bytes * rows for op in self.tables)
         caches = nodes["cache"] + nodes["slot"] // SEGMENT * self.stride + self.cache_end
         reach, lowest = max(self.constants_end, caches.max(), *tables), nodes["cache"].min()
@@ -65,6 +65,7 @@ class Machine(Device):
         self._matrices: dict[tuple, Unpacked] = {}
         self._programs: dict[tuple[int, bytes], _Program] = {}
         self._unpacked_end = 0
+        self._logits = np.empty((0, 0))  # kept, since new pages cost as much as the head's products
 
     def upload(self, address: int, data: NDArray[np.uint8]) -> None:
         self.config.check_memory(address, len(data))
@@ -82,12 +83,22 @@ class Machine(Device):
             meanwhile()
         return replace(self._run(request), seconds=time.perf_counter() - started)
 
-    def think(self, request: Pass) -> Chip:
-        """Run a sound program as far as its first logits, and leave them unjudged."""
-        execution = Execution(self.config, self._memory, request)
+    def think(
+        self, request: Pass, stops: Sequence[int], floats: slice
+    ) -> tuple[list[Reals], Reals]:
+        """Run a sound program as far as its first logits, and leave them unjudged.
+
+        Returns those floats of the scratchpad after each of so many instructions, and the
+        logits, which last until the next pass.
+        """
+        execution, seen = Execution(self.config, self._memory, request), []
+        execution.chip = execution.chip._replace(logits=self._logits)
         program = self._decode(request.base, self._code(request))
-        execution.compute(program.records[: program.judged[0] + 1], program.ops[program.judged[0]])
-        return execution.chip
+        for start, stop in pairwise([0, *stops, program.judged[0] + 1]):
+            execution.compute(program.records[start:stop], program.ops[stop - 1])
+            seen.append(execution.chip.scratch[:, floats].copy())
+        self._logits = execution.chip.logits
+        return seen[:-1], self._logits
 
     def close(self) -> None:
         self._forget_from(0)
@@ -115,7 +126,9 @@ class Machine(Device):
             status = Status.ILLEGAL_INSTRUCTION if fetched else Status.ADDRESS_OUT_OF_RANGE
             raise DeviceFaultError(status, start)
         levels = (execution.proposals[level] for level in range(request.levels))
-        return replace(execution.result, proposals=tuple(zip(*levels, strict=True)))
+        return replace(
+            execution.result, proposals=tuple([*chain(*x)] for x in zip(*levels, strict=True))
+        )
 
     def _code(self, request: Pass) -> NDArray[np.uint8]:
         readable = self._memory[request.program : request.writable.stop]

@@ -13,7 +13,20 @@ from ..spec.numbers import Reals
 from ..spec.weights import FACTOR_FRACTION
 from ..support.jit import array_at, inlined, kernel
 from .program import Op
-from .simd import (LANES, add_pairs, add_quads, add_totals, halves, has_quads, load, no_quads, no_sums, prefetch, two_bits, widen)
+from .simd import (
+    LANES,
+    add_pairs,
+    add_quads,
+    add_totals,
+    halves,
+    has_quads,
+    load,
+    no_quads,
+    no_sums,
+    prefetch,
+    two_bits,
+    widen,
+)
 from .weights import BIAS, BYTE_RUN, ROWS, TRIT_RUN
 
 Inputs = NDArray[np.int8]

@@ -21,9 +21,10 @@ _DERIVED = "opcode work unpacked factors byte_width trit_width column".split()
 _DERIVED += ["key_pitch", "value_pitch", "head_bytes", "row_bytes"]
 _DERIVED += "tokens history channel_words state_rows log entry_bytes".split()
 OP = np.dtype([(name, np.int64) for name in (*_OWN, *_DERIVED)], align=True)
-_NODE = "token chosen parent position slot cache accepted root settled held next replay".split()
+_NODE = "token chosen foreseen parent position slot cache accepted root settled".split()
+_NODE += ["held", "next", "replay"]
 NODE = np.dtype([(name, np.int64) for name in _NODE], align=True)
-MAX_BLOCKS = 1024
+MAX_BLOCKS, TOKEN_MASK = 1024, 2**18 - 1
 _NO_STATE = StateBuffers()
 
 
@@ -38,7 +39,9 @@ def node_records(request: Pass, places: Sequence[Place], config: Config) -> Node
                 own.replay & replayable,
             )
         where = place.position, place.slot, request.nodes[place.root].cache
-        rows.append((node.token, 0, node.parent, *where, 0, place.root, place.settled, *buffers))
+        foreseen = node.foreseen and config.foresight
+        tokens = node.token, node.seed & TOKEN_MASK * foreseen, foreseen
+        rows.append((*tokens, node.parent, *where, 0, place.root, place.settled, *buffers))
     return np.array(rows, NODE)
 
 

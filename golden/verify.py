@@ -11,15 +11,14 @@ from ..spec.passes import Node, Pass, Result
 from ..spec.sampling import (
     CANDIDATES,
     PROPOSED_SEQUENCES,
-    Candidates,
     Distribution,
     NodeReport,
-    proposals_from,
+    Reports,
 )
 from ..spec.verify import Purpose
 from ..support.errors import InputError
 from .memory import Memory
-from .verify_arithmetic import gumbel, score, uniform
+from .verify_arithmetic import best_with_noise, gumbel, score, uniform
 from .verify_distribution import (
     Choices,
     Odds,
@@ -75,7 +74,7 @@ def verify(
             sample = _judge(logits[index], report, request, index, positions[index], bounded)
             report = replace(report, sample=sample)
         reports.append(report)
-    return Result(accepted=tuple(accepted), reports=tuple(reports))
+    return Result(accepted=tuple(accepted), reports=Reports.of(reports))
 
 
 def _report(logits: Reals, request: Pass, index: int, position: int, accepted: bool) -> NodeReport:
@@ -108,7 +107,18 @@ def _favoured(logits: Reals, request: Pass, index: int, position: int) -> int | 
     return choices.favoured(noise, guesses, sampler.margin)
 
 
-def propose(logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool]) -> list[Candidates]:
+def draw_rows(logits: Reals, request: Pass, positions: Integers, tokens: Integers) -> list[int]:
+    """For each node, the row that the sampler's noise favours at that position."""
+    scores = score(logits, inverse_temperature_of(request.sampler))
+    return [
+        best_with_noise(tokens, own, node.seed, position, int(Purpose.SAMPLE))
+        for own, node, position in zip(scores, request.nodes, positions.tolist(), strict=True)
+    ]
+
+
+def propose(
+    logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool], drawn: Sequence[int] = ()
+) -> list[list[int]]:
     """The best rows after the last accepted node of each sequence that gets a report."""
     ends: list[int] = []
     for index, node in enumerate(nodes):
@@ -119,7 +129,9 @@ def propose(logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool]) -> l
     proposals = []
     for end in ends[:PROPOSED_SEQUENCES]:
         best = rank(logits[end], CANDIDATES)
-        proposals += proposals_from((to_words(logits[end, best]) >> 16 << 16 | best).tolist())
+        halves = to_words(logits[end, best]) >> 16 << 16
+        best[-1] = drawn[end] if drawn else best[-1]
+        proposals.append((halves | best).tolist())
     return proposals
 
 

@@ -60,13 +60,13 @@ def score(logits: Number, inverse_temperature: float) -> Number:
 def best_with_noise(
     tokens: Integers, scores: Integers, seed: int, position: int, purpose: int
 ) -> int:
-    """Gumbel-max. The first of equals wins."""
+    """The place of the winner of Gumbel-max. The first of equals wins."""
     best, most = 0, -(1 << SCORE_BITS + 2)
     for k in range(len(tokens)):
         if scores[k] + (1 << NOISE_BITS) > most:
             noisy = scores[k] + gumbel(uniform(seed, position, tokens[k], purpose))
             best, most = (k, noisy) if noisy > most else (best, most)
-    return tokens[best]
+    return best
 
 
 def weight(difference: Integers) -> Integers:

@@ -38,7 +38,8 @@ class Choices:
     scores: Integers
 
     def draw(self, seed: int, position: int, purpose: Purpose) -> int:
-        return best_with_noise(self.tokens, self.scores, seed, position, int(purpose))
+        winner = best_with_noise(self.tokens, self.scores, seed, position, int(purpose))
+        return int(self.tokens[winner])
 
     def favoured(self, noise: Integers | int, guesses: Sequence[int], margin: int) -> int | None:
         """The best of the guesses, if it is less than the margin below the best of all."""

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice, starmap
 from typing import Protocol
 
 import numpy as np
@@ -10,25 +12,35 @@ from ..spec import registers as at
 from ..spec.config import Config
 from ..spec.device import Bytes, Device, Meanwhile
 from ..spec.passes import MAX_STOP_IDS, DeviceFaultError, Pass, Result, Status
-from ..spec.sampling import CANDIDATES, PROPOSED_SEQUENCES, REPORT_WORDS, NodeReport, proposals_from
+from ..spec.sampling import CANDIDATES, PROPOSED_SEQUENCES, REPORT_WORDS, Reports
 from ..support.errors import InputError, TercetError
 
 Span = tuple[int, int]  # of registers: an offset, and a count of words
 
 
-def result_spans(request: Pass) -> list[Span]:
+_OUTCOME_WORDS = at.Outcome.word_count()
+# The same few come again and again.
+_outcome_of = lru_cache(maxsize=1024)(lambda *words: at.Outcome.from_words([*words]))
+
+
+@lru_cache(maxsize=1024)
+def _accepted(bits: int, nodes: int) -> tuple[bool, ...]:
+    return tuple(bool(bits >> node & 1) for node in range(nodes))
+
+
+def result_spans(request: Pass) -> tuple[Span, ...]:
     """Every register that may be needed after the pass, so that a link can fetch all at once."""
-    outcome = at.OUTCOME, at.Outcome.word_count() + len(at.COUNTER_NAMES)
-    reports = (at.REPORTS + node * at.REPORT_STRIDE for node in range(len(request.nodes)))
-    return [outcome, *_proposal_spans(request), *((offset, REPORT_WORDS) for offset in reports)]
+    sequences = sum([node.root for node in request.nodes]) if request.levels else 0
+    return _spans(len(request.nodes), min(sequences, PROPOSED_SEQUENCES), request.levels)
 
 
-def _proposal_spans(request: Pass) -> list[Span]:
-    sequences = sum(node.root for node in request.nodes) if request.levels else 0
-    return [
-        (at.PROPOSALS + sequence * at.REPORT_STRIDE, request.levels * CANDIDATES)
-        for sequence in range(min(sequences, PROPOSED_SEQUENCES))
-    ]
+@lru_cache(maxsize=1024)
+def _spans(nodes: int, sequences: int, levels: int) -> tuple[Span, ...]:
+    return (
+        (at.OUTCOME, _OUTCOME_WORDS + len(at.COUNTER_NAMES)),
+        *((at.PROPOSALS + x * at.REPORT_STRIDE, levels * CANDIDATES) for x in range(sequences)),
+        *((at.REPORTS + x * at.REPORT_STRIDE, REPORT_WORDS) for x in range(nodes)),
+    )
 
 
 class Bus(Protocol):
@@ -86,21 +98,22 @@ class CoreDriver(Device):
     def run(self, request: Pass, meanwhile: Meanwhile = None) -> Result:
         self.start(request)
         started = time.perf_counter()
+        spans = result_spans(request)
         if meanwhile:
             meanwhile()
         self.bus.wait()
-        blocks = self._read_spans(result_spans(request))  # over a link, part of the pass's time
-        seconds = time.perf_counter() - started
-        words, length = next(blocks), at.Outcome.word_count()
-        outcome = at.Outcome.from_words(words[:length])
-        if outcome.status != Status.OK:
+        blocks = self._read_spans(spans)  # over a link, part of the pass's time
+        seconds, words = time.perf_counter() - started, next(blocks)
+        if (outcome := _outcome_of(*words[:_OUTCOME_WORDS])).status != Status.OK:
             raise DeviceFaultError(outcome.status, outcome.instruction)
-        nodes = range(len(request.nodes) if outcome.verified else 0)
+        proposals, reports = (*islice(blocks, len(spans) - 1 - len(request.nodes)),), []
+        for block in blocks if outcome.verified else ():
+            reports += block
         return Result(
-            proposals=tuple(proposals_from(next(blocks)) for _ in _proposal_spans(request)),
-            accepted=tuple(bool(outcome.accepted >> node & 1) for node in nodes),
-            reports=tuple(NodeReport.from_words(next(blocks)) for _ in nodes),
-            counters=dict(zip(at.COUNTER_NAMES, words[length:], strict=True)),
+            proposals=proposals,
+            accepted=_accepted(outcome.accepted, len(request.nodes) * outcome.verified),
+            reports=Reports(reports),
+            counters=dict(zip(at.COUNTER_NAMES, words[_OUTCOME_WORDS:], strict=True)),
             seconds=seconds,
         )
 
@@ -109,7 +122,7 @@ class CoreDriver(Device):
 
     def _read_spans(self, spans: Sequence[Span]) -> Iterator[list[int]]:
         """The words of each span in turn. Here a span is read only when it is asked for."""
-        return (self.bus.read_registers(*span) for span in spans)
+        return starmap(self.bus.read_registers, spans)
 
     def close(self) -> None:
         self.bus.close()

@@ -68,7 +68,9 @@ def load(
             config = _device_config(device, wanted)
         nodes = _checked_nodes(draft_nodes, config)
         options = CompileOptions(planes=planes, draft_head=wants_bundled_head(opened, draft))
-        executable = lower(make_image(opened, options, config), config)
+        image = make_image(opened, options, config)
+        # Every pass feeds a head, so one that the drafter does not ask is left out.
+        executable = lower(image if _uses_head(draft) else image.without_head(), config)
         if isinstance(draft, Model | Image):
             second = make_image(draft, CompileOptions(planes=draft_planes), config)
             make = partial(DraftModel, lower(second, config))
@@ -95,7 +97,11 @@ def usual_config(model: Model | Image, golden: bool, draft: object = None) -> Co
 
 def wants_bundled_head(model: Model | Image, draft: object) -> bool:
     """The demo model gets its draft head whenever the drafter has a use for one."""
-    return (isinstance(draft, Auto) or draft in ("auto", "head")) and has_bundled_head(model)
+    return _uses_head(draft) and has_bundled_head(model)
+
+
+def _uses_head(draft: object) -> bool:
+    return isinstance(draft, Auto) or draft in ("auto", "head")
 
 
 def _factory_maker(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..spec.numbers import Floats, round_float
 from .architecture import GATE_ROLES, Architecture
-from .weights import CoarseHead, Layer, Matrix, Model, Ternary, TextFormat
+from .weights import CoarseHead, Layer, Matrix, Model, MultiTokenLayer, Ternary, TextFormat
 
 _RUN = 1 << 19  # longer than any matrix's rows and columns together, with its offset
 _OFFSETS = 1 << 17
@@ -28,6 +28,18 @@ def with_random_coarse_head(model: Model) -> Model:
     basis = _matrix((None, "basis"), (columns, shape.hidden), ternary=False)
     rows = _matrix((None, "coarse"), (shape.vocab, columns), ternary=True)
     return replace(model, coarse_head=CoarseHead(basis, rows))
+
+
+def with_random_multi_token(model: Model) -> Model:
+    shape, ones = model.architecture, model.final_norm
+    own = MultiTokenLayer(
+        embedding_norm=ones,
+        state_norm=ones,
+        join=_matrix((None, "join"), (shape.hidden, 2 * shape.hidden), ternary=False),
+        layer=model.layers[shape.attention_layers[-1]],
+        final_norm=ones,
+    )
+    return replace(model, multi_token=own)
 
 
 def random_model(name: str, shape: Architecture) -> Model:

@@ -89,6 +89,17 @@ class Layer:
         return {name: x for name, x in vars(self).items() if isinstance(x, Matrix)}
 
 
+@dataclass(frozen=True, kw_only=True)
+class MultiTokenLayer:
+    """It guesses the token after the next, and plays no part in the model's own logits."""
+
+    embedding_norm: Floats  # of the next token's
+    state_norm: Floats  # of the model's hidden state, after its final norm
+    join: Matrix  # [hidden, 2 x hidden]: takes those two, in that order
+    layer: Layer  # like the model's attention layers, with a KV cache of its own
+    final_norm: Floats  # before the model's head
+
+
 @dataclass(frozen=True)
 class CoarseHead:
     """`rows` times `basis` is roughly the head, in about 1.25 trits a weight."""
@@ -124,5 +135,6 @@ class Model:
     # Things the user should hear about how the checkpoint was read.
     notices: tuple[str, ...] = ()
     coarse_head: CoarseHead | None = None  # with one, the head is compiled in two stages
+    multi_token: MultiTokenLayer | None = None
     source: str | None = None  # the name that it was opened by; None for the demo model
     random: bool = False  # its weights only stand in, to give a shape its size and speed

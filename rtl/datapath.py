@@ -227,6 +227,10 @@ class Datapath(wiring.Component):
             self.retired.eq(issuer.retired),
             self.illegal.eq(issuer.illegal),
         ]
+        if self._config.foresight:
+            op = records.fields_of(issuer.verify.payload, Matmul)
+            scales = registered(m, "proposed_scales", self.decoder.launch.base + op.scales)
+            m.d.sync += proposals.tokens.eq(scales + 4 * op.rows)
 
     def _join_units(self, m: Module) -> None:
         matmul, vector, attention, verifier = (

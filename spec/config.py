@@ -90,6 +90,7 @@ class Config:
     max_taps: int = 0
     recurrent_lanes: int = 0
     max_hadamard: int = 64
+    foresight: bool = False
 
     def __post_init__(self) -> None:
         self._normalise_numbers()
@@ -446,6 +447,7 @@ PRESETS = {
         clock_mhz=25,
         max_taps=4,
         recurrent_lanes=8,
+        foresight=True,
     ),
     "ulx3s": replace(
         _ECPIX5,
@@ -511,5 +513,6 @@ PRESETS = {
         max_taps=4,
         recurrent_lanes=32,
         max_hadamard=512,
+        foresight=True,
     ),
 }

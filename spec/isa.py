@@ -197,9 +197,17 @@ class Refine(Head):
 
 
 class Propose(Matmul):
-    """A MATMUL whose best rows are reported as guesses. `destination` is their level."""
+    """A MATMUL whose best rows are reported as guesses. `destination` is their level.
+
+    Its scales are followed by a word for each row, the row's token. A core with `foresight` reads
+    those if the pass samples, and draws a row with the noise that the sampler will give them.
+    """
 
     OPCODE = Opcode.PROPOSE
+
+    @property
+    def tokens(self) -> int:
+        return self.scales + 4 * self.rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..support.errors import InputError, TercetError
 from .config import SEGMENT
 from .record import Record, bits
-from .sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from .sampling import Distribution, Penalty, Reports, Sampler
 from .state import StateBuffers
 
 MAX_STOP_IDS = 8
@@ -48,6 +48,7 @@ class Node(Record):
     parent: int = bits(12, "unless a root: the parent's index in the pass")
     position: int = bits(16, "roots only: positions already in the cache")
     history: int = bits(4, "roots only: the bit of the penalty's table that has their tokens")
+    foreseen: bool = bits(1, "with `foresight`: `seed` is the next token, for an EMBED", False)
     cache: int = bits(32, "roots only: address of the sequence's KV cache")
     seed: int = bits(32, "keys the noise of the token sampled after this node")
 
@@ -73,9 +74,9 @@ class Result:
     """Without a HEAD instruction, `accepted` and `reports` are empty."""
 
     accepted: tuple[bool, ...] = ()
-    reports: tuple[NodeReport, ...] = ()
-    # [sequence][level]: the best rows of each PROPOSE, for the sequence's last accepted node.
-    proposals: tuple[tuple[Candidates, ...], ...] = ()
+    reports: Reports = field(default_factory=lambda: Reports([]))
+    # For each sequence's last accepted node: a `Proposal` word for each best row of each PROPOSE.
+    proposals: tuple[list[int], ...] = ()
     counters: dict[str, int] = field(default_factory=dict)  # empty on the golden model
     seconds: float = field(default=0.0, compare=False)  # of wall time
 

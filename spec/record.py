@@ -1,5 +1,6 @@
 """Dataclasses with a bit layout: one definition for the host, the golden model and the RTL."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import cache
@@ -50,9 +51,14 @@ class Record:
     def word_count(cls) -> int:
         return cls.layout()[-1].offset // 32 + 1
 
+    @classmethod
+    def trusted(cls, **values: Any) -> Self:
+        """Of values that are known to fit. It takes a tenth of the time."""
+        (record := object.__new__(cls)).__dict__.update(values)
+        return record
+
     def pack(self) -> int:
-        values = vars(self)
-        return sum([int(values[name]) << offset for name, offset, _, _, _ in self.layout()])
+        return sum([int(getattr(self, x.name)) << x.offset for x in self.layout()])
 
     @classmethod
     def unpack(cls, value: int) -> Self:
@@ -63,8 +69,17 @@ class Record:
         return cls(**values)
 
     def words(self) -> list[int]:
-        value = self.pack()
-        return [value >> offset & 0xFFFF_FFFF for offset in range(0, 32 * self.word_count(), 32)]
+        return self.packer()([self])
+
+    @classmethod
+    @cache
+    def packer(cls) -> Callable[[Iterable[Self]], list[int]]:
+        """The words of records, one after another. The host packs some between any two passes."""
+        words: list[list[str]] = [[] for _ in range(cls.word_count())]
+        for name, offset, *_ in cls.layout():
+            words[offset // 32].append(f"int(x.{name}) << {offset % 32}")
+        spelled = "".join(" | ".join(terms) + ", " for terms in words)
+        return eval(f"lambda records: [word for x in records for word in ({spelled})]")
 
     @classmethod
     def from_words(cls, words: list[int]) -> Self:

@@ -5,6 +5,7 @@ Registers are whole 32-bit words. The request is write-only, and ignores writes 
 
 from dataclasses import asdict, dataclass, fields
 from enum import IntFlag
+from functools import lru_cache
 from typing import Any
 
 from .config import Config
@@ -98,9 +99,15 @@ def request_length(config: Config) -> int:
     return penalty_word(config) + Penalty.word_count()
 
 
+@lru_cache(maxsize=64)
+def _settings_words(sampler: Sampler, stop_ids: tuple[int, ...]) -> list[int]:
+    stops = [token | STOP_VALID for token in stop_ids]
+    return [*sampler.words(), *stops, *[0] * (MAX_STOP_IDS - len(stops))]
+
+
 def request_words(request: Pass, config: Config) -> list[int]:
     """The words to write from REQUEST on. Those that the pass does not use are left off the end."""
-    launch = Launch(
+    launch = Launch.trusted(
         base=request.base,
         program=request.program,
         instructions=request.instructions,
@@ -108,9 +115,8 @@ def request_words(request: Pass, config: Config) -> list[int]:
         writable=request.writable.start,
         limit=request.writable.stop,
     )
-    stops = [token | STOP_VALID for token in request.stop_ids]
-    words = [*launch.words(), *request.sampler.words(), *stops, *[0] * (MAX_STOP_IDS - len(stops))]
-    words += [word for node in request.nodes[: config.tokens] for word in node.words()]
+    words = launch.words() + _settings_words(request.sampler, request.stop_ids)
+    words += Node.packer()(request.nodes[: config.tokens])
     if request.drafts:
         words += [0] * (drafts_word(config) - len(words))
         words += [word for draft in request.drafts[: config.tokens] for word in draft.words()]

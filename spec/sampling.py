@@ -2,10 +2,10 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,6 +51,9 @@ class Sampler(Record):
     )
     spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
 
+    def draws_proposals(self, config: Config) -> bool:
+        return config.foresight and bool(float_value(self.inverse_temperature))
+
     @property
     def cuts_vocabulary(self) -> bool:
         """Top-p or min-p without top-k. It spills unasked, and judges no sampled draft."""
@@ -87,7 +90,7 @@ class Summary(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Proposal(Record):
-    """One of the best rows of a PROPOSE."""
+    """One of the best rows of a PROPOSE. If it drew a row, that replaces the last one's `row`."""
 
     row: int = bits(16, "its index in the matrix")
     logit: int = bits(16, "the top half of a float32")
@@ -99,9 +102,7 @@ Candidates = tuple[tuple[int, float], ...]
 
 def proposals_from(words: Sequence[int]) -> tuple[Candidates, ...]:
     """Level by level."""
-    logits = struct.unpack(
-        f"<{len(words)}f", struct.pack(f"<{len(words)}I", *(x >> 16 << 16 for x in words))
-    )
+    logits = (np.array(words, np.uint32) >> 16 << 16).view(np.float32).tolist()
     pairs = tuple(zip([word & 0xFFFF for word in words], logits, strict=True))
     return tuple(pairs[x : x + CANDIDATES] for x in range(0, len(pairs), CANDIDATES))
 
@@ -111,26 +112,55 @@ FIRST_CANDIDATE_WORD = 1 + Distribution.word_count()
 REPORT_WORDS = FIRST_CANDIDATE_WORD + 2 * CANDIDATES
 _REPORT_WORDS = struct.Struct(f"<{REPORT_WORDS}I")
 _REPORT = struct.Struct(f"<{FIRST_CANDIDATE_WORD}I" + "If" * CANDIDATES)
-_SAMPLE, _UNDESCRIBED = Summary.layout()[0], Distribution()
+SAMPLE_BITS = Summary.layout()[0].width
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeReport:
     sample: int  # the token that follows this node
     candidates: Candidates
-    distribution: Distribution  # all zeros unless the pass sampled and spilled
+    distribution: Distribution = Distribution()  # all zeros unless the pass sampled and spilled
 
     @classmethod
     def from_words(cls, words: Sequence[int]) -> Self:
-        """The host waits for this after every pass, so it reads the report as one struct."""
         summary, *rest = _REPORT.unpack(_REPORT_WORDS.pack(*words))
-        pairs = rest[FIRST_CANDIDATE_WORD - 1 :][: 2 * (summary >> _SAMPLE.width)]
-        described = rest[: FIRST_CANDIDATE_WORD - 1]
+        pairs = rest[FIRST_CANDIDATE_WORD - 1 :][: 2 * (summary >> SAMPLE_BITS)]
         return cls(
-            sample=summary % (1 << _SAMPLE.width),
+            sample=summary % (1 << SAMPLE_BITS),
             candidates=tuple(zip(pairs[::2], pairs[1::2], strict=True)),
-            distribution=Distribution.from_words(described) if any(described) else _UNDESCRIBED,
+            distribution=Distribution.from_words(rest[: FIRST_CANDIDATE_WORD - 1]),
         )
+
+    def words(self) -> tuple[int, ...]:
+        summary = self.sample | len(self.candidates) << SAMPLE_BITS
+        pairs = [x for pair in self.candidates for x in pair]
+        pairs += [0] * (2 * CANDIDATES - len(pairs))
+        return _REPORT_WORDS.unpack(_REPORT.pack(summary, *self.distribution.words(), *pairs))
+
+
+class Reports(Sequence[NodeReport]):
+    """Those of a pass. The next one waits for the host, so they are unpacked only on demand."""
+
+    def __init__(self, words: list[int]) -> None:
+        self.words = words
+
+    @classmethod
+    def of(cls, reports: Iterable[NodeReport]) -> Self:
+        return cls([word for report in reports for word in report.words()])
+
+    def __len__(self) -> int:
+        return len(self.words) // REPORT_WORDS
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(nodes := range(len(self))[index], range):
+            return tuple(self[node] for node in nodes)
+        return NodeReport.from_words(self.words[nodes * REPORT_WORDS :][:REPORT_WORDS])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and [*self] == [*other]
+
+    def __repr__(self) -> str:
+        return repr([*self])
 
 
 def make_sampler(

@@ -45,4 +45,5 @@ def core_of(case: Case, given: Config) -> Config:
         recurrent_lanes=draws.choice([0, 8, 8, 16, 32]),
         max_hadamard=draws.choice([64, 64, 128, 512]),
         weight_queue=draws.choice([0, 0, draws.between(1, 600)]),
+        foresight=draws.chance(0.6),
     )

@@ -15,7 +15,7 @@ from ...compiler.lowering.limits import exceeded_limits, working_words
 from ...compiler.options import CompileOptions
 from ...compiler.pipeline import outline
 from ...model.architecture import MIXERS, Architecture, rope_frequencies
-from ...model.random import random_model
+from ...model.random import random_model, with_random_multi_token
 from ...spec import isa
 from ...spec.activations import ACTIVATIONS, SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
@@ -120,8 +120,11 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
         draft_head=vocab >= CANDIDATES and draws.chance(0.3),
         **vars(cache),
     )
-    model = lower(image := outline(random_model("random", shape), options), config)
-    counts = len(model.program), model.body, vocab, shape.cached_heads
+    weights = random_model("random", shape)
+    if options.draft_head and shape.attention_layers and shape.ffn and draws.chance(0.4):
+        weights = with_random_multi_token(weights)
+    model = lower(image := outline(weights, options), config)
+    counts = len(model.program), model.body, vocab, model.cached_heads
     return Program(
         model.link(),
         *counts,

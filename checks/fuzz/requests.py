@@ -120,7 +120,7 @@ class Requests:
         """Passes of one node, to stand for a draft model's. The first is the target's own root."""
         root, whole = request.nodes[0], self._program.instructions
         for address, token in zip(self._drafts, (root.token, self._token()), strict=True):
-            guess = replace(root, token=token, seed=self._seed())
+            guess = replace(root, token=token, seed=self._seed(), foreseen=False)
             sampler = replace(request.sampler, spill=True, spill_address=address)
             yield replace(request, nodes=(guess,), sampler=sampler, instructions=whole)
 
@@ -158,6 +158,9 @@ class Requests:
         for index in range(1, length):
             node = Node(token=self._token(), forced=draws.chance(forced), seed=self._seed())
             nodes.append(replace(node, parent=draws.between(0, index - 1)))
+        for index, node in enumerate(nodes if self._program.levels else ()):
+            if self._states.chance(0.3):
+                nodes[index] = replace(node, foreseen=True, seed=self._token())
         try:
             place_nodes(nodes, self._config.max_context)
         except InputError:  # only a chain may cross a segment boundary

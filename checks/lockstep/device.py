@@ -16,6 +16,7 @@ from ...spec.config import Config
 from ...spec.device import Bytes, Device, Meanwhile
 from ...spec.isa import Attend, Head, Opcode, Propose, Store
 from ...spec.passes import DeviceFaultError, Pass, Result
+from ...spec.sampling import CANDIDATES, proposals_from
 from ...support.errors import TercetError
 
 
@@ -195,13 +196,12 @@ def _compare_writes(
 
 def _compare_proposals(step: Step, result: Result, expected: Result) -> Iterator[Difference]:
     assert isinstance(step.instruction, Propose)
-    level = slice(step.instruction.destination, step.instruction.destination + 1)
-    for sequence, (got, wanted) in enumerate(
-        zip(result.proposals, expected.proposals, strict=True)
-    ):
-        if got[level] != wanted[level]:
-            both = f"{got[level][0]}, and golden {wanted[level][0]}"
-            yield Difference(f"for sequence {sequence} the RTL proposes {both}")
+    level = step.instruction.destination
+    for sequence, both in enumerate(zip(result.proposals, expected.proposals, strict=True)):
+        got, wanted = (words[level * CANDIDATES :][:CANDIDATES] for words in both)
+        if got != wanted:
+            detail = f"{proposals_from(got)[0]}, and golden {proposals_from(wanted)[0]}"
+            yield Difference(f"for sequence {sequence} the RTL proposes {detail}")
 
 
 def _compare_reports(result: Result, expected: Result) -> Iterator[Difference]:

@@ -168,6 +168,8 @@ def _scratch(steps: Sequence[Step], config: Config) -> Words:
 
 
 def _verifier_reads(op: isa.Instruction, request: Pass) -> Iterator[range]:
+    if isinstance(op, isa.Propose):
+        yield range(table := request.base + op.tokens & ~3, table + 4 * op.rows)
     if isinstance(op, isa.Head):
         yield from (range(draft.logits, draft.logits + 4 * op.rows) for draft in request.drafts)
         if request.sampler.penalise:

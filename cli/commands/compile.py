@@ -29,6 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"the tokens of text to train the draft head on (default: {DEFAULT_DRAFT_TOKENS})",
     )
+    parser.add_argument(
+        "--draft-prompts",
+        type=paths.NamedInput(lambda name: [Path(name).expanduser()] if name else []),
+        metavar="FILE",
+        help="prompts like your own, as for `bench --prompts`, for some of that text to answer",
+    )
+    parser.add_argument(
+        "--draft-head-file",
+        type=paths.NamedInput(lambda name: [Path(name).expanduser()] if name else []),
+        metavar="FILE",
+        help="use the draft head in this file or, with --draft-head, save it there",
+    )
     calibration = parser.add_argument_group("calibration")
     calibration.add_argument(
         "--fast",

@@ -1,6 +1,6 @@
 """Fitting a draft head to its dataset. docs/draft-head.md explains the method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,26 +12,26 @@ from ...model.layer import Array, Arrays, rms_norm, softmax
 from ...model.weights import Matrix, Model
 from ...spec.config import ceil_div
 from ...spec.numbers import Floats
-from ..image import DRAFT_LEVELS
 from ..rounding.feedback import Feedback
-from ..rounding.planes import Rounded, rotate, round_rows
-from .dataset import Dataset
-from .network import Level, first_weights, run_level
-from .weights import PLANES, DraftHead, Sizes
+from ..rounding.planes import Rounded, rotate, round_rows, storable
+from .dataset import STATE, Dataset
+from .network import Network, first_weights
+from .optimiser import muon, product, transposed
+from .sizes import Sizes, planes_of
+from .weights import DraftHead
 
-EPOCHS = 5
-_LARGEST_BATCH, _FEWEST_BATCHES = 1536, 16
-_RATE, _WARMING_STEPS, _MOMENTUM, _DECAY = 1.6e-3, 10, 0.9, 0.5
-_DROPOUT = 0.1
+EPOCHS = 4
+_LARGEST_BATCH, _FEWEST_BATCHES = 4, 16  # of windows
+_DROPOUT = 0
+# Of the windows that lack their earlier layers, as on a core with no room for those.
+_UNTAPPED = 0.03
 # Below 1, since it is the model's best token that counts most.
 _TEACHER_TEMPERATURE = 0.7
 # How much it counts to match the model's own next state, beside its best tokens.
-_STATE_WEIGHT = 0.3
+_STATE_WEIGHT = 0.05
 _MEASURED_TOKENS = 16_384
-# Odd polynomials which, one after another, take a singular value to about 1.
-_ORTHOGONALISING = ((4.08, -6.89, 2.93), (3.95, -6.3, 2.64), (3.74, -5.59, 2.3), (2.88, -3.14, 1.2))
-# The share of a batch that each level takes: those whose guesses were right so far, then others.
-_LEVEL_SHARES = (1, 0.55, 0.35)
+# The share of a window that each level takes: where the levels before were nearest the text.
+_LEVEL_SHARES = (1, 0.5, 0.25, 0.125)
 
 
 class Progress(NamedTuple):
@@ -58,138 +58,200 @@ class _Whitening:
         return x.astype(np.float32) @ self.matrix
 
 
-class Trainer:
-    def __init__(self, model: Model, dataset: Dataset) -> None:
-        self._sizes = sizes = Sizes.of(model.architecture)
-        self._length = dataset.tokens.shape[1]
-        flat: list[NDArray] = [x.reshape(-1, *x.shape[2:]) for x in dataset]
-        tokens, states, best, logits = flat
-        self._starts = np.flatnonzero(np.arange(len(tokens)) % self._length < self._length - 1)
-        self._batches = max(ceil_div(len(self._starts), _LARGEST_BATCH), _FEWEST_BATCHES)
-        self._sample = self._starts[:: ceil_div(len(self._starts), _MEASURED_TOKENS)]
-
-        chances = softmax(logits.astype(np.float32) / _TEACHER_TEMPERATURE)
-        mass = np.bincount(best.ravel(), chances.ravel(), model.architecture.vocab)
-        self._tokens = np.argsort(-mass, kind="stable")[: sizes.rows].astype(np.int32)
-        row_of = np.full(len(mass), -1, np.int32)
-        row_of[self._tokens] = np.arange(sizes.rows)
-        said, best = row_of[tokens], row_of[best]
-        chances = chances * (best >= 0)
-
-        distinct, which = np.unique(tokens, return_inverse=True)
-        table = rms_norm(model.embedding.take(distinct), 1, 1e-30)
-        self._of_embedding = _Whitening(table[which[self._sample]])
-        self._of_state = _Whitening(states[self._sample].astype(np.float32))
-        head = model.head.take(self._tokens) * model.final_norm @ self._of_state.inverse
-        rows, to_output = _narrowed(head, np.sqrt(mass[self._tokens]), sizes.rank)
-        self._rounded_rows = integers, scales = round_rows(rotate(rows), PLANES["rows"])
-        self._text = jax.device_put(
-            _Text(
-                states=states,
-                embedded=self._of_embedding(table),
-                which=which,
-                said=said,
-                best=best,
-                chances=chances,
-                goes_on=np.arange(len(tokens)) % self._length < self._length - 1,
-                whiten=self._of_state.matrix,
-                to_output=self._of_state.matrix @ to_output,
-                rows=rotate(integers * scales[:, None], inverse=False),
-            )
-        )
-        steps = EPOCHS * self._batches
-        self._optimiser = optax.contrib.muon(
-            lambda step: _RATE * jnp.minimum((step + 1) / _WARMING_STEPS, 1) * (1 - step / steps),
-            beta=_MOMENTUM,
-            ns_steps=4,
-            ns_coeffs=_ORTHOGONALISING,
-            weight_decay=_DECAY,
-            consistent_rms=1.0,
-        )
-        self._step = jax.jit(self._take_step)
-
-    @property
-    def tokens_an_epoch(self) -> int:
-        return max(len(self._starts) // self._batches, 1) * self._batches
-
-    def begin(self) -> Progress:
-        weights = first_weights(self._sizes.shapes, np.random.default_rng(0))
-        return Progress(weights, self._optimiser.init(weights))
-
-    def run_epoch(self, progress: Progress, epoch: int, tell: Callable[[int], object]) -> Progress:
-        order = np.random.default_rng([1, epoch]).permutation(self._starts)
-        batches = np.resize(order, self.tokens_an_epoch).reshape(self._batches, -1)
-        for step, batch in enumerate(batches, epoch * self._batches):
-            progress = jax.block_until_ready(self._step(progress, self._text, batch, step))
-            tell(len(batch))
-        return progress
-
-    def finish(self, weights: Arrays) -> DraftHead:
-        inputs: dict[str, list[NDArray]] = {}
-        for _, level, _, live in jax.jit(_levels)(weights, self._text, self._sample):
-            for role, x in level.inputs.items():
-                inputs.setdefault(role, []).append(np.asarray(x) * np.asarray(live)[:, None])
-        matrices = {"rows": self._rounded_rows}
-        for role, matrix in weights.items():
-            x = np.vstack(inputs[role])
-            if whitening := {"enter": self._of_state, "embed": self._of_embedding}.get(role):
-                matrix, x = matrix @ whitening.folded.T, x @ whitening.inverse.T * whitening.gains
-            matrices[role] = _rounded(np.asarray(matrix), x, PLANES[role])
-        return DraftHead(self._tokens, self._of_state.gains, self._of_embedding.gains, matrices)
-
-    def _take_step(self, progress: Progress, text: "_Text", places: Array, step: int) -> Progress:
-        gradients = jax.grad(_loss)(progress.weights, text, places, jax.random.key(step))
-        updates, optimiser = self._optimiser.update(gradients, progress.optimiser, progress.weights)
-        weights: Any = optax.apply_updates(progress.weights, updates)
-        return Progress(weights, optimiser)
-
-
-class _Text(NamedTuple):
-    """The dataset by position, with tokens as the head's rows or -1, and the fixed matrices."""
+class _Window(NamedTuple):
+    """By position. Tokens are the head's rows, or -1."""
 
     states: Array
-    embedded: Array  # of each distinct token
-    which: Array  # of those
+    which: Array  # of the distinct tokens
     said: Array
     best: Array
-    chances: Array
-    goes_on: Array  # its window does
-    whiten: Array
+    logits: Array
+
+
+class _Fixed(NamedTuple):
+    embedded: Array  # of each distinct token
+    whiten: list[Array]  # by tap
     to_output: Array
     rows: Array
 
 
-def _levels(
-    weights: Arrays, text: _Text, places: Array, seed: Array = None
-) -> list[tuple[Array, Level, Array, Array]]:
-    """Each level's places, the level, its odds, and which of its places count.
+class _Learner(Network):
+    def multiply(self, role: str, x: Array) -> Array:
+        return product(x, self.weights[role])
 
-    A level goes on only where the one before guessed the text, as in a tree that pays.
-    """
-    state, live = text.states[places].astype(np.float32) @ text.whiten, jnp.ones(len(places), bool)
-    levels, count = [], len(places)
-    for depth in range(DRAFT_LEVELS):
-        going = jnp.argsort(~live)[: max(round(_LEVEL_SHARES[depth] * count), 1)]
-        places, state, live, kept = places[going] + 1, state[going], live[going], 1
+
+class _Watcher(Network):
+    inputs: dict[str, list[Array]]
+
+    def multiply(self, role: str, x: Array) -> Array:
+        self.inputs.setdefault(role, []).append(x)
+        return super().multiply(role, x)
+
+
+class Trainer:
+    def __init__(self, model: Model, dataset: Dataset, opening: int) -> None:
+        """The windows start with so many tokens that they share."""
+        shape, (windows, length) = model.architecture, dataset.tokens.shape
+        self._sizes, self._head_size = (sizes := Sizes.of(shape)), shape.head_size
+        self._dataset, self._first = dataset, max(opening - 1, 0)
+        self._batch = min(max(windows // _FEWEST_BATCHES, 1), _LARGEST_BATCH)
+        self._sample = np.arange(0, windows, ceil_div(windows * length, _MEASURED_TOKENS))
+
+        mass = np.zeros(shape.vocab)
+        for best, logits in zip(dataset.best, dataset.logits, strict=True):
+            chances = _chances(logits[self._first :].astype(np.float32))
+            np.add.at(mass, best[self._first :].ravel(), chances.ravel().astype(float))
+        self._tokens = np.argsort(-mass, kind="stable")[: sizes.rows].astype(np.int32)
+        self._row_of = np.full(len(mass), -1, np.int32)
+        self._row_of[self._tokens] = np.arange(sizes.rows)
+
+        self._distinct = np.unique(dataset.tokens)
+        table = rms_norm(model.embedding.take(self._distinct), 1, 1e-30)
+        sample = self._windows(self._sample)
+        self._of_embedding = _Whitening(table[sample.which[:, self._first :].ravel()])
+        states = sample.states[:, self._first :].view(STATE).astype(np.float32)
+        self._of_states = [*map(_Whitening, np.vstack(states).swapaxes(0, 1))]
+        head = model.head.take(self._tokens) * model.final_norm @ self._of_states[-1].inverse
+        rows, to_output = _narrowed(head, np.sqrt(mass[self._tokens]), sizes.rank)
+        integers, scales = round_rows(rotate(rows), planes_of("rows"))
+        # Its proposals are logits like the model's, to which a sampler's temperature applies.
+        self._rounded_rows = integers, storable(scales * _TEACHER_TEMPERATURE)
+        self._fixed = jax.device_put(
+            _Fixed(
+                embedded=self._of_embedding(table),
+                whiten=[x.matrix.T for x in self._of_states],
+                to_output=to_output.T,
+                rows=rotate(integers * scales[:, None], inverse=False),
+            )
+        )
+        self._optimiser = muon(EPOCHS * (windows // self._batch))
+        self._step = jax.jit(self._take_step, donate_argnums=0)
+
+    @property
+    def windows_an_epoch(self) -> int:
+        return len(self._dataset.tokens) // self._batch * self._batch
+
+    def begin(self) -> Progress:
+        weights = first_weights(self._sizes, np.random.default_rng(0))
+        return Progress(weights, self._optimiser.init(weights))
+
+    def run_epoch(self, progress: Progress, epoch: int, tell: Callable[[int], object]) -> Progress:
+        random = np.random.default_rng([1, epoch])
+        order = random.permutation(len(self._dataset.tokens))[: self.windows_an_epoch]
+        progress = jax.tree.map(jnp.array, progress)
+        for batch in order.reshape(-1, self._batch):
+            seeds = random.integers(2**31, size=len(batch))
+            progress = self._step(progress, self._fixed, self._windows(batch), seeds)
+            jax.block_until_ready(progress)
+            tell(len(batch))
+        return progress
+
+    def finish(self, weights: Arrays) -> DraftHead:
+        @jax.jit
+        def hessians(weights: Arrays, fixed: _Fixed, window: _Window) -> Arrays:
+            (watcher := _Watcher(weights, self._head_size)).inputs = {}
+            list(self._levels(watcher, fixed, window))
+            return {role: (x := jnp.vstack(y)).T @ x for role, y in watcher.inputs.items()}
+
+        totals = dict.fromkeys(weights, 0.0)
+        for index in self._sample:
+            own = hessians(weights, self._fixed, self._windows(index))
+            totals = {role: x + np.asarray(own[role]) for role, x in totals.items()}
+        *taps, last = self._of_states
+        whitenings = {f"tap.{index}": x for index, x in enumerate(taps)} | {"enter": last}
+        vectors = {f"{role}_gains": x.gains for role, x in whitenings.items() if role != "enter"}
+        vectors |= {"state_gains": last.gains, "embedding_gains": self._of_embedding.gains}
+        whitenings |= dict.fromkeys(("embed", "cache_token", "query_token"), self._of_embedding)
+        matrices = {}
+        for role, matrix in weights.items():
+            hessian: Any = totals[role]
+            if whitening := whitenings.get(role):
+                back = whitening.inverse.T * whitening.gains
+                matrix, hessian = matrix @ whitening.folded.T, back.T @ hessian @ back
+            matrices[role] = _rounded(np.asarray(matrix), hessian, planes_of(role))
+        matrices["rows"] = self._rounded_rows
+        return DraftHead.trained(self._tokens, vectors, matrices, self._head_size)
+
+    def _windows(self, chosen: Any) -> _Window:
+        tokens, states, best, logits = (x[chosen] for x in self._dataset)
+        which = np.searchsorted(self._distinct, tokens)
+        return _Window(states, which, self._row_of[tokens], self._row_of[best], logits)
+
+    def _take_step(self, progress: Progress, fixed: _Fixed, batch: _Window, seeds: Array) -> Any:
+        """A window at a time, whose logits stay in the processor's cache."""
+
+        def add(total: Arrays, own: tuple) -> tuple[Arrays, None]:
+            slopes = jax.grad(self._loss)(progress.weights, fixed, *own)
+            return jax.tree.map(jnp.add, total, slopes), None
+
+        slopes = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, progress.weights), (batch, seeds))
+        updates, optimiser = self._optimiser.update(slopes[0], progress.optimiser, progress.weights)
+        weights: Any = optax.apply_updates(progress.weights, updates)
+        return Progress(weights, optimiser)
+
+    def _levels(
+        self, network: Network, fixed: _Fixed, window: _Window, seed: Array = None
+    ) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Each level's places, which of them count, its output and the log of its odds' sum."""
+        states, length = _white(fixed, window), len(window.said)
         if seed is not None:
-            shape, own = (len(places), len(weights["gate"])), jax.random.fold_in(seed, depth)
-            kept = (jax.random.bits(own, shape, np.uint8) >= 256 * _DROPOUT) / (1 - _DROPOUT)
-        embedded = text.embedded[text.which[places]]
-        level = run_level(weights, "recur" if depth else "enter", state, embedded, kept)
-        levels.append((places, level, odds := level.output @ text.rows.T, live))
-        guessed = text.goes_on[places] & (odds.argmax(axis=1) == text.said[places + 1])
-        state, live = level.state, live & guessed
-    return levels
+            tapped = jax.random.uniform(jax.random.key(seed)) > _UNTAPPED
+            states = [x * tapped for x in states[:-1]] + states[-1:]
+        embedded = fixed.embedded[window.which]
+        context, roots = network.read(states, embedded), jnp.arange(self._first, length - 1)
+        start, nearness, count = context.fused[self._first : -1], jnp.zeros(len(roots)), len(roots)
+        for depth in range(len(_LEVEL_SHARES)):
+            places, kept = jnp.minimum(roots + depth + 1, length - 1), 1
+            if seed is not None and _DROPOUT:
+                own = jax.random.fold_in(jax.random.key(seed, impl="rbg"), depth)
+                bits = jax.random.bits(own, (len(roots), self._sizes.ffn), np.uint8)
+                kept = (bits >= 256 * _DROPOUT) / (1 - _DROPOUT)
+            seen = np.arange(length) <= roots[:, None]
+            state, output = network.level(start, embedded[places], context, seen, kept)
+            total = _log_sum(output, fixed.rows)
+            yield places, roots + depth + 1 < length, output, total
+            if depth + 1 < len(_LEVEL_SHARES):
+                said = window.said[jnp.minimum(places + 1, length - 1)]
+                liked = jnp.where(said >= 0, (output * fixed.rows[said]).sum(axis=1) - total, -99)
+                share = max(round(_LEVEL_SHARES[depth + 1] * count), 1)
+                nearness, going = jax.lax.top_k(jax.lax.stop_gradient(nearness + liked), share)
+                roots, start = roots[going], network.multiply("recur", state[going])
+
+    def _loss(self, weights: Arrays, fixed: _Fixed, window: _Window, seed: Array) -> Array:
+        chances = _chances(window.logits.astype(np.float32)) * (window.best >= 0)
+        liked, mass = jnp.einsum("pk,pkr->pr", chances, fixed.rows[window.best]), chances.sum(1)
+        wanted, loss = product(_white(fixed, window)[-1], fixed.to_output), 0
+        network = _Learner(weights, self._head_size)
+        for places, counts, output, total in self._levels(network, fixed, window, seed):
+            surprise = mass[places] * total - (output * liked[places]).sum(axis=1)
+            astray = jnp.square(output - wanted[places]).sum(axis=1)
+            loss += counts @ (surprise + _STATE_WEIGHT / 2 * astray)
+        return loss
 
 
-def _loss(weights: Arrays, text: _Text, places: Array, seed: Array) -> Array:
-    total = 0
-    for here, level, odds, live in _levels(weights, text, places, seed):
-        liked = jnp.take_along_axis(odds, text.best[here], axis=1)
-        surprise = text.chances[here] * (jax.nn.logsumexp(odds, axis=1, keepdims=True) - liked)
-        astray = level.output - text.states[here].astype(np.float32) @ text.to_output
-        total += live @ (surprise.sum(axis=1) + _STATE_WEIGHT / 2 * (astray * astray).sum(axis=1))
-    return total
+def _chances(logits: Array) -> Array:
+    return softmax(logits / _TEACHER_TEMPERATURE)
+
+
+def _white(fixed: _Fixed, window: _Window) -> list[Array]:
+    states = jnp.asarray(np.arange(256, dtype=np.uint8).view(STATE), np.float32)[window.states]
+    return [product(states[:, index], x) for index, x in enumerate(fixed.whiten)]
+
+
+@jax.custom_vjp
+def _log_sum(output: Array, rows: Array) -> Array:
+    return _log_sum_and_slope(output, rows)[0]
+
+
+def _log_sum_and_slope(output: Array, rows: Array) -> tuple[Array, Array]:
+    """The slope is made at once, so that the logits need not be kept."""
+    logits = product(output, rows)
+    odds = jnp.exp(logits - (peak := logits.max(axis=1, keepdims=True)))
+    total = odds.sum(axis=1, keepdims=True)
+    return (jnp.log(total) + peak)[:, 0], product(odds, transposed(rows)) / total
+
+
+_log_sum.defvjp(_log_sum_and_slope, lambda slope, x: (slope * x[:, None], None))
 
 
 def _narrowed(head: Floats, importance: NDArray, rank: int) -> tuple[Floats, Floats]:
@@ -203,7 +265,7 @@ def _narrowed(head: Floats, importance: NDArray, rank: int) -> tuple[Floats, Flo
     return head @ axes / parts, axes * parts
 
 
-def _rounded(weights: Floats, inputs: Floats, planes: int) -> Rounded:
-    turned = rotate(inputs, inverse=False)
+def _rounded(weights: Floats, hessian: Floats, planes: int) -> Rounded:
+    turned = rotate(rotate(hessian, inverse=False).T.copy(), inverse=False)
     matrix = Matrix(shape=weights.shape, rows=lambda start, stop: weights[start:stop])
-    return Feedback(turned.T @ turned).round(matrix, planes)
+    return Feedback(turned).round(matrix, planes)

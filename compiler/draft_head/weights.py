@@ -1,107 +1,113 @@
-"""A draft head's matrices, rounded to trit planes but not yet packed for any core."""
+"""A draft head's tensors, rounded to trit planes but not yet packed for any core."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
 
 from ...model.architecture import Architecture
 from ...model.random import random_planes
-from ...spec.numbers import Floats
-from ...spec.sampling import CANDIDATES
-from ...support.errors import InputError
+from ...spec.config import MAX_PLANES
+from ...spec.sampling import CANDIDATES, MAX_LEVELS, MAX_PROPOSED_ROWS
 from ..image import DRAFT, Image, StoredMatrix
 from ..rounding.planes import Rounded
 from ..rounding.storage import as_trits
-
-EPSILON = 1e-6
-# Trit planes, by role. The FFN is half of the weights, and minds rounding least.
-PLANES = {"enter": 3, "recur": 3, "embed": 3, "gate": 2, "up": 2, "down": 2, "narrow": 3, "rows": 3}
-
-
-class Sizes(NamedTuple):
-    """None is above the model's own, so a core that holds the model holds its head."""
-
-    hidden: int
-    state: int
-    ffn: int
-    rank: int
-    rows: int
-
-    @classmethod
-    def of(cls, shape: Architecture) -> Self:
-        if shape.vocab < CANDIDATES:
-            raise InputError(
-                f"A draft head needs a vocabulary of {CANDIDATES} tokens, and the model has "
-                f"{shape.vocab}. Leave out --draft-head."
-            )
-        # A level should stay a small part of a pass, also for a tiny model.
-        weights = shape.layer_weights
-        state = min(shape.hidden, 640, 32 * max(math.isqrt(weights) // 480, 1))
-        ffn, rank = (
-            min(shape.ffn or shape.hidden, 960, 2 * state),
-            min(state, 256, 32 * max(state // 64, 1)),
-        )
-        return cls(shape.hidden, state, ffn, rank, min(shape.vocab, 4096))
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, int]]:
-        return {
-            "enter": (self.state, self.hidden),
-            "recur": (self.state, self.state),
-            "embed": (self.state, self.hidden),
-            "gate": (self.ffn, self.state),
-            "up": (self.ffn, self.state),
-            "down": (self.state, self.ffn),
-            "narrow": (self.rank, self.state),
-            "rows": (self.rows, self.rank),
-        }
+from .sizes import LEVELS, SHARPNESS, Sizes, planes_of, tapped_layers
 
 
 @dataclass(frozen=True, eq=False)
 class DraftHead:
-    tokens: NDArray[np.int32]  # of its rows
-    # For the norms of the model's hidden state and of an embedding. They even out the elements.
-    state_gains: Floats
-    embedding_gains: Floats
-    matrices: Mapping[str, Rounded]  # rotated
+    """By role. docs/draft-head.md lists them."""
+
+    matrices: Mapping[str, StoredMatrix]
+    vectors: Mapping[str, NDArray]
+
+    @classmethod
+    def trained(
+        cls, tokens: NDArray, gains: dict, matrices: Mapping[str, Rounded], head_size: int
+    ) -> Self:
+        """`gains` even out the elements of each state, and of an embedding, after their norms."""
+        stored = {
+            role: StoredMatrix(
+                rows=len(integers),
+                columns=integers.shape[1],
+                planes=planes_of(role),
+                rotated=True,
+                read=partial(as_trits, integers, scales, planes_of(role)),
+            )
+            for role, (integers, scales) in matrices.items()
+        }
+        vectors = gains | {"tokens": tokens, "levels": np.array([LEVELS], np.int32)}
+        if "cache" in matrices:
+            ones = np.ones(head_size, np.float32)
+            vectors |= {"k_norm": ones, "q_norm": ones * (SHARPNESS / head_size**0.5)}
+        return cls(stored, vectors)
 
     @classmethod
     def random(cls, shape: Architecture) -> Self:
-        sizes, gains = Sizes.of(shape), np.ones(shape.hidden, np.float32)
-        matrices = {x: random_planes((None, x), y, PLANES[x]) for x, y in sizes.shapes.items()}
-        return cls(np.arange(sizes.rows, dtype=np.int32), gains, gains, matrices)
-
-    def added_to(self, image: Image) -> Image:
-        vectors = {(None, DRAFT + name): x for name, x in vars(self).items() if name != "matrices"}
-        matrices = {
-            (None, DRAFT + role): StoredMatrix(
-                rows=len(integers),
-                columns=integers.shape[1],
-                planes=PLANES[role],
-                rotated=True,
-                read=partial(as_trits, integers, scales, PLANES[role]),
-            )
-            for role, (integers, scales) in self.matrices.items()
-        }
-        return replace(
-            image, matrices={**image.matrices, **matrices}, vectors={**image.vectors, **vectors}
-        )
-
-    def save(self, path: Path) -> None:
-        tensors = {name: x for name, x in vars(self).items() if name != "matrices"}
-        for role, (integers, scales) in self.matrices.items():
-            tensors |= {role: integers, f"{role}.scales": scales}
-        save_file({name: np.ascontiguousarray(x) for name, x in tensors.items()}, path)
+        sizes, ones = Sizes.of(shape), np.ones(shape.hidden, np.float32)
+        matrices = {x: random_planes((None, x), y, planes_of(x)) for x, y in sizes.shapes.items()}
+        gains = dict.fromkeys(_gains(sizes.taps), ones)
+        return cls.trained(np.arange(sizes.rows, dtype=np.int32), gains, matrices, shape.head_size)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        tensors = load_file(path)
-        matrices = {role: (tensors.pop(role), tensors.pop(f"{role}.scales")) for role in PLANES}
-        return cls(**tensors, matrices=matrices)
+    def of(cls, image: Image) -> Self:
+        def own(tensors: Mapping) -> dict:
+            return {x[len(DRAFT) :]: y for (_, x), y in tensors.items() if x.startswith(DRAFT)}
+
+        return cls(own(image.matrices), own(image.vectors))
+
+    def added_to(self, image: Image) -> Image:
+        """In place of any that it has."""
+        image = image.without_head()
+        return replace(
+            image,
+            matrices={**image.matrices, **{(None, DRAFT + x): y for x, y in self.matrices.items()}},
+            vectors={**image.vectors, **{(None, DRAFT + x): y for x, y in self.vectors.items()}},
+        )
+
+    def check_fits(self, shape: Architecture) -> None:
+        """Raises ValueError, or KeyError for what it lacks."""
+        tokens, matrices = self.vectors["tokens"], self.matrices
+        if not CANDIDATES <= len(tokens) < MAX_PROPOSED_ROWS or tokens.dtype.kind != "i":
+            raise ValueError("the draft head's rows are too few or too many")
+        if not 0 <= tokens.min() <= tokens.max() < shape.vocab:
+            raise ValueError("the draft head's rows do not fit the vocabulary")
+        sizes, lengths = self._layer_sizes(shape) if "q" in matrices else self._trained_sizes(shape)
+        plain = (1 <= x.planes <= MAX_PLANES and x.scales == 1 for x in matrices.values())
+        if {role: (x.rows, x.columns) for role, x in matrices.items()} != sizes or not all(plain):
+            raise ValueError("the draft head's matrices do not fit the architecture")
+        if any(self.vectors[role].shape != (length,) for role, length in lengths.items()):
+            raise ValueError("the draft head's norms do not fit the architecture")
+        most = 1 if "q" in matrices else MAX_LEVELS
+        if "levels" in self.vectors and self.vectors["levels"].tolist() not in [
+            [x + 1] for x in range(most)
+        ]:
+            raise ValueError("the draft head has too few levels or too many")
+
+    def _trained_sizes(self, shape: Architecture) -> tuple[dict, dict]:
+        state, ffn, rank = (self.matrices[x].rows for x in ("recur", "gate", "narrow"))
+        taps = (len(tapped_layers(shape)) - 1) * ("tap.0" in self.matrices)
+        width = self.matrices["query"].rows if "query" in self.matrices else 0
+        if max(state, rank, 2 * width, ffn - state) > shape.hidden or width % (
+            shape.head_size or 1
+        ):
+            raise ValueError("the draft head's matrices do not fit the architecture")
+        sizes = Sizes(shape.hidden, state, ffn, rank, len(self.vectors["tokens"]), taps, width)
+        norms = dict.fromkeys(("q_norm", "k_norm") if width else (), shape.head_size)
+        return sizes.shapes, dict.fromkeys(_gains(taps), shape.hidden) | norms
+
+    def _layer_sizes(self, shape: Architecture) -> tuple[dict, dict]:
+        """Of a multi-token layer."""
+        block, hidden = shape.blocks[shape.attention_layers[-1]], shape.hidden
+        sizes = dict.fromkeys(("enter", "embed"), (hidden, hidden))
+        sizes["rows"] = len(self.vectors["tokens"]), hidden
+        norms = dict.fromkeys((*_gains(0), "model_norm", "final_norm"), hidden)
+        return block.projections | sizes, block.norms | norms | {"levels": 1}
+
+
+def _gains(taps: int) -> list[str]:
+    return [f"{x}_gains" for x in ("state", "embedding", *(f"tap.{n}" for n in range(taps)))]

@@ -59,49 +59,73 @@ class Attention:
         self._rope_tables: dict[tuple[float, ...], int] = {}  # their addresses
         self._frequencies: tuple[float, ...] = ()  # that the core holds
 
-    def emit(self, index: int) -> None:
+    def emit(self, index: int, drafting: bool = False, attends: bool = True) -> None:
+        """A draft head's layer is like that one. Unless it `attends`, it only fills its cache."""
         steps, shape = self._steps, self._shape
-        size, width, heads = shape.head_size, shape.heads * shape.head_size, shape.kv_heads
-        queries, keys, values = (steps.take(x) for x in (width, heads * size, heads * size))
+        width, kept = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+        queries, keys = steps.take(width * attends), steps.take(2 * kept)
         rope = self._load_frequencies(shape.frequencies(index))
         if (biases := steps.vector("qkv_bias")) is not None:
-            steps.load("biases", queries, biases)
-        steps.project("attention_norm", [*"qkv"], queries, accumulate=biases is not None)
+            steps.load("biases", queries, biases[width * (not attends) :])
+        roles = [*"qkv"][not attends :]
+        steps.project("attention_norm", roles, queries, accumulate=biases is not None)
+        cache = self.draft_cache if drafting else self._cache(shape.attention_layers.index(index))
+        self.store(keys, cache, rope)
+        steps.release(keys)
+        if attends:
+            self.attend(queries, shape.heads, cache | {"window": _window(shape, index)}, rope)
+            steps.add_to_residual("o", steps.projection("o"), "attention_post_norm")
 
-        # Rotating queries and keys alike spreads their outliers, and multiplies scores by 2^turn.
-        turn, cache = rotation_for(size), self._cache(shape.attention_layers.index(index))
-        self._quantise_keys(keys, turn, rope)
+    def store(self, keys: int, cache: dict, rope: bool) -> None:
+        """The values follow the keys."""
+        steps, size, heads = self._steps, self._shape.head_size, cache["kv_heads"]
+        self._quantise_keys(keys, heads, rope)
         steps.emit("store keys", isa.Store(**cache))
-
-        o = steps.projection("o")
-        as_they_are = shape.sub_norms or bool(shape.attention_gate) or o.form.signed
-        plan = _plan_values(steps.image.cache.value_bits, turn, o.form.rotation, as_they_are)
+        plan, values = self._value_plan(), keys + heads * size
         steps.quantise("values", values, size, plan.before, None, heads, factor=plan.factor)
         steps.emit("store values", isa.Store(**cache, values=True))
-        steps.release(keys)
 
-        sharpness = math.log2(math.e) / math.sqrt(size) / 2**turn
+    def attend(self, queries: int, heads: int, cache: dict, rope: bool) -> None:
+        """It leaves the engine with the input of O."""
+        steps, size, plan = self._steps, self._shape.head_size, self._value_plan()
+        sharpness = math.log2(math.e) / math.sqrt(size) / 2**self._turn
         gains = self._head_gains("query norm", queries, steps.vector("q_norm"))
         steps.quantise(
-            "queries", queries, size, turn, gains, shape.heads, rope=rope, factor=sharpness
+            "queries", queries, size, self._turn, gains, heads, rope=rope, factor=sharpness
         )
-        fields: dict = {"group": shape.query_group, "window": _window(shape, index)}
-        steps.emit("attention", isa.Attend(**cache | fields, destination=queries))
-
+        group = heads // cache["kv_heads"]
+        steps.emit("attention", isa.Attend(**cache, group=group, destination=queries))
         if plan.after:
-            steps.quantise(
-                "unrotate values", queries, size, plan.after, None, shape.heads, in_place=True
-            )
-        if shape.attention_gate:
+            steps.quantise("unrotate values", queries, size, plan.after, None, heads, in_place=True)
+        if steps.has("g"):
             self._gate(queries)
-        form = o.form._replace(rotation=plan.o_input)
-        steps.input("o input", queries, width, form, steps.vector("attention_sub_norm"))
-        steps.add_to_residual("o", o, "attention_post_norm")
+        form = steps.projection("o").form._replace(rotation=plan.o_input)
+        steps.input("o input", queries, heads * size, form, steps.vector("attention_sub_norm"))
 
-    def commit(self) -> None:
-        if heads := self._shape.cached_heads:
-            fields: dict = self._cache(0) | {"kv_heads": heads}
+    def commit(self, cache: dict | None = None) -> None:
+        """Those heads, or all."""
+        if self.cached_heads:
+            fields: dict = cache or self._cache(0) | {"kv_heads": self.cached_heads}
             self._steps.emit("commit", isa.Commit(**fields))
+
+    @property
+    def cached_heads(self) -> int:
+        return self._shape.cached_heads + self._steps.image.draft_kv_heads
+
+    @property
+    def draft_cache(self) -> dict:
+        heads = self._steps.image.draft_kv_heads
+        return self._cache(len(self._shape.attention_layers)) | {"kv_heads": heads}
+
+    @property
+    def _turn(self) -> int:
+        """Rotating queries and keys alike spreads their outliers. Scores grow by 2^turn."""
+        return rotation_for(self._shape.head_size)
+
+    def _value_plan(self) -> _ValuePlan:
+        steps, form = self._steps, self._steps.projection("o").form
+        as_they_are = self._shape.sub_norms or steps.has("g") or form.signed
+        return _plan_values(steps.image.cache.value_bits, self._turn, form.rotation, as_they_are)
 
     def _load_frequencies(self, frequencies: tuple[float, ...]) -> bool:
         """Unless the core holds them already. Returns whether they turn anything."""
@@ -123,8 +147,8 @@ class Attention:
         self._steps.quantise(name, source, len(gains), 0, gains, in_place=True)
         return None
 
-    def _quantise_keys(self, keys: int, turn: int, rope: bool) -> None:
-        steps, size, heads = self._steps, self._shape.head_size, self._shape.kv_heads
+    def _quantise_keys(self, keys: int, heads: int, rope: bool) -> None:
+        steps, size, turn = self._steps, self._shape.head_size, self._turn
         gains = self._head_gains("key norm", keys, steps.vector("k_norm"))
         if (shift := steps.vector("key_shift")) is None:
             steps.quantise("keys", keys, size, turn, gains, heads, rope=rope)
@@ -153,5 +177,5 @@ class Attention:
             **row_fields(shape, cache),
             "kv_heads": shape.kv_heads,
             "offset": number * shape.kv_heads * head_bytes,
-            "stride": shape.cached_heads * head_bytes,
+            "stride": self.cached_heads * head_bytes,
         }

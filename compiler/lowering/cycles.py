@@ -57,7 +57,9 @@ class CycleModel:
         totals: Counter[str] = Counter()
         for index, cycles in enumerate(self.by_instruction(work)):
             unit = _UNITS.get(type(self._program[index]), "vector")
-            totals[unit if index < self._model.length() else "draft head"] += cycles
+            totals["draft head" if self._model.labels[index].startswith("draft ") else unit] += (
+                cycles
+            )
         return dict(totals)
 
     def by_instruction(self, work: Workload) -> list[int]:

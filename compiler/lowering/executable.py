@@ -12,7 +12,6 @@ from ...support.errors import InputError
 from ..image import Image
 from .assembler import Assembler
 from .attention import head_layout
-from .draft_levels import DraftLevels
 from .embedding import reserve_embedding
 from .limits import exceeded_limits, exceeded_memory, missing_parts, too_large
 from .program import emit_model
@@ -31,7 +30,8 @@ class Executable:
     config: Config
     assembler: Assembler
     body: int  # instructions of a pass that needs no logits
-    sampling: int  # of one that samples; a draft head's levels follow
+    lengths: list[int]  # of one that samples, by the levels of the draft head that follow
+    cached_heads: int
     scratch_words: int
     state_bytes: int  # of each buffer of a sequence's state
 
@@ -54,15 +54,17 @@ class Executable:
 
     def length(self, head: bool = True, levels: int = 0) -> int:
         """How many instructions a pass runs."""
-        drafting = levels and levels * (len(self.program) - self.sampling) // self.image.levels
-        return self.sampling + drafting if head else self.body
+        return self.lengths[levels] if head else self.body
+
+    def layer_end(self, layer: int) -> int:
+        """How many instructions reach the end of a layer."""
+        return max(n for n, x in enumerate(self.labels, 1) if x.startswith(f"layer {layer}:"))
 
     @property
     def segment_bytes(self) -> int:
         """Of KV cache."""
-        shape = self.image.architecture
-        head = head_layout(shape, self.image.cache, self.config)
-        return round_up(max(shape.cached_heads * head.size, 1), ALIGNMENT)
+        head = head_layout(self.image.architecture, self.image.cache, self.config)
+        return round_up(max(self.cached_heads * head.size, 1), ALIGNMENT)
 
     @property
     def node_bytes(self) -> int:
@@ -101,17 +103,19 @@ def lower(image: Image, config: Config) -> Executable:
                 f"{image.name} has an odd {what} size, {size}; only even sizes can run"
             )
 
-    def emit(program_length: int) -> Executable:
+    def emit(program_length: int, tapped: bool) -> Executable:
         steps = Steps(image, config, out := Assembler(program_length))
-        embedding = reserve_embedding(image, out)
-        body, sampling = emit_model(steps, embedding), len(out.instructions)
-        DraftLevels(steps).emit(embedding)
+        lengths = emit_model(steps, reserve_embedding(image, out), tapped)
+        heads = shape.cached_heads + image.draft_kv_heads
         return Executable(
-            image, config, out, body, sampling, steps.scratch_words, steps.state_bytes
+            image, config, out, *lengths, heads, steps.scratch_words, steps.state_bytes
         )
 
     try:
-        return emit(len(emit(0).program))  # data follows the program, whose length is then known
+        # A draft head does without the earlier layers' states if the core has no room for them.
+        if not (tapped := (model := emit(0, True)).scratch_words <= config.scratch_words):
+            model = emit(0, False)
+        return emit(len(model.program), tapped)  # data follows the program
     except InputError:
         raise
     except ValueError as error:  # some field of an instruction overflows

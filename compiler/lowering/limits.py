@@ -96,7 +96,7 @@ def missing_parts(image: Image, config: Config) -> list[Excess]:
 
 def spare_parts(image: Image) -> dict:
     """The settings that leave out what it does not use."""
-    optional = "group_scales", "narrow_cache", "shortlist", "sampled_drafts"
+    optional = "group_scales", "narrow_cache", "shortlist", "sampled_drafts", "foresight"
     spare: dict = {key: False for key in optional if key not in needed_parts(image)}
     shape = image.architecture
     spare |= {"max_taps": shape.taps * shape.has_state, "max_hadamard": max(shape.hadamard, 64)}
@@ -110,7 +110,7 @@ def own_config(shape: Architecture, base: Config = PRESETS[DEFAULT_PRESET]) -> C
     limits: dict = {x.key: x.needed for x in excesses}
     limits["max_context"] = min(max(shape.context, base.max_context), MAX_CONTEXT)
     with suppress(InputError):
-        return replace(base, **limits, memory_bytes=MAX_MEMORY_BYTES)
+        return replace(base, **limits, foresight=True, memory_bytes=MAX_MEMORY_BYTES)
     return base
 
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ...spec import isa
-from ...spec.activations import SIGMOIDS
 from . import recurrent
 from .attention import Attention
+from .draft_levels import DraftLevels, MultiTokenLevel
+from .ffn import emit_ffn
 from .steps import RESIDUAL, Steps
 
 _STATEFUL = {
@@ -15,9 +16,12 @@ _STATEFUL = {
 }
 
 
-def emit_model(steps: Steps, embedding: isa.Embed) -> int:
-    """Returns how many instructions come before the head."""
-    attention = Attention(steps)
+def emit_model(steps: Steps, embedding: isa.Embed, tapped: bool) -> tuple[int, list[int]]:
+    """Returns how many instructions come before the head, and how many a pass that samples runs
+    with each number of a draft head's levels."""
+    image, out, attention = steps.image, steps.out, Attention(steps)
+    kind = MultiTokenLevel if image.has_multi_token_layer else DraftLevels
+    drafts = kind(steps, attention, embedding) if image.levels else None
     steps.embed("embedding", replace(embedding, destination=RESIDUAL))
     for index, block in enumerate(steps.shape.blocks):
         steps.layer = index
@@ -26,27 +30,23 @@ def emit_model(steps: Steps, embedding: isa.Embed) -> int:
         else:
             _STATEFUL[block.mixer](steps)
         if "down" in block.projections:
-            _ffn(steps)
-    steps.layer, body = None, len(steps.out.instructions)
+            emit_ffn(steps)
+        if tapped and isinstance(drafts, DraftLevels):
+            drafts.tap(index)
+    steps.layer = None
+    if drafts:
+        with steps.drafting("context"):
+            drafts.read_context()
+    body = len(out.instructions)
     _head(steps)
     attention.commit()
-    return body
-
-
-def _ffn(steps: Steps) -> None:
-    shape, down = steps.shape, steps.projection("down")
-    hidden = steps.take(shape.ffn)
-    steps.project("ffn_norm", ["gate"], hidden, **_epilogue(shape.activation))
-    steps.project("ffn_norm", ["up"], hidden, epilogue=isa.Epilogue.GATE)
-    steps.input("down input", hidden, shape.ffn, down.form, steps.vector("ffn_sub_norm"))
-    steps.add_to_residual("down", down, "ffn_post_norm")
-
-
-def _epilogue(activation: str) -> dict:
-    """The fields of a MATMUL that apply it."""
-    if activation in SIGMOIDS:
-        return {"epilogue": isa.Epilogue.SIGMOID, "sigmoid": list(SIGMOIDS).index(activation)}
-    return {"epilogue": {"relu2": isa.Epilogue.RELU2}[activation]}
+    lengths = [len(out.instructions)]
+    for level in range(image.levels):
+        assert drafts
+        with steps.drafting(f"level {level}"):
+            drafts.propose(level)
+        lengths.append(len(out.instructions))
+    return body, lengths
 
 
 def _head(steps: Steps) -> None:

@@ -68,6 +68,7 @@ class Projection:
         ]
         # Equal tiles: a short last one would end before the next tables were ready.
         self._tile_rows = ceil_div(self.rows, ceil_div(self.rows, config.tile_rows))
+        self._addresses: dict[int, dict] = {}  # by group, for every use after the first
 
     def emit(
         self,
@@ -79,7 +80,9 @@ class Projection:
         kind: type[Matmul] = Matmul,
         sigmoid: int = 0,
         bare: bool = False,
+        tokens: NDArray | None = None,
     ) -> None:
+        """A PROPOSE has the `tokens` of its rows."""
         config, grouped = self._config, self.form.grouped
         for group, (columns, blocks) in enumerate(self._groups):
             op = kind(
@@ -97,10 +100,14 @@ class Projection:
             if kind is Refine:
                 op = replace(op, tile_rows=min(1 << config.tile_rows.bit_length() - 1, BUCKETS))
             op = covering(op, columns.stop - blocks.start * config.block_columns, config)
-            scales = assembler.reserve(4 * self.rows, partial(self._scales, group))
-            size = op.beats * config.port_bytes
-            weights = assembler.reserve(size, partial(self._tiles, group, op))
-            assembler.emit(label, replace(op, scales=scales, weights=weights))
+            if group not in self._addresses:
+                after = np.asarray([] if tokens is None else tokens, np.uint32)
+                size = 4 * self.rows + after.nbytes
+                scales = assembler.reserve(size, partial(self._scales, group, after))
+                size = op.beats * config.port_bytes
+                weights = assembler.reserve(size, partial(self._tiles, group, op))
+                self._addresses[group] = {"scales": scales, "weights": weights}
+            assembler.emit(label, replace(op, **self._addresses[group]))
 
     @cached_property
     def _trits(self) -> Trits:
@@ -110,8 +117,9 @@ class Projection:
     def _integers(self, rows: slice) -> NDArray[np.int8]:
         return decode_planes(self._trits.codes[:, rows], STORED_GROUP)[:, : self.columns]
 
-    def _scales(self, group: int) -> Iterator[NDArray[np.uint32]]:
+    def _scales(self, group: int, after: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
         yield to_words(self._trits.scales[:, group])
+        yield after
 
     def _tiles(self, group: int, op: Matmul) -> Iterator[NDArray[np.uint8]]:
         (columns, blocks), config = self._groups[group], self._config

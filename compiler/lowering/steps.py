@@ -1,7 +1,8 @@
 """The steps that every part of a program is made of, and the scratchpad that they work in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -12,7 +13,7 @@ from ...spec import isa
 from ...spec.config import Config, round_up
 from ...spec.numbers import Floats, float_bits
 from ...spec.state import STATE_ALIGNMENT
-from ..image import HEAD, Image
+from ..image import DRAFT, HEAD, Image, Key
 from .assembler import Assembler
 from .projection import InputForm, Projection
 
@@ -20,12 +21,14 @@ RESIDUAL = 0  # the scratchpad holds the residual stream, and then a stack of wo
 
 
 class Steps:
-    """Labels and roles are those of `layer`."""
+    """Labels and roles are those of `layer` or, while `drafting`, of the draft head."""
 
     def __init__(self, image: Image, config: Config, out: Assembler) -> None:
         self.image, self.shape, self.config, self.out = image, image.architecture, config, out
         self.layer: int | None = None
-        self.scratch_words = self._top = self.shape.hidden
+        self.scratch_words = self._top = self._floor = self.shape.hidden
+        self.residual, self._drafting = RESIDUAL, ""
+        self._projections: dict[tuple[Key, ...], Projection] = {}
         self.state_bytes = 0
         self._loaded: tuple | None = None  # the norm of the residual that the engine holds
 
@@ -34,6 +37,18 @@ class Steps:
         self._top += floats
         self.scratch_words = max(self.scratch_words, self._top)
         return self._top - floats
+
+    def keep(self, floats: int) -> int:
+        """An area that outlasts the layers. No working area may be open."""
+        self._floor += floats
+        return self.take(floats)
+
+    @contextmanager
+    def drafting(self, label: str) -> Iterator[None]:
+        layer, self.layer, self._drafting, self._loaded = self.layer, None, label, None
+        yield
+        self.release(self._floor)
+        self.layer, self.residual, self._drafting, self._loaded = layer, RESIDUAL, "", None
 
     def release(self, address: int) -> None:
         """Everything that was taken from there on."""
@@ -46,23 +61,34 @@ class Steps:
         return offset
 
     def label(self, name: str) -> str:
+        if self._drafting:
+            return f"draft {self._drafting}: draft {name}"
         return name if self.layer is None else f"layer {self.layer}: {name}"
 
     def emit(self, name: str, instruction: isa.Instruction) -> None:
         self.out.emit(self.label(name), instruction)
 
+    def key(self, role: str) -> Key:
+        return self.layer, DRAFT * bool(self._drafting) + role
+
+    def has(self, role: str) -> bool:
+        return self.key(role) in self.image.matrices
+
     def vector(self, role: str) -> Floats | None:
-        return self.image.vectors.get((self.layer, role))
+        return self.image.vectors.get(self.key(role))
 
     def projection(self, *roles: str) -> Projection:
-        parts = [self.image.matrices[self.layer, role] for role in roles]
-        return Projection(parts, self.config, self.shape.hadamard)
+        """Its weights are stored once, however often it runs."""
+        if (keys := tuple(map(self.key, roles))) not in self._projections:
+            parts = [self.image.matrices[key] for key in keys]
+            self._projections[keys] = Projection(parts, self.config, self.shape.hadamard)
+        return self._projections[keys]
 
     def project(self, norm: str, roles: Sequence[str], destination: int, **fields: Any) -> None:
         """Matrices times a norm of the residual, one after another from `destination` on."""
 
         def kind(role: str) -> tuple:
-            x = self.image.matrices[self.layer, role]
+            x = self.image.matrices[self.key(role)]
             return x.rotated, x.signed, x.planes, 0 if x.grouped else x.scales
 
         for _, alike in groupby(roles, kind):
@@ -76,14 +102,14 @@ class Steps:
         """The engine keeps its input if that is already this norm of the residual."""
         if self._loaded != (wanted := (self.layer, norm, projection.form)):
             title = {"ffn_norm": "FFN norm"}.get(norm, norm.replace("_", " "))
-            self.input(title, RESIDUAL, self.shape.hidden, projection.form, self.vector(norm))
+            self.input(title, self.residual, self.shape.hidden, projection.form, self.vector(norm))
             self._loaded = wanted
         projection.emit(self.out, self.label(name), destination, **fields)
 
     def add_to_residual(self, role: str, projection: Projection, norm: str) -> None:
         """The product with the engine's input, which ends every working area."""
         size, label = self.shape.hidden, self.label(role)
-        self.release(size)
+        self.release(self._floor)
         if (gains := self.vector(norm)) is None:
             projection.emit(self.out, label, RESIDUAL, accumulate=True)
             return
@@ -116,7 +142,13 @@ class Steps:
             self.load(name, where, signs, epilogue=isa.Epilogue.GATE)
 
     def input(
-        self, name: str, source: int, size: int, form: InputForm, gains: Floats | None
+        self,
+        name: str,
+        source: int,
+        size: int,
+        form: InputForm,
+        gains: Floats | None,
+        epsilon: float | None = None,
     ) -> None:
         """Give the engine a vector, after an RMSNorm if there are `gains`."""
         self._loaded, norm, factor = None, gains is not None, 1.0
@@ -125,8 +157,9 @@ class Steps:
                 self.image.signs(size) * (1 if gains is None else gains),
                 2 ** (-form.rotation / 2),
             )
+        fields: dict = {"norm": norm, "factor": factor, "grouped": form.grouped}
         self.quantise(
-            name, source, size, form.rotation, gains, norm=norm, factor=factor, grouped=form.grouped
+            name, source, size, form.rotation, gains, epsilon=epsilon and epsilon * size, **fields
         )
 
     def quantise(

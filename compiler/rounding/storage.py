@@ -38,7 +38,7 @@ def round_model(
         count = _FIXED_PLANES.get(key[1]) or (
             planes if isinstance(planes, int) else planes.get(key, 4)
         )
-        stored[key] = _store(key, matrix, count, rounder, shape.head_size)
+        stored[key] = store_matrix(key, matrix, count, rounder, shape.head_size)
     for index, layer in enumerate(model.layers):
         if layer.mix and layer.mix.signs is not None and stored[index, "mix"].grouped:
             # In the basis of `mix`, the gates need no input and no tables of their own.
@@ -79,7 +79,9 @@ def as_trits(integers: NDArray[np.int8], scales: NDArray, planes: int) -> Trits:
     return Trits(codes, scales.reshape(rows, -1).astype(np.float32), np.empty((rows, 0), np.uint16))
 
 
-def _store(key: Key, matrix: Matrix, planes: int, rounder: Rounder, head_size: int) -> StoredMatrix:
+def store_matrix(
+    key: Key, matrix: Matrix, planes: int, rounder: Rounder, head_size: int
+) -> StoredMatrix:
     rows, columns = matrix.shape
     scales = matrix.ternary().scales.shape[1] if matrix.ternary else 1
     width, divisible = columns // scales, key[1] not in _ONE_INSTRUCTION_ONLY

@@ -1,6 +1,5 @@
 """A writer on the float model, for a GPU."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from ...model.accelerator import jax, jnp
 from ...model.layer import Array, Arrays, FloatLayer, LayerKind, arrays_of, rms_norm
 from ...model.weights import Model
 from ...support.errors import InputError
+from ..draft_head.sizes import tapped_layers
 from .writer import Thought, Writer
 
 _CACHE_BYTES, _MOST_WINDOWS = 4 << 30, 1024
@@ -60,19 +60,19 @@ class FloatWriter(Writer):
         size += 8 * shape.layers * (shape.state_width * shape.key_size + shape.hidden)
         return min(max(_CACHE_BYTES // size, 1), _MOST_WINDOWS)
 
-    def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:
+    def start(self, windows: int, length: int) -> None:
         self._pasts: list[Arrays] = [{} for _ in self._weights]
-        self._length, self._position = length, 0
-        for token in opening:
-            self._run(np.full(windows, token))
+        self._windows, self._length, self._position = windows, length, 0
 
     def sample(self, tokens: NDArray, random: np.random.Generator) -> NDArray:
         seed = jax.random.key(random.integers(2**31))
-        return np.asarray(jax.random.categorical(seed, self._logits(self._run(tokens))))
+        return np.asarray(jax.random.categorical(seed, self._logits(self._run(tokens)[-1])))
 
     def step(self, tokens: NDArray, kept: int) -> Thought:
-        logits, best = jax.lax.top_k(self._logits(x := self._run(tokens)), kept)
-        return Thought(*map(np.asarray, (x, best, logits)))
+        states = self._run(np.broadcast_to(tokens, self._windows))
+        logits, best = jax.lax.top_k(self._logits(states[-1]), kept)
+        tapped = jnp.stack([states[x] for x in tapped_layers(self._shape)], axis=1)
+        return Thought(*(np.asarray(x[: len(tokens)]) for x in (tapped, best, logits)))
 
     def _logits(self, x: Array) -> Array:
         model = self._model
@@ -83,10 +83,12 @@ class FloatWriter(Writer):
             )
         return logits
 
-    def _run(self, tokens: NDArray) -> Array:
-        x, at = self._model.embedding.take(tokens), jnp.int32(self._position)
+    def _run(self, tokens: NDArray) -> list[Array]:
+        """The residual stream after each layer."""
+        x, at, states = self._model.embedding.take(tokens), jnp.int32(self._position), []
         for index, (weights, past) in enumerate(zip(self._weights, self._pasts, strict=True)):
             kind = LayerKind.of(self._shape, index)
             self._pasts[index], x = _decode(kind, self._length, weights, past, x, at)
+            states.append(x)
         self._position += 1
-        return x
+        return states

@@ -1,16 +1,15 @@
 """A writer on the golden model, with the weights rounded as they are by default."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
-from ...golden.chip import Chip
 from ...golden.machine import Machine
 from ...golden.verify_distribution import rank
 from ...model.weights import Model
+from ...spec.numbers import Reals
 from ...spec.passes import Node, Pass
 from ...spec.state import StateBuffers
+from ..draft_head.sizes import tapped_layers
 from ..lowering.executable import lower
 from ..lowering.limits import own_config
 from ..lowering.steps import RESIDUAL
@@ -25,7 +24,8 @@ class GoldenWriter(Writer):
         self._hidden, self._position, self._caches = model.architecture.hidden, 0, range(0)
         self._model = lower(round_model(model), config := own_config(model.architecture))
         self._model.check_fit()
-        self._machine = Machine(config)
+        self._machine, self._alike = Machine(config), True
+        self._taps = [self._model.layer_end(x) for x in tapped_layers(model.architecture)]
         self._machine.upload(0, self._model.link())
 
     def room(self, length: int) -> int:
@@ -36,15 +36,18 @@ class GoldenWriter(Writer):
         """Two buffers of state, which the passes take in turn, and then the cache."""
         return 2 * self._model.state_bytes + self._model.cache_bytes(length)
 
-    def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:
+    def start(self, windows: int, length: int) -> None:
         first, size = self._model.size, self._window_bytes(length)
-        self._caches, self._position = range(first, first + windows * size, size), 0
-        for token in opening:
-            self._run(np.array([token]))
-        for cache in self._caches[1:] if opening else ():
-            self._machine.upload(cache, self._machine.read(first, size))
+        self._caches = range(first, first + windows * size, size)
+        self._position, self._alike = 0, True
 
-    def _run(self, tokens: NDArray) -> Chip:
+    def _run(self, tokens: NDArray) -> tuple[list[Reals], Reals]:
+        """The residual stream at each tap, and the logits."""
+        if self._alike and len(tokens) > 1 and self._position:
+            shared = self._machine.read(self._caches.start, self._caches.step)
+            for cache in self._caches[1:]:
+                self._machine.upload(cache, shared)
+        self._alike &= len(tokens) == 1
         model, pairs = self._model, zip(tokens.tolist(), self._caches, strict=False)
         size, odd = model.state_bytes, self._position % 2
         nodes = [
@@ -57,21 +60,19 @@ class GoldenWriter(Writer):
         request = Pass(
             base=0,
             program=0,
-            instructions=model.sampling,
+            instructions=model.length(),
             nodes=(*nodes,),
             writable=writable,
             states=(*states,),
         )
         self._position += 1
-        return self._machine.think(request)
+        return self._machine.think(request, self._taps, slice(RESIDUAL, self._hidden))
 
     def sample(self, tokens: NDArray, random: np.random.Generator) -> NDArray:
-        return np.hstack(
-            [draw(x[None].astype(np.float32), random) for x in self._run(tokens).logits]
-        )
+        return np.hstack([draw(x[None].astype(np.float32), random) for x in self._run(tokens)[1]])
 
     def step(self, tokens: NDArray, kept: int) -> Thought:
-        chip = self._run(tokens)
-        best = np.array([rank(row, kept) for row in chip.logits], np.int32)
-        logits = np.take_along_axis(chip.logits, best, axis=1).astype(np.float32)
-        return Thought(chip.scratch[:, RESIDUAL : self._hidden].astype(np.float32), best, logits)
+        states, logits = self._run(tokens)
+        best = np.array([rank(row, kept) for row in logits], np.int32)
+        logits = np.take_along_axis(logits, best, axis=1).astype(np.float32)
+        return Thought(np.stack(states, axis=1, dtype=np.float32), best, logits)

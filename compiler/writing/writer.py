@@ -1,7 +1,6 @@
 """What runs the next token of many windows at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ _FIRST_TOKENS = 8192
 class Thought(NamedTuple):
     """Each is [window, ...]."""
 
-    states: Floats  # the residual stream after the last layer
+    states: Floats  # [window, tap, ...]: the residual stream after each of `tapped_layers`
     best: NDArray[np.int32]  # the likeliest next tokens, best first
     logits: Floats  # theirs
 
@@ -28,11 +27,11 @@ class Writer(ABC):
         """How many windows of this length it should write at once."""
 
     @abstractmethod
-    def start(self, windows: int, length: int, opening: Sequence[int] = ()) -> None:
-        """All the windows share the `opening`, which counts in their length."""
+    def start(self, windows: int, length: int) -> None: ...
 
     @abstractmethod
-    def step(self, tokens: NDArray, kept: int) -> Thought: ...
+    def step(self, tokens: NDArray, kept: int) -> Thought:
+        """For as long as the windows are alike, one token may stand for all."""
 
     @abstractmethod
     def sample(self, tokens: NDArray, random: np.random.Generator) -> NDArray:

@@ -67,7 +67,7 @@ def _pins(platform: Any) -> board.Pins:
 
 BOARD = board.Board(
     name="tangnano20k",
-    config=replace(PRESETS["tiny"], tokens=4, max_ffn=4096, clock_mhz=54),
+    config=replace(PRESETS["tiny"], tokens=4, max_ffn=4096, clock_mhz=54, foresight=False),
     core=Coprocessor,  # the smallest whole core needs more LUTs and flip-flops than there are
     family="gowin",
     capacity=GW2AR_18.capacity,

@@ -70,7 +70,8 @@ class LitexTarget(Target):
         board, ladder = self.board, [PRESETS[name] for name in _LADDER]
         own = {"memory_bytes": board.memory.bytes, "clock_mhz": board.clock_mhz, "uram": False}
         suited = [wide for wide, next_ in pairwise(ladder) if next_.port_bytes < board.peak_rate]
-        least = [replace(PRESETS["tiny"], recurrent_lanes=0, max_taps=taps) for taps in (4, 0)]
+        tiny = replace(PRESETS["tiny"], recurrent_lanes=0, foresight=False)
+        least = [replace(tiny, max_taps=taps) for taps in (4, 0)]
         for preset in (*suited, ladder[-1], *least):
             yield load_config(preset, own | {"port_bytes": min(preset.port_bytes, board.peak_rate)})
 

@@ -6,27 +6,25 @@ from ...compiler.lowering.executable import Executable
 from ...support.errors import InputError
 from .auto import Auto
 from .cost import PassCost
+from .evidence import Source
 from .factory import DrafterFactory
-from .head import HeadDrafter
 from .jacobi import Jacobi
-from .lookup import Lookup
-from .recycle import Recycle
 from .skip import Skip
 
 
-def _head(model: Executable, cost: Callable[[], PassCost]) -> HeadDrafter:
+def _head(model: Executable, cost: Callable[[], PassCost]) -> Auto:
     if not model.image.levels:
         raise InputError(
             f"{model.image.name} has no draft head. Make one with `tercet compile --draft-head`, "
             "or use --draft auto."
         )
-    return HeadDrafter()
+    return Auto(sources=Source.HEAD)
 
 
 DRAFTERS: dict[str, Callable[[Executable, Callable[[], PassCost]], DrafterFactory | None]] = {
     "none": lambda model, cost: None,
-    "lookup": lambda model, cost: Lookup(),
-    "recycle": lambda model, cost: Recycle(),
+    "lookup": lambda model, cost: Auto(sources=Source.TEXT),
+    "recycle": lambda model, cost: Auto(sources=Source.RECALL),
     "head": _head,
     "jacobi": lambda model, cost: Jacobi(),
     "skip": lambda model, cost: Skip(model),

@@ -1,100 +1,141 @@
-"""One tree from lookup, recycling and the draft head, as large as pays for itself."""
+"""One tree from the text, the model's earlier candidates and the draft head, as large as pays."""
 
+import math
+import struct
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from itertools import accumulate
-from math import log
+from functools import lru_cache
+from itertools import count
 
+import numpy as np
+
+from ...spec.config import MAX_TOKENS
+from ...spec.numbers import float_value
+from ...spec.sampling import CANDIDATES, MAX_LEVELS, REPORT_WORDS
 from ..scheduling.loaded_model import LoadedModel
-from .chances import WITH_HEAD, WITHOUT_HEAD, Chances, Evidence
-from .cost import PassCost
-from .factory import KEPT_CLIENTS, SequenceState
-from .head import head_chances, proposals_by_path
-from .interface import Candidates, Drafter, Guess, Verdict
-from .lookup import LENGTHS, REACH, Indexing, Ngrams
-from .recycle import Recycle
-from .tree import Path, grow
+from . import growth
+from .chances import first_weights
+from .cost import PassCost, growing_by
+from .evidence import RECALL_VIEWS, STATE, TEXT_VIEWS, Source, new_tree
+from .factory import KEPT_CLIENTS, DrafterFactory, SequenceState
+from .interface import Drafter, Guess, Verdict, words_of
+from .table import Table
 
 # Guesses must promise this many times the tokens that plain decoding would make in their time.
 # The margin keeps errors in the chances and the costs from making a run slower.
 _LEAST_RETURN = 1.25
-_LEAST_CHANCE = 0.004
-# Few tokens follow a doubtful guess with more than this chance, so none is looked for.
-_HOPE = 0.5
 # The share by which each level of a draft head raises the tokens of a pass.
-_LEVEL_GAINS = (0.2, 0.05, 0.015, 0.005)
+_LEVEL_GAINS = (0.3, 0.08, 0.03, 0.012)
+# Only so much of the sampler's noise is evidence. Beyond it, nothing can be guessed anyway.
+_WARMEST = 1.5
+_MOST_WORDS = 4 + MAX_TOKENS * (3 + REPORT_WORDS) + MAX_LEVELS * CANDIDATES
+_NO_ROWS, _FREE = np.zeros(1, np.int32), growing_by(0)
+_packer = lru_cache(None)(lambda words: struct.Struct(f"{words}I").pack_into)
 
 
-class Auto(Indexing):
-    """What the sequences share. All its learning is done while the device runs."""
+class Auto(DrafterFactory):
+    """What the sequences share. Prompts are indexed, and tables grow, while the device runs."""
 
-    def __init__(self, cost: PassCost) -> None:
-        super().__init__()
-        self.cost, self.recycle = cost, Recycle()
-        self.chances_for = lru_cache(KEPT_CLIENTS)(
-            lambda client: (Chances(WITHOUT_HEAD), Chances(WITH_HEAD))
+    repeats = False
+
+    def __init__(self, cost: PassCost = _FREE, sources: Source = Source.ALL) -> None:
+        self.sources, self.recall, numbers = sources, Table(), count(1)
+        self.learner_for = lru_cache(KEPT_CLIENTS)(
+            lambda client: (next(numbers), first_weights().copy())
         )
-        self.lessons: list[tuple[Chances, Evidence, int]] = []
+        self.lagging: list[Follower] = []
+        extra = np.array(cost[:2], float)
+        self.prices = np.hstack([extra[:, :1], _LEAST_RETURN * (extra[:, 1:] - extra[:, :1])])
         self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
+        self._paying_levels *= Source.HEAD in sources
 
     def follow(self, sequence: SequenceState) -> Drafter:
-        return _Follower(self, self.index_of(sequence), sequence.client)
+        return Follower(self, sequence)
 
     def levels(self, model: LoadedModel, guesses: int) -> int:
         return min(model.image.levels, self._paying_levels, guesses)
 
     @property
     def behind(self) -> bool:
-        return self.recycle.behind or super().behind
+        return bool(self.lagging)
 
     def catch_up(self) -> None:
-        super().catch_up()
-        for chances, evidence, token in self.lessons:
-            chances.learn(evidence, token)
-        self.lessons = []
-        self.recycle.catch_up()
+        while self.lagging:
+            self.lagging.pop().catch_up()
 
 
-class _Follower:
-    def __init__(self, shared: Auto, ngrams: Ngrams, client: str | None) -> None:
-        self._shared, self._ngrams, self._client = shared, ngrams, client
-        self._chances = shared.chances_for(client)
-        self._proposals: dict[Path, Candidates] = {}
-        self._weighed: dict[Path, tuple[Chances, Evidence]] = {}  # for the last tree
+class Follower:
+    def __init__(self, shared: Auto, sequence: SequenceState) -> None:
+        self._shared, self._text, self._length = shared, Table(), 0
+        self._unread, self._rows, self._drawn = sequence.prompt, _NO_ROWS, False
+        owner, self._weights = shared.learner_for(sequence.client)
+        self.state, self.tree = np.zeros(1, STATE), new_tree()
+        self.state["sources"], self.state["owner"] = shared.sources, owner
+        self.state["seed"] = sequence.seed
+        if sequence.sampling:
+            if inverse := float_value((sampler := sequence.sampling.sampler).inverse_temperature):
+                self.state["temperature"] = min(math.log2(math.e) / inverse, _WARMEST)
+            self._drawn = sampler.draws_proposals(sequence.model.device.config)
+        if sequence.model and (rows := sequence.model.image.draft_tokens) is not None:
+            self._rows = rows.astype(np.int32)
+        self._words, self._out = np.zeros(_MOST_WORDS, np.uint32), np.zeros(2 * MAX_TOKENS, int)
+        self._until_full = 0  # passes, in which neither table needs to grow
+        shared.lagging.append(self)
+
+    def catch_up(self) -> None:
+        self.state["tallies"] += 0  # so that its pages exist
+        self._read(self._unread)
+        self._unread, self._until_full = (), 32
+        self._text.filed = (self._length + 32 * 4) * len(TEXT_VIEWS)
+        self._shared.recall.filed += 32 * 6 * len(RECALL_VIEWS)
+        self._text.grow()
+        self._shared.recall.grow()
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
-        self._shared.extend_later(self._ngrams, tokens)
-        predict = partial(self._predict, tuple(tokens[-REACH:]))
-        guesses, chances = grow(limit, predict, _LEAST_CHANCE, _HOPE)
-        costs = self._shared.cost.at(len(tokens) - 1)
-        price, gains = _LEAST_RETURN / costs[0], accumulate(chances, initial=0)
-        profits = [gain - price * cost for gain, cost in zip(gains, costs, strict=False)]
-        return guesses[: profits.index(max(profits))]
+        shared, out = self._shared, self._out
+        if len(tokens) > self._length:
+            self._read(tokens)
+        size = growth.propose(
+            self.state,
+            self.tree,
+            self._text.entries,
+            shared.recall.entries,
+            self._weights,
+            shared.prices,
+            min(limit, shared.prices.shape[1] - 1),
+            out,
+        )
+        pairs = iter(out[: 2 * size].tolist())
+        return [_new(Guess, (x, y - 1 if y else None)) for x, y in zip(pairs, pairs, strict=True)]
 
     def observe(self, verdict: Verdict) -> None:
-        new = tuple(verdict.new_tokens)
-        for depth, token in enumerate(new):
-            if weighed := self._weighed.get(new[:depth]):
-                self._shared.lessons.append((*weighed, token))
-        self._weighed, self._proposals = {}, proposals_by_path(verdict)
-        self._shared.recycle.observe(verdict, self._client)
-
-    def _predict(self, last: Path, path: Path) -> dict[int, float]:
-        """The evidence is in the order of `SOURCES`."""
-        ngrams, shared, proposals = self._ngrams, self._shared, self._proposals.get(path)
-        end = last + path
-        matches = ngrams.followers(end)
-        evidence: list = shared.recycle.recall(end, self._client) + [x.items() for x in matches]
-        evidence += [()] * (len(LENGTHS) - len(matches))
-        head = head_chances(proposals) if proposals else {}
-        offered = {token for pairs in evidence for token, _ in pairs}.union(head)
-        evidence += (
-            [(x, 1) for x in offered & ngrams.tokens],
-            [(x, 1) for x in offered.intersection(end[-3:])],
+        new, proposals, shared = verdict.new_tokens, verdict.proposals, self._shared
+        if len(verdict.tokens) > self._length:
+            self._read(verdict.tokens)
+        words = [len(verdict.guesses), len(new), len(proposals), self._drawn]
+        for token, parent in verdict.guesses:
+            words += token, 0 if parent is None else parent + 1
+        words += *new, *proposals, *words_of(verdict.candidates)
+        _packer(len(words))(self._words, 0, *words)
+        growth.observe(
+            self.state,
+            self.tree,
+            self._text.entries,
+            shared.recall.entries,
+            self._weights,
+            self._rows,
+            self._words,
         )
-        if head:
-            logs = [(token, log(chance + 1e-4)) for token, chance in head.items()]
-            evidence += [(token, 1) for token in head], logs, head.items()
-        chances = self._chances[bool(head)]
-        self._weighed[path] = chances, evidence
-        return chances.given(evidence)
+        self._length += len(new)
+        self._until_full -= 1
+        if not self._until_full:
+            shared.lagging.append(self)
+
+    def _read(self, tokens: Sequence[int]) -> None:
+        self._text.filed = max(len(tokens), self._length) * len(TEXT_VIEWS)
+        self._text.grow()
+        new = np.array(tokens[self._length :], np.uint32)
+        growth.read(self.state, self._text.entries, new)
+        self._length += len(new)
+
+
+_new = tuple.__new__

@@ -1,49 +1,62 @@
-"""How `auto` weighs its evidence: a softmax over the tokens on offer, and "none of them"."""
+"""From evidence to chances: a small network, and a softmax over the offers and "none of them"."""
 
-from collections.abc import Collection, Iterable, Sequence
-from math import exp
+import math
+from functools import cache
+from pathlib import Path
 
-from .lookup import LENGTHS
-from .recycle import VIEWS
+import numpy as np
+from numpy.typing import NDArray
 
-SOURCES = (
-    *(f"recalled by {view}" for view in VIEWS),
-    *(f"follows the last {length}" for length in LENGTHS),
-    "is in the sequence",
-    "is among its last three tokens",
-    "is proposed",
-    "log of the head's chance",
-    "the head's chance",
-)
-# What each adds to a token's log-odds of coming next, after a first weight for all that are on
-# offer. `scripts/fit_auto.py` fits them.
-WITHOUT_HEAD = (-2.9, 0.0, 3.3, 1.5, -0.5, 0.4, 1.6, 1.6, 2.2, 2.9, 0.5, 0.2)
-WITH_HEAD = (-2.9, 0.0, 2.9, 2.1, 1.2, 1.3, 1.6, 1.3, 2.0, 3.2, 0.1, -0.6, 2.1, 0.5, 2.5)
-# The first weight follows how predictable the present text is, so it moves fastest.
-_FIRST_RATE, _RATE = 0.1, 0.01
+from ...support.jit import kernel, local
+from .evidence import COLUMNS, HIDDEN, SHARED, Node
 
-# For each of SOURCES in turn, as far as there are any: tokens, with the strength of the evidence.
-Evidence = Sequence[Collection[tuple[int, float]]]
+# Rows of HIDDEN: one for each column of evidence and each shared one, then these three.
+BIAS, OUTPUT, OFFSET, ROWS = range(COLUMNS + SHARED, COLUMNS + SHARED + 4)
+WEIGHTS_FILE = Path(__file__).with_name("chances.npy")  # scripts/fit_auto.py writes it
+Weights = NDArray[np.float32]
+# The offset follows how predictable the present text is, so it moves fastest.
+_OFFSET_RATE, _RATE = 0.05, 0.002
 
 
-class Chances:
-    """It learns from every new token, so the chances follow the running acceptance."""
+@cache
+def first_weights() -> Weights:
+    return np.load(WEIGHTS_FILE).astype(np.float32)
 
-    def __init__(self, weights: Iterable[float]) -> None:
-        self._first, *self._weights = weights
 
-    def given(self, evidence: Evidence) -> dict[int, float]:
-        scores: dict[int, float] = {}
-        first, known = self._first, scores.get
-        for weight, pairs in zip(self._weights, evidence, strict=True):
-            for token, strength in pairs:
-                scores[token] = known(token, first) + weight * strength
-        odds = [*map(exp, scores.values())]
-        share = 1 / (1 + sum(odds))
-        return dict(zip(scores, [x * share for x in odds], strict=True))
+@kernel
+def weigh(node: Node, weights: Weights) -> None:
+    start, total = local(HIDDEN, np.float32), 1.0
+    for n in range(HIDDEN):
+        start[n] = weights[BIAS, n]
+    _add_rows(start, node.shared, weights[COLUMNS:])
+    hidden = local(HIDDEN, np.float32)
+    for k in range(node.count):
+        for n in range(HIDDEN):
+            hidden[n] = start[n]
+        _add_rows(hidden, node.evidence[k], weights)
+        for n in range(HIDDEN):
+            node.hidden[k, n] = max(hidden[n], np.float32(0))
+            hidden[n] = node.hidden[k, n] * weights[OUTPUT, n]
+        node.chances[k] = math.exp(min(hidden.sum() + weights[OFFSET, 0], 30.0))
+        total += node.chances[k]
+    for k in range(node.count):
+        node.chances[k] /= total
 
-    def learn(self, evidence: Evidence, token: int) -> None:
-        errors = {x: (x == token) - chance for x, chance in self.given(evidence).items()}
-        self._first += _FIRST_RATE * sum(errors.values())
-        for source, pairs in enumerate(evidence):
-            self._weights[source] += _RATE * sum(errors[x] * strength for x, strength in pairs)
+
+@kernel
+def _add_rows(sums: Weights, factors: Weights, rows: Weights) -> None:
+    for row in range(len(factors)):
+        factor = factors[row]
+        if factor:
+            for n in range(HIDDEN):
+                sums[n] += factor * rows[row, n]
+
+
+@kernel
+def learn(node: Node, token: int, weights: Weights) -> None:
+    """From every new token, so the chances follow the running acceptance."""
+    for k in range(node.count):
+        error = (node.offers[k] == token) - abs(node.chances[k])
+        weights[OFFSET, 0] += _OFFSET_RATE * error
+        for n in range(HIDDEN):
+            weights[OUTPUT, n] += np.float32(_RATE * error) * node.hidden[k, n]

@@ -11,7 +11,7 @@ from ...spec.passes import Node, Pass
 # The time that a board's link adds to a pass, in seconds.
 LinkSeconds = Callable[[Pass], float]
 # Of a server's processor: for a pass, and for each of its nodes.
-_HOST_SECONDS, _HOST_SECONDS_A_NODE = 100e-6, 25e-6
+_HOST_SECONDS, _HOST_SECONDS_A_NODE = 60e-6, 6e-6
 
 
 class PassCost(NamedTuple):

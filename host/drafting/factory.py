@@ -37,6 +37,7 @@ class DrafterFactory(ABC):
     # The program of its own passes, if it runs any. With `is_second`, that is another model's.
     executable: Executable | None = None
     is_second = False
+    repeats = True  # its trees may hold a path twice
     # What each guess of the last proposal was drawn from, if the verifier is to judge it by that.
     distributions: Sequence[Distribution] = ()
 

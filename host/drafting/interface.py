@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from ...spec.sampling import Candidates
+from ...spec.sampling import REPORT_WORDS, Candidates, NodeReport, Reports
 
 
 class Guess(NamedTuple):
@@ -23,8 +23,28 @@ class Verdict:
     guesses: Sequence[Guess]  # those that ran; the end of a segment or of the text drops some
     candidates: Sequence[Candidates]  # after `tokens`, then after each guess
     new_tokens: Sequence[int]  # the accepted guesses, and the token after them
-    # The draft head's candidates after those, if it ran. Each level follows the best of the last.
-    proposals: Sequence[Candidates] = ()
+    proposals: Sequence[int] = ()  # the draft head's after those, as in a `Result`
+
+
+class ReportedCandidates(Sequence[Candidates]):
+    """Those of some reports. They are unpacked only for whoever asks."""
+
+    def __init__(self, words: list[int]) -> None:
+        self.words = words
+
+    def __len__(self) -> int:
+        return len(self.words) // REPORT_WORDS
+
+    def __getitem__(self, index: Any) -> Any:
+        reports = Reports(self.words)[index]
+        return [x.candidates for x in reports] if isinstance(index, slice) else reports.candidates
+
+
+def words_of(candidates: Sequence[Candidates]) -> list[int]:
+    """As a core reports them."""
+    if type(candidates) is ReportedCandidates:
+        return candidates.words
+    return Reports.of([NodeReport(sample=0, candidates=x) for x in candidates]).words
 
 
 @runtime_checkable

@@ -32,17 +32,18 @@ def skipping(model: Executable) -> Executable:
 
     def is_kept(label: str, op: isa.Instruction) -> bool:
         layer = re.match(r"layer (\d+)", label)
-        return not (layer and int(layer[1]) in skipped) or isinstance(op, isa.Frequencies)
+        dropped = label.startswith("draft ") or (layer and int(layer[1]) in skipped)
+        return not dropped or isinstance(op, isa.Frequencies)
 
-    steps = list(zip(model.labels, model.program, strict=True))[: model.sampling]
+    steps = list(zip(model.labels, model.program, strict=True))[: model.length()]
     shorter = copy(model.assembler)
     shorter.labels, shorter.instructions = map(
         list, zip(*(x for x in steps if is_kept(*x)), strict=True)
     )
     matrices = {key: x for key, x in image.own_matrices.items() if key[0] not in skipped}
     image, length = replace(image, matrices=matrices, vectors={}), len(shorter.labels)
-    body = model.body - model.sampling + length
-    return replace(model, image=image, assembler=shorter, body=body, sampling=length)
+    body = model.body - model.length() + length
+    return replace(model, image=image, assembler=shorter, body=body, lengths=[length])
 
 
 class Skip(DrafterFactory):

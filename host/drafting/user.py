@@ -33,7 +33,8 @@ class _Checked:
         return checked(self._drafter.propose(tuple(tokens), limit), limit, self._vocab)
 
     def observe(self, verdict: Verdict) -> None:
-        self._drafter.observe(replace(verdict, tokens=tuple(verdict.tokens[:])))
+        kept: dict = {"tokens": tuple(verdict.tokens[:]), "candidates": tuple(verdict.candidates)}
+        self._drafter.observe(replace(verdict, **kept))
 
 
 def class_in_file(name: str) -> tuple[Path, str] | None:

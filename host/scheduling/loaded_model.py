@@ -94,11 +94,19 @@ class KvCache:
 
     def chain(self, tokens: Sequence[int], first: int = 0, seed: int = 0) -> list[Node]:
         """The nodes that append known tokens, when they start at index `first` of a pass."""
-        place: dict = {"position": len(self.tokens), "cache": self.address, "history": self.history}
-        return [Node(token=tokens[0], root=True, seed=seed, **place)] + [
-            Node(token=token, forced=True, parent=parent, seed=seed)
-            for parent, token in enumerate(tokens[1:], first)
+        nodes = [
+            Node.trusted(
+                token=tokens[0],
+                root=True,
+                seed=seed,
+                position=len(self.tokens),
+                cache=self.address,
+                history=self.history,
+            )
         ]
+        for parent, token in enumerate(tokens[1:], first):
+            nodes.append(Node.trusted(token=token, forced=True, parent=parent, seed=seed))
+        return nodes
 
 
 @dataclass(frozen=True)
@@ -152,13 +160,12 @@ class LoadedModel:
             levels=levels,
             states=tuple(states),
         )
-        roots = [node.position for node in nodes if node.root]
-        context, useful_bytes, spent = sum(roots), 0.0, 0.0
+        context, useful_bytes, spent = 0, 0.0, 0.0
 
         def work() -> None:
-            nonlocal useful_bytes, spent
-            began = time.perf_counter()
-            positions = context + len(nodes)
+            nonlocal context, useful_bytes, spent
+            began, roots = time.perf_counter(), [node.position for node in nodes if node.root]
+            positions = (context := sum(roots)) + len(nodes)
             useful_bytes = self.image.useful_bytes(positions, head, len(nodes), len(roots), levels)
             if meanwhile:
                 meanwhile()

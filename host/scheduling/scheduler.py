@@ -3,13 +3,15 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
-from ...spec.passes import MAX_STOP_IDS, Node
-from ...spec.sampling import Candidates, Distribution, NodeReport, Penalty, Sampler
+from ...spec.config import SEGMENT
+from ...spec.passes import MAX_STOP_IDS, Node, Result
+from ...spec.sampling import REPORT_WORDS, SAMPLE_BITS, Distribution, Penalty, Sampler
 from ...spec.state import StateBuffers
 from ..drafting.factory import DrafterFactory, Prefix, SequenceState
-from ..drafting.interface import Guess, Verdict
+from ..drafting.interface import Guess, ReportedCandidates, Verdict
 from ..drafting.tree import pruned
 from .job import Job, SamplingParameters, Stop
 from .loaded_model import KvCache, LoadedModel, amended
@@ -35,10 +37,17 @@ class _Share:
 
     def nodes(self) -> list[Node]:
         seed, last_known = self.slot.job.seed, self.first + len(self.known) - 1
-        return self.slot.cache.chain(self.known, self.first, seed) + [
-            Node(token=token, parent=last_known + (0 if parent is None else 1 + parent), seed=seed)
-            for token, parent in self.guesses
-        ]
+        nodes, make = self.slot.cache.chain(self.known, self.first, seed), Node.trusted
+        for token, parent in self.guesses:
+            index = last_known if parent is None else last_known + 1 + parent
+            nodes.append(make(token=token, parent=index, seed=seed))
+        return nodes
+
+    def foreseeing_nodes(self) -> list[Node]:
+        """For a multi-token layer. Nobody needs the sample of a node whose next token is known."""
+        nodes, following = self.nodes(), self.slot.pending[1 : 1 + len(self.known)]
+        told = zip(nodes, following, strict=False)
+        return [replace(x, foreseen=True, seed=y) for x, y in told] + nodes[len(following) :]
 
 
 def _state_buffers(shares: Sequence[_Share]) -> list[StateBuffers]:
@@ -66,7 +75,8 @@ class Scheduler:
             SamplingParameters
         ] = []  # those that have waited longest for a pass come first
         self._finished: list[Job] = []
-        self._draft_tokens = [] if (rows := model.image.draft_tokens) is None else rows.tolist()
+        foresees = model.image.has_multi_token_layer and model.device.config.foresight
+        self._nodes_of = _Share.foreseeing_nodes if foresees else _Share.nodes
         model.log.clear()
 
     @property
@@ -119,7 +129,7 @@ class Scheduler:
                     continue
                 wanting.append(slot)
             shares.append(share)
-            nodes += share.nodes()
+            nodes += self._nodes_of(share)
         states = _state_buffers(shares)
         if wanting:
             sampler, penalty = self._spilling(Sampler()), self._penalty(wanting)
@@ -144,7 +154,7 @@ class Scheduler:
             guesses, distributions = self._draft(slot, spare // (len(slots) - index))
             spare -= len(guesses)
             shares.append(_Share(slot=slot, first=len(nodes), known=slot.pending, guesses=guesses))
-            nodes += shares[-1].nodes()
+            nodes += self._nodes_of(shares[-1])
 
         sampler = amended(sampling.sampler, resample=bool(distributions))
         if distributions or any(share.wants_logits for share in shares):
@@ -163,8 +173,7 @@ class Scheduler:
         self._keep_logits(shares, result.accepted)
         self._file_records()
         for index, share in enumerate(shares):
-            span, proposals = share.span, result.proposals[index:] or [()]
-            self._advance(share, result.accepted[span], result.reports[span], proposals[0])
+            self._advance(share, result, (result.proposals[index:] or [()])[0])
         self._change_lanes()
 
     def _change_lanes(self) -> None:
@@ -246,7 +255,9 @@ class Scheduler:
         limit = min(spare, self._draft_nodes - 1, self._plan.context - 1 - position)
         if not (self._factory and slot.drafter and job.answering) or min(limit, max_depth) < 1:
             return (), ()
-        guesses = pruned(slot.drafter.propose(job.tokens, limit), position, max_depth)
+        guesses = slot.drafter.propose(job.tokens, limit)
+        if self._factory.repeats or len(guesses) > min(max_depth, ~position % SEGMENT):
+            guesses = pruned(guesses, position, max_depth)
         return guesses, self._factory.distributions[: len(guesses)]
 
     def _levels(self, slots: Sequence[Slot]) -> int:
@@ -257,22 +268,17 @@ class Scheduler:
     def _deferred_work(self) -> Callable[[], None] | None:
         return self._factory.catch_up if self._factory and self._factory.behind else None
 
-    def _advance(
-        self,
-        share: _Share,
-        accepted: Sequence[bool],
-        reports: Sequence[NodeReport],
-        proposals: Sequence[Candidates],
-    ) -> None:
-        slot, job, last_known = share.slot, share.slot.job, len(share.known) - 1
-        before = Prefix(job.tokens)
-        for report, taken in zip(reports[last_known:], accepted[last_known:], strict=True):
+    def _advance(self, share: _Share, result: Result, proposals: Sequence[int]) -> None:
+        slot, job, root = share.slot, share.slot.job, share.first + len(share.known) - 1
+        before, end = Prefix(job.tokens), root + 1 + len(share.guesses)
+        words = result.reports.words
+        taken = [*compress(range(root, end), result.accepted[root:end])]
+        for node in taken:
             # The device runs past stop strings, and past the stop ids that it has no room for.
-            if taken and not job.stop:
-                self._append(job, report.sample)
-        kept, first = slot.pending[:-1], share.first + len(share.known)
-        guesses = [node for node, taken in enumerate(accepted[last_known + 1 :], first) if taken]
-        slot.cache.extend(kept, guesses[: len(kept) - len(share.known)])
+            if not job.stop:
+                self._append(job, words[node * REPORT_WORDS] & (1 << SAMPLE_BITS) - 1)
+        kept = slot.pending[:-1]
+        slot.cache.extend(kept, taken[1 : 1 + len(kept) - len(share.known)])
         now = time.perf_counter()
         job.first_token_time = job.first_token_time or now
         job.seconds = now - job.first_token_time
@@ -280,15 +286,11 @@ class Scheduler:
             verdict = Verdict(
                 tokens=before,
                 guesses=tuple(share.guesses),
-                candidates=tuple(report.candidates for report in reports[last_known:]),
+                candidates=ReportedCandidates(words[root * REPORT_WORDS : end * REPORT_WORDS]),
                 new_tokens=tuple(job.tokens[len(before) :]),
-                proposals=self._as_tokens(proposals),
+                proposals=proposals,
             )
             slot.drafter.observe(verdict)
-
-    def _as_tokens(self, proposals: Sequence[Candidates]) -> list[Candidates]:
-        tokens = self._draft_tokens
-        return [tuple([(tokens[row], logit) for row, logit in level]) for level in proposals]
 
     def _append(self, job: Job, token: int) -> None:
         job.tokens.append(token)

@@ -1,5 +1,6 @@
 """Building a `Model` from named tensors, the same way for every file format."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby
 from typing import Protocol
@@ -7,8 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from ...spec.numbers import Floats
+from ...support.errors import InputError
 from ..architecture import GATE_ROLES, Architecture
-from ..weights import Layer, Matrix, Model, TextFormat
+from ..weights import Layer, Matrix, Model, MultiTokenLayer, TextFormat
 from .matrices import Shape, reordered
 from .mixers import Rows, channel_order, picked_rows, value_order
 
@@ -61,6 +63,29 @@ def assemble(
         text=text,
         notices=tuple(notices),
     )
+
+
+def with_multi_token(model: Model, weights: Weights, names: Sequence[str]) -> Model:
+    """`weights` has its layer as the first, and `names` are for its other fields, in their order.
+
+    The model runs without it, so a fault there is only a notice.
+    """
+    shape, hidden = model.architecture, model.architecture.hidden
+    if shape.family != "qwen3_5" or not shape.attention_layers or not weights.has(names[2]):
+        return model
+    try:
+        own = MultiTokenLayer(
+            embedding_norm=weights.vector(names[0], hidden),
+            state_norm=weights.vector(names[1], hidden),
+            join=weights.table(names[2], (hidden, 2 * hidden)),
+            layer=_layer(replace(shape, layers=1, mixers=()), weights, 0),
+            final_norm=weights.vector(names[3], hidden),
+        )
+    except InputError as error:
+        return replace(
+            model, notices=(*model.notices, f"The multi-token layer is left out: {error}")
+        )
+    return replace(model, multi_token=own)
 
 
 def layer_names(architecture: Architecture, weights: Weights, index: int) -> dict[str, str]:

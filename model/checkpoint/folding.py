@@ -31,14 +31,23 @@ def fold(model: Model, folds: Folds) -> Model:
     size, layers = model.architecture.head_size, []
     for index, layer in enumerate(model.layers):
         gain = folds.rope_gains[index] if folds.rope_gains else 1
-        scores = folds.scores * np.where(np.arange(size) < size - folds.unturned, gain**2, 1)
-        layers.append(_pair_up(_scale(layer, scores, folds.residual), size, folds.unturned))
+        layers.append(_folded(layer, size, folds, gain))
+    if own := model.multi_token:
+        gain = folds.rope_gains[model.architecture.attention_layers[-1]] if folds.rope_gains else 1
+        model = replace(
+            model, multi_token=replace(own, layer=_folded(own.layer, size, folds, gain))
+        )
     return replace(
         model,
         embedding=_times(model.embedding, folds.embedding),
         layers=tuple(layers),
         final_norm=_times(model.final_norm, folds.logits),
     )
+
+
+def _folded(layer: Layer, size: int, folds: Folds, rope_gain: float) -> Layer:
+    scores = folds.scores * np.where(np.arange(size) < size - folds.unturned, rope_gain**2, 1)
+    return _pair_up(_scale(layer, scores, folds.residual), size, folds.unturned)
 
 
 def _scale(layer: Layer, scores: ArrayLike, residual: float) -> Layer:

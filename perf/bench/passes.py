@@ -132,7 +132,7 @@ class PassBench:
             self._device.upload(self._plan.base, self._memory)
         shape = self._image.architecture
         heads, head = (
-            shape.cached_heads,
+            self._model.cached_heads,
             head_layout(shape, self._image.cache, self._config),
         )
         for root in (node for node in request.nodes if node.root):

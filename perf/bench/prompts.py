@@ -1,11 +1,12 @@
 """Running a set of prompts on a device, and pricing its passes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from ...compiler.lowering.cycles import CycleModel
-from ...compiler.lowering.executable import Executable
+from ...compiler.lowering.executable import Executable, lower
 from ...host.drafting.cost import LinkSeconds, bare_pass
 from ...host.options import Options
 from ...host.runner import Runner
@@ -75,7 +76,11 @@ def price_answers(
     config, draft = runner.config, runner.factory.executable if runner.factory else None
     draft_cycles = _costs(draft, [x for x in records if x.draft], simulated) if draft else None
     linked = cache(lambda nodes, levels: link(bare_pass(nodes, levels)))
-    prices = Prices(cycles, draft_cycles, config.clock_mhz * 1e6, linked)
+    plain, image = cycles, runner.executable.image
+    if image.levels:  # a head makes every pass a little longer
+        single = [replace(x, nodes=1, levels=0) for x in records if not x.draft]
+        plain = _costs(lower(image.without_head(), config), single, simulated) or cycles
+    prices = Prices(cycles, plain, draft_cycles, config.clock_mhz * 1e6, linked)
     groups: dict[str, list[Generation]] = {}
     for prompt, generation in zip(prompts, generations, strict=True):
         groups.setdefault(prompt.category, []).append(generation)

@@ -64,6 +64,7 @@ class CostTable:
 
 class Prices(NamedTuple):
     cycles: CostTable
+    plain_cycles: CostTable  # without a draft head
     draft_cycles: CostTable | None
     clock_hz: float
     link: Callable[[int, int], float]  # the seconds that it adds, by nodes and levels
@@ -73,7 +74,7 @@ def score(generations: Sequence[Generation], prices: Prices) -> DraftScore:
     """Plain decoding would give the same tokens, one a pass, so it need not be run."""
     contexts = [x for generation in generations for x in _decoded_contexts(generation)]
     passes = sum(generation.passes for generation in generations)
-    plain = sum(prices.cycles(context, 1) / prices.clock_hz for context in contexts)
+    plain = sum(prices.plain_cycles(context, 1) / prices.clock_hz for context in contexts)
     core, link, host = 0.0, 0.0, sum(generation.host_seconds for generation in generations)
     for record in (record for generation in generations for record in generation.decode):
         table = prices.draft_cycles if record.draft and prices.draft_cycles else prices.cycles

@@ -31,7 +31,7 @@ class BatchBuilder(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "nodes": In(data.ArrayLayout(records.layout_of(Node), config.tokens)),
+                "nodes": In(records.given_nodes(config)),
                 "count": In(8),
                 "batch": Out(records.batch(config)),
                 "placed": Out(1),
@@ -61,7 +61,7 @@ class BatchBuilder(wiring.Component):
             zip(records.elements(self.nodes), batch.nodes, strict=True)
         ):
             m.d.comb += [
-                node[name].eq(given[name]) for name in ("token", "root", "forced", "parent", "seed")
+                node[name].eq(given[name]) for name, _ in node.shape() if name not in found
             ]
             m.d.comb += [node[name].eq(values[k]) for name, values in found.items()]
             m.d.sync += found["cache"][k].eq(

@@ -9,11 +9,11 @@ from amaranth.utils import exact_log2
 
 from ...spec import registers as at
 from ...spec.config import Config
-from ...spec.passes import MAX_STOP_IDS, Node
+from ...spec.passes import MAX_STOP_IDS
 from ...spec.sampling import PROPOSED_SEQUENCES, REPORT_WORDS, Distribution, Penalty, Sampler
 from ..bus.axi import Axi, axi4_lite
 from ..lib.pipeline import registered
-from ..lib.records import layout_of, states
+from ..lib.records import given_nodes, layout_of, states
 
 # Reads see the map as blocks of one size. A report is one, and so are a sequence's proposals.
 _BLOCK_WORDS = at.REPORT_STRIDE // 4
@@ -28,7 +28,7 @@ def request_layout(config: Config) -> data.StructLayout:
             "launch": layout_of(at.Launch),
             "sampler": layout_of(Sampler),
             "stops": data.ArrayLayout(32, MAX_STOP_IDS),
-            "nodes": data.ArrayLayout(layout_of(Node), config.tokens),
+            "nodes": given_nodes(config),
             "drafts": data.ArrayLayout(layout_of(Distribution), config.tokens),
             "penalty": layout_of(Penalty),
         }

@@ -7,6 +7,7 @@ from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ...spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction, Opcode
+from ...spec.passes import Node
 from ...spec.record import Record
 from ...spec.state import StateBuffers
 from .arithmetic import FLOAT
@@ -27,6 +28,13 @@ def layout_of(kind: type[Record], width: int | None = None) -> data.Layout:
     }
     meanings = {item.name: item.doc for item in kind.layout()}
     return Explained(width or 32 * kind.word_count(), members, meanings)
+
+
+def given_nodes(config: Config) -> data.ArrayLayout:
+    """As the host writes them, with the fields that this core reads."""
+    fields = {x: y for x, y in layout_of(Node) if x != "foreseen" or config.foresight}
+    meanings = {item.name: item.doc for item in Node.layout()}
+    return data.ArrayLayout(Explained(32 * Node.word_count(), fields, meanings), config.tokens)
 
 
 def elements(array: data.View) -> list:
@@ -64,6 +72,7 @@ def batch(config: Config) -> data.Layout:
         start=(place, "its root's position"),
         path=(config.tokens, "bit k: it sees the k-th node from its root; itself or an ancestor"),
         cache=(32, "address of its sequence's KV cache"),
+        **({"foreseen": (1, "`seed` is the next token")} if config.foresight else {}),
     )
     return struct(
         count=(range(config.tokens + 1), "nodes in the pass"),

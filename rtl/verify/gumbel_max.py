@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.sampling import MARGIN_BITS
+from ...spec.sampling import MARGIN_BITS, MAX_LEVELS
 from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.pipeline import Stage, Timed
 from ..lib.records import INDEX_BITS, elements
@@ -18,11 +18,13 @@ class GumbelMax(wiring.Component):
     """One lane's draws, one token a cycle. Twin of `Choices.draw`.
 
     The arrays have an element for each turn. `guessed` comes `Guesses.LATENCY` cycles after its
-    token. `uniform` follows the inputs, valid or not. `ArgMax` explains the rest.
+    token. With `foresight`, `key` chooses the noise in the token's place. `uniform`
+    follows the inputs, valid or not. `ArgMax` explains the rest.
     """
 
     i: stream.Interface
     turn: Signal
+    key: Signal
     seeds: data.View
     positions: data.View
     purpose: Signal
@@ -38,12 +40,14 @@ class GumbelMax(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._turns = turns = config.token_groups
+        self._has_key, reach = config.foresight, config.max_context + MAX_LEVELS * config.foresight
         super().__init__(
             {
                 "i": In(flow(SCORED)),
                 "turn": In(range(turns)),
                 "seeds": In(data.ArrayLayout(32, turns)),
-                "positions": In(data.ArrayLayout(range(config.max_context), turns)),
+                "positions": In(data.ArrayLayout(range(reach), turns)),
+                **({"key": In(INDEX_BITS)} if config.foresight else {}),
                 "purpose": In(range(len(Purpose))),
                 "noisy": In(1),
                 "guessed": In(turns),
@@ -65,7 +69,8 @@ class GumbelMax(wiring.Component):
         else:
             seed = s.register("seed", Array(elements(self.seeds))[self.turn])
             position = s.register("position", Array(elements(self.positions))[self.turn])
-        bits = threefry(m, (token, seed), (position, self.purpose))
+        key = Timed(self.key, name="key") if self._has_key else token
+        bits = threefry(m, (key, seed), (position, self.purpose))
         m.d.comb += self.uniform.eq(bits.value)
         noise = gumbel(m, bits)
 

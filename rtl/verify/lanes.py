@@ -6,7 +6,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.sampling import MARGIN_BITS
+from ...spec.sampling import MARGIN_BITS, MAX_LEVELS
 from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.arithmetic import FLOAT, constant
 from ..lib.pipeline import Stage, Timed, registered
@@ -26,6 +26,8 @@ class Lanes(wiring.Component):
     `uniform` is the noise of its ACCEPT test, `vocabulary` is its total weight, and `found` is the
     entry at `rank` in its list.
     `favoured` marks a winner that is one of the node's guesses, and had the `margin` for it.
+    With `foresight`, a draw that is `ahead` by some positions takes the noise of the token `key`,
+    which comes with `i`.
     """
 
     READ_LATENCY = TopK.READ_LATENCY + 1  # from `rank` to `found`
@@ -34,6 +36,8 @@ class Lanes(wiring.Component):
     batch: data.View
     inverse_temperature: Signal
     sampled: Signal
+    ahead: Signal
+    key: Signal
     margin: Signal
     last_rank: Signal
     clear: Signal
@@ -54,6 +58,7 @@ class Lanes(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        foresight = {"ahead": In(range(MAX_LEVELS + 1)), "key": In(INDEX_BITS)}
         super().__init__(
             {
                 "i": In(flow(logits(config))),
@@ -75,6 +80,7 @@ class Lanes(wiring.Component):
                 "vocabulary": Out(TOTAL),
                 "rank": In(range(config.max_top_k)),
                 "found": Out(ENTRY),
+                **(foresight if config.foresight else {}),
             }
         )
 
@@ -101,6 +107,10 @@ class Lanes(wiring.Component):
         s = Stage.after(m, *scores)
         first = s.previous().register("first", s.previous()[token] == 0)
         replayed = Mux(self.purpose == Purpose.ACCEPT, 0, self.replay.payload.token)
+        key = None
+        if config.foresight:
+            given = Timed(Mux(self.ahead.any(), self.key, beat.index), name="key")
+            key = s.register("entering_key", Mux(s[streaming], s[given], replayed))
         token = s.register("entering_token", Mux(s[streaming], s[token], replayed))
         turn = s.register("entering_turn", Mux(s[streaming], s[turn], chosen_turn))
         m.submodules.guesses = guesses = Guesses(config)
@@ -112,6 +122,11 @@ class Lanes(wiring.Component):
             m.submodules[f"totals{lane}"] = total
             m.submodules[f"gumbel_max{lane}"] = Fragment.get(sampler, platform)
             nodes = [self.batch.nodes[n] for n in self._served(lane)]
+            positions = [node.position for node in nodes]
+            if key:
+                m.d.comb += sampler.key.eq(key.value)
+                width = len(sampler.positions[0])
+                positions = [registered(m, "later", (x + self.ahead)[:width]) for x in positions]
             entering = Mux(s[streaming], s[scores[lane]], self.replay.payload.score)
             m.d.sync += sampler.i.valid.eq(s[streaming] | self.replay.valid & (chosen_lane == lane))
             m.d.comb += [
@@ -119,7 +134,7 @@ class Lanes(wiring.Component):
                 sampler.i.payload.token.eq(token.value),
                 sampler.turn.eq(turn.value),
                 sampler.seeds.eq(Cat(node.seed for node in nodes)),
-                sampler.positions.eq(Cat(node.position for node in nodes)),
+                sampler.positions.eq(Cat(positions)),
                 sampler.purpose.eq(self.purpose),
                 sampler.noisy.eq(self.sampled),
                 sampler.guessed.eq(Cat(guessed[n] for n in self._served(lane))),

@@ -40,6 +40,7 @@ class Reports(wiring.Component):
     """Files `node`'s heading and the candidates that `rank` finds. `i.ready` marks the end.
 
     While `proposing`, it files only the candidates, as proposals at `place`, and only if `wanted`.
+    With `foresight`, a sample that was `drawn` replaces the last one's row.
     The read port needs no state that a reset clears.
     """
 
@@ -51,6 +52,7 @@ class Reports(wiring.Component):
     found: data.View
     proposing: Signal
     wanted: Signal
+    drawn: Signal
     place: data.View
     read_proposal: Signal
     read_sequence: Signal
@@ -68,6 +70,7 @@ class Reports(wiring.Component):
                 "found": In(ENTRY),
                 "proposing": In(1),
                 "wanted": In(1),
+                **({"drawn": In(1)} if config.foresight else {}),
                 "place": In(PLACE),
                 "read_proposal": In(1),
                 "read_sequence": In(range(PROPOSED_SEQUENCES)),
@@ -106,6 +109,9 @@ class Reports(wiring.Component):
             proposal.logit.eq(logit[-len(proposal.logit) :]),
         ]
         rank = (word - FIRST_CANDIDATE_WORD)[1:][: ceil_log2(CANDIDATES)]
+        if self._config.foresight:
+            with m.If(self.drawn & rank.all()):
+                m.d.comb += proposal.row.eq(self.i.payload.summary.sample)
         # The heading's words land on the last ranks, which are written again later.
         ram.write(
             self.i.valid & (~self.proposing | self.wanted),

@@ -45,6 +45,7 @@ def _proposals(config: Config) -> wiring.Signature:
             "sequence": Out(range(PROPOSED_SEQUENCES)),
             # Each node's sample, or its best row, in the last command.
             "chosen": In(data.ArrayLayout(INDEX_BITS, config.tokens)),
+            **({"tokens": Out(32)} if config.foresight else {}),  # the address of the rows' tokens
         }
     )
 
@@ -114,13 +115,18 @@ class Verifier(wiring.Component):
         m.submodules.path, m.submodules.reports = parts.path, parts.reports
 
         node = Signal(range(self._config.tokens))
-        # A PROPOSE is greedy, and touches neither memory nor the accepted path.
+        # A PROPOSE filters nothing, and touches neither the spill nor the accepted path.
         making = self.proposals.making if self._has_proposals else Const(0)
         self._proposing = registered(m, "proposing", making)
+        self._drawing = None
+        if self._has_proposals and self._config.foresight:
+            warm = exponent(self.sampler.inverse_temperature).any()
+            self._drawing = registered(m, "drawing", making & warm)
         settings = self._decode(m, parts, node)
         sequence = Sequence(m, self._config, parts, settings, node)
         penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
-        ended = self._take_logits(m, penaliser.o, parts, settings)
+        source = self._with_tokens(m, penaliser.o, parts, sequence.streaming)
+        ended = self._take_logits(m, source, parts, settings)
         m.d.comb += penaliser.ended.eq(ended)
         self._feed_softmax(m, parts, sequence.listed)
         self._share_state(m, parts, settings, node, sequence.starting)
@@ -153,7 +159,9 @@ class Verifier(wiring.Component):
         ]
         has_draft, draft_token = self._find_draft(m, parts.rereader, node)
         return Settings(
-            sampled=registered(m, "sampled", warm),
+            sampled=registered(
+                m, "sampled", warm if self._drawing is None else warm | self._drawing
+            ),
             filtered=filtered,
             nucleus=nucleus,
             has_top_p=registered(m, "has_top_p", sampler.top_p.any()),
@@ -207,6 +215,34 @@ class Verifier(wiring.Component):
         ]
         return penaliser
 
+    def _with_tokens(
+        self, m: Module, source: stream.Interface, parts: Parts, streaming: Value
+    ) -> stream.Interface:
+        """A PROPOSE that draws borrows the penalty's reader, for the token of each row."""
+        if (drawing := self._drawing) is None:
+            return source
+        joined, rereader = stream.Signature(source.payload.shape()).create(), parts.rereader
+        present = rereader.lent.valid | ~drawing
+        m.d.comb += [
+            joined.payload.eq(source.payload),
+            joined.valid.eq(source.valid & present),
+            source.ready.eq(joined.ready & present),
+            parts.reports.drawn.eq(drawing),
+        ]
+        m.d.sync += [
+            parts.lanes.key.eq(rereader.lent.payload),
+            parts.lanes.ahead.eq(Mux(drawing, self.proposals.level + 1, 0)),
+        ]
+        with m.If(drawing):
+            last_turn = source.payload.turn == self.batch.last_turn
+            m.d.sync += rereader.lending.eq(streaming)
+            m.d.comb += [
+                rereader.loan.address[2:].eq(self.proposals.tokens[2:]),
+                rereader.loan.length.eq(self.command.payload.vocab),
+                rereader.lent.ready.eq(source.valid & joined.ready & last_turn),
+            ]
+        return joined
+
     def _take_logits(
         self, m: Module, source: stream.Interface, parts: Parts, settings: Settings
     ) -> Value:
@@ -256,6 +292,12 @@ class Verifier(wiring.Component):
         for n, chosen in enumerate(elements(proposals.chosen)):
             with m.If(reports.i.valid & (node == n)):
                 m.d.sync += chosen.eq(reports.i.payload.summary.sample)
+        if self._config.foresight:
+            proposed = Signal()
+            m.d.sync += proposed.eq(proposed | reports.i.valid & self._proposing)
+            for x, chosen in zip(nodes, elements(proposals.chosen), strict=True):
+                with m.If(x.foreseen & ~proposed & ~(reports.i.valid & self._proposing)):
+                    m.d.sync += chosen.eq(x.seed)
 
     def _share_state(
         self, m: Module, parts: Parts, settings: Settings, node: Value, starting: Value

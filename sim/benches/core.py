@@ -21,7 +21,7 @@ from ...spec import registers as at
 from ...spec.config import BUCKETS
 from ...spec.isa import INSTRUCTION_BYTES, Opcode
 from ...spec.passes import DeviceFaultError, Node, Pass, Status
-from ...spec.sampling import REPORT_WORDS, NodeReport, make_sampler
+from ...spec.sampling import REPORT_WORDS, NodeReport, Reports, make_sampler
 from .common import assert_equal
 from .streams import bench_config, reset, start_clock
 
@@ -99,7 +99,7 @@ class CoreBench:
         assert outcome.done and not outcome.busy
         return outcome
 
-    async def check(self, request: Pass) -> tuple[NodeReport, ...]:
+    async def check(self, request: Pass) -> Reports:
         expected = self.golden.run(request)
         await self.start(request)
         outcome = await self.finish()

@@ -23,8 +23,8 @@ from ...spec.sampling import (
     HISTORIES,
     REPORT_WORDS,
     Distribution,
-    NodeReport,
     Penalty,
+    Reports,
     Sampler,
     draft_seed,
     make_penalty,
@@ -184,7 +184,7 @@ class VerifyBench:
             for turn, values in enumerate(row)
         ]
 
-    async def _read_reports(self, count: int) -> tuple[NodeReport, ...]:
+    async def _read_reports(self, count: int) -> Reports:
         dut, words = self.dut, []
         addresses = list(itertools.product(range(count), range(REPORT_WORDS)))
         for node, word in addresses + addresses[: Verifier.REPORT_LATENCY]:
@@ -194,7 +194,7 @@ class VerifyBench:
             dut.report_word.value = word
             await FallingEdge(dut.clk)
         reports = np.reshape(words[Verifier.REPORT_LATENCY :], (count, REPORT_WORDS))
-        return tuple(NodeReport.from_words(report) for report in reports.tolist())
+        return Reports(reports.ravel().tolist())
 
 
 def penalised(asked: Pass, penalty: float = 1.7) -> Pass:

@@ -5,24 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import compiled, lowered
+from compiled import compiled, lowered, random_image
 from host_helpers import PROMPT, TEMPLATE, WIDE, Spy, demo, golden, headed_image, image
 
 from tercet.cli.main import main
 from tercet.compiler.draft_head import network, training
 from tercet.compiler.draft_head import pipeline as course
-from tercet.compiler.draft_head.dataset import Script, _Speaker, script_of
-from tercet.compiler.draft_head.weights import PLANES, DraftHead
+from tercet.compiler.draft_head.script import Director, Draw, script_of
+from tercet.compiler.draft_head.sizes import tapped_layers
+from tercet.compiler.draft_head.weights import DraftHead
 from tercet.compiler.image_file import load_image, save_image
-from tercet.compiler.pipeline import bundled_head_file, has_bundled_head
+from tercet.compiler.pipeline import has_bundled_head
 from tercet.compiler.rounding.planes import rotate
 from tercet.compiler.writing.golden import GoldenWriter
-from tercet.golden.machine import Machine
 from tercet.host import InputError, load
 from tercet.host.drafting import Auto
 from tercet.host.drafting.cost import growing_by
 from tercet.spec import isa
 from tercet.spec.numbers import from_words
+from tercet.spec.sampling import proposals_from
+from tercet.spec.weights import decode_planes
 
 
 @pytest.fixture
@@ -30,34 +32,73 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))
 
 
-def test_the_instructions_compute_the_network_from_the_accepted_node():
-    head, steps = DraftHead.load(bundled_head_file(demo())), []
-    w = {x: rotate(n * scales[:, None], inverse=False) for x, (n, scales) in head.matrices.items()}
-    device = Spy()
-    device.observer = steps.append
-    load(headed_image(), backend=device, draft="head").generate(PROMPT, max_new=16)
-    results = [Machine.run(device, x) for x in device.requests[-4:]]
-    request, result = max(
-        zip(device.requests[-4:], results, strict=True), key=lambda x: sum(x[1].accepted)
-    )
-    steps.clear()
-    result = Machine.run(device, request)
-    node = max(np.flatnonzero(result.accepted))
-    assert node > 0
+def floats_of(matrix):
+    codes, scales, _ = matrix.read()
+    return rotate(decode_planes(codes, 5)[:, : matrix.columns] * scales, inverse=False)
 
-    def unit(x):
-        return x / np.sqrt(np.square(x).mean())
 
-    state = unit(from_words(steps[lowered(image()).body - 1].results[node])) * head.state_gains
-    token, ran = result.reports[node].sample, [x for x in steps if isinstance(x[0], isa.Propose)]
-    for depth, (step, proposals) in enumerate(zip(ran, result.proposals[0], strict=True)):
-        embedded = unit(demo().embedding.rows(token, token + 1)) * head.embedding_gains
-        level = network.run_level(w, "recur" if depth else "enter", state.reshape(1, -1), embedded)
-        logits = from_words(step.results[node])
-        expected = (level.output @ w["rows"].T)[0]
-        assert np.abs(logits - expected).max() < 0.1 * expected.std()
-        assert [row for row, _ in proposals] == np.argsort(-logits, kind="stable")[:8].tolist()
-        state, token = level.state, head.tokens[proposals[0][0]]
+def unit(x):
+    return x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True))
+
+
+@pytest.mark.parametrize("value_bits, tapped", [(8, True), (8, False), (4, True)])
+def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits, tapped):
+    """After trees whose accepted nodes had to move, and at every level."""
+    config, steps = replace(WIDE, max_ffn=640 if tapped else 512), []
+    headed, device = compiled(demo(), config, draft_head=True, value_bits=value_bits), Spy(config)
+    device.observer, shape, model = steps.append, demo().architecture, lowered(headed)
+    head, ends = DraftHead.of(headed), [model.layer_end(x) for x in tapped_layers(shape)]
+    net = network.Network({x: floats_of(y) for x, y in head.matrices.items()}, shape.head_size)
+    gains = [head.vectors[f"{x}_gains"] for x in ("tap.0", "tap.1", "state")]
+    gains[:2] = [x * tapped for x in gains[:2]]
+    honest, states, tokens, moved, errors = device.run, [], [], 0, []
+
+    def embedded(tokens):
+        return unit(demo().embedding.take(tokens)) * head.vectors["embedding_gains"]
+
+    def run(request, meanwhile=None):
+        nonlocal moved
+        steps.clear()
+        result = honest(request, meanwhile)
+        nodes = np.flatnonzero(result.accepted or [True] * len(request.nodes))
+        moved += nodes[-1] >= len(nodes)
+        states.append(
+            [unit(from_words(steps[x - 1].results[nodes])) for x in ends] * np.c_[gains][:, None]
+        )
+        tokens.extend(request.nodes[x].token for x in nodes)
+        context = net.read(np.hstack(states), embedded(tokens))
+        start, ran = context.fused[-1:], [x for x in steps if isinstance(x[0], isa.Propose)]
+        token = ran and result.reports[nodes[-1]].sample
+        for step, best in zip(ran, proposals_from(ran and result.proposals[0]), strict=True):
+            state, output = net.level(start, embedded([token]), context, True)
+            logits, expected = from_words(step.results[nodes[-1]]), net.multiply("rows", output)[0]
+            errors.append(np.abs(logits - expected).max() / expected.std())
+            assert [row for row, _ in best] == np.argsort(-logits, kind="stable")[:8].tolist()
+            start, token = net.multiply("recur", state), head.vectors["tokens"][best[0][0]]
+        return result
+
+    device.run = run
+    load(headed, backend=device, draft="head").generate(PROMPT, max_new=40)
+    assert moved > 2 and len(errors) > 40
+    assert max(errors) < (0.15 if value_bits == 8 else 0.4)
+
+
+def test_levels_that_follow_the_sampler_s_noise_give_longer_passes():
+    def passes(foresight):
+        runner = golden("head", headed_image(), foresight=foresight)
+        return sum(
+            runner.generate(PROMPT, max_new=150, temperature=1, seed=x).passes for x in range(4)
+        )
+
+    assert passes(True) < 0.96 * passes(False)
+
+
+def test_a_core_with_no_room_for_the_earlier_layers_states_still_holds_the_head():
+    shape = replace(demo().architecture, ffn=3 * 128)
+    tight = replace(WIDE, max_ffn=shape.ffn)
+    for config, taps in ((WIDE, 2), (tight, 0)):
+        (model := lowered(random_image("x", shape, config, draft_head=True))).check_fit()
+        assert sum("draft tap" in x for x in model.labels) == taps
 
 
 def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
@@ -74,7 +115,7 @@ def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
 
 def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypatch):
     monkeypatch.setattr(GoldenWriter, "room", lambda *_: 1)
-    expected = course.train_draft_head(demo(), 384)
+    expected = course.train_draft_head(demo(), 128)
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "other"))
     calls = []
 
@@ -94,11 +135,11 @@ def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypa
     fragile(training.Trainer, "run_epoch", 3)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            course.train_draft_head(demo(), 384)
-    resumed = course.train_draft_head(demo(), 384)
+            course.train_draft_head(demo(), 128)
+    resumed = course.train_draft_head(demo(), 128)
     assert (calls.count("write_dataset"), calls.count("run_epoch")) == (3, training.EPOCHS + 1)
-    for role in PLANES:
-        np.testing.assert_array_equal(resumed.matrices[role][0], expected.matrices[role][0])
+    for role, matrix in expected.matrices.items():
+        np.testing.assert_array_equal(resumed.matrices[role].read().codes, matrix.read().codes)
 
 
 def test_the_script_is_what_the_template_puts_around_the_turns():
@@ -109,10 +150,29 @@ def test_the_script_is_what_the_template_puts_around_the_turns():
         assert not script_of(replace(demo(), text=replace(demo().text, chat_template=template))).cue
 
 
-def test_the_model_plays_both_sides_of_a_conversation():
-    speaker = _Speaker(Script((1,), (20, 21), (30,), (9,)))
-    assert [speaker.say(x) for x in (5, 9, 5, 6, 9, 7)] == [5, 20, 21, 6, 30, 7]
-    assert 20 in [speaker.say(5) for _ in range(60)]
+def spoken(window, prompts=(), length=300):
+    """With a model that always says a full stop."""
+    model = replace(demo(), text=replace(demo().text, chat_template=TEMPLATE))
+    speech, [stop] = Director(model, prompts, length).speech(window), golden().tokenizer.encode(".")
+    tokens, wish = [], next(speech)
+    for _ in range(length):
+        tokens.append(stop if isinstance(wish, Draw) else wish)
+        wish = speech.send(tokens[-1])
+    return golden().tokenizer.decode(tokens)
+
+
+def test_the_model_plays_both_sides_of_many_kinds_of_conversation():
+    texts = [spoken(window, length=700) for window in range(200)]
+    assert all("\n\nKING:....." in x and "\n\nUSER:\n" in x for x in texts)
+    assert len({x[:12] for x in texts}) > 80
+    assert not [x for x in texts if {*"<>[]|"} & {*x}]
+
+
+def test_a_user_s_prompts_open_every_other_conversation_as_they_were_typed():
+    prompts = ["Is [a|b] a <word>?", "Or not?"]
+    opened = [spoken(window, prompts).partition("\n\nKING:")[0] for window in range(40)]
+    assert opened[:32:2] == prompts * 8
+    assert not {*prompts} & {*opened[1::2], *opened[32:]}
 
 
 def test_a_head_survives_its_file(tmp_path):
@@ -140,9 +200,9 @@ def test_a_pass_runs_only_the_levels_that_its_drafter_can_use():
         runner = load(headed_image(), backend="golden", config=WIDE, draft=draft, **settings)
         return {x.levels for x in runner.generate(PROMPT, max_new=6).decode}
 
-    assert [levels("head", draft_nodes=n) for n in (1, 2, 8)] == [{0}, {1}, {3}]
+    assert [levels("head", draft_nodes=n) for n in (1, 2, 8)] == [{0}, {1}, {4}]
     assert levels("lookup") == levels(None) == {0}
-    assert [levels(Auto(growing_by(0, x))) for x in (0.001, 0.1, 0.9)] == [{3}, {1}, {0}]
+    assert [levels(Auto(growing_by(0, x))) for x in (0.001, 0.1, 0.9)] == [{4}, {1}, {0}]
 
 
 def test_the_flag_reaches_every_command(tmp_path, own_cache, capsys):
@@ -159,13 +219,13 @@ def test_the_flag_reaches_every_command(tmp_path, own_cache, capsys):
     planned = tercet("info", "--config", "tiny", "--draft-head")[1]["bytes"]
     assert planned == size[1]["memory_bytes"]
     without, with_head = (tercet("estimate", x, "--context", 9)[1] for x in (plain, headed))
-    assert with_head["decode_cycles"] == without["decode_cycles"]
+    assert 1 < with_head["decode_cycles"] / without["decode_cycles"] < 1.07
     assert with_head["verify_cycles"] > without["verify_cycles"]
     assert (
         tercet("estimate", "--config", "tiny", "--draft-head", "--context", 9)[1]["verify_cycles"]
         == with_head["verify_cycles"]
     )
     tercet("export", headed, "-o", tmp_path)
-    assert "TERCET_MODEL_DRAFT_LEVELS 3u" in (tmp_path / "tercet_model.h").read_text()
+    assert "TERCET_MODEL_DRAFT_LEVELS 4u" in (tmp_path / "tercet_model.h").read_text()
     assert "without a draft head" in tercet("estimate", plain, "--draft-head")[1]["error"]
     assert "Add --draft-head" in tercet("compile", "--draft-tokens", 300, "-o", plain)[1]["error"]

@@ -7,7 +7,7 @@ import pytest
 
 from tercet.cli.main import main
 from tercet.host import load
-from tercet.host.drafting import Recycle
+from tercet.host.drafting import Auto
 from tercet.sim.device import SimulatedCore
 from tercet.spec.config import PRESETS
 
@@ -95,16 +95,16 @@ def test_a_drafters_file_is_never_overwritten(tmp_path, capsys):
     assert path.read_text() == COUNTING
 
 
-def test_a_verdict_is_filed_while_the_next_pass_runs(monkeypatch):
+def test_a_prompt_is_indexed_while_a_pass_runs(monkeypatch):
     events = []
 
     def noted(owner, name):
         whole = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *x: (whole(*x), events.append(name))[0])
 
-    drafter = Recycle()
+    drafter = Auto()
     with closing(SimulatedCore(PRESETS["tiny"])) as core:
         noted(core, "start"), noted(drafter, "catch_up"), noted(core.bus, "wait")
         generation = load(backend=core, draft=drafter).generate([7], max_new=2)
-    assert events == ["start", "wait", "start", "catch_up", "wait"]
-    assert 0 < generation.decode[0].meanwhile_seconds < generation.decode[0].seconds
+    assert events == ["start", "catch_up", "wait", "start", "wait"]
+    assert 0 < generation.prefill[0].meanwhile_seconds < generation.prefill[0].seconds

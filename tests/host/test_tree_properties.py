@@ -1,23 +1,21 @@
 """Growing, checking and pruning draft trees, against what each must mean."""
 
-from itertools import product
-from math import prod
-
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.host import Guess, InputError
-from tercet.host.drafting.tree import grow, pruned
+from tercet.host.drafting import Auto
+from tercet.host.drafting.factory import SequenceState
 from tercet.host.drafting.tree import paths_of as paths
+from tercet.host.drafting.tree import pruned
 from tercet.host.drafting.user import checked
 from tercet.spec.config import MAX_TOKENS, SEGMENT
 from tercet.spec.passes import Node, place_nodes
 
 VOCAB = 3
 TOKENS = st.integers(0, VOCAB - 1)
-# For each token, the chances of some that may follow it.
-BIGRAMS = st.tuples(*[st.dictionaries(TOKENS, st.floats(0.01, 1))] * VOCAB)
 POSITIONS = st.integers(SEGMENT - MAX_TOKENS, SEGMENT) | st.integers(0, 3 * SEGMENT)
 
 
@@ -27,15 +25,14 @@ def trees(draw):
     return [Guess(draw(TOKENS), draw(st.sampled_from([None, *range(n)]))) for n in range(size)]
 
 
-@given(BIGRAMS, st.integers(0, 5))
-def test_a_grown_tree_has_the_likeliest_paths(bigrams, limit):
-    def chance(path):
-        return prod(bigrams[a].get(b, 0) for a, b in zip((0, *path), path, strict=False))
-
-    guesses, chances = grow(limit, lambda path: bigrams[(0, *path)[-1]])
-    every = [path for depth in range(limit) for path in product(range(VOCAB), repeat=depth + 1)]
-    assert chances == sorted(filter(None, map(chance, every)), reverse=True)[:limit]
-    assert chances == [chance(path) for path in paths(guesses)]
+@given(st.lists(TOKENS, min_size=1, max_size=40), st.integers(1, MAX_TOKENS - 1))
+def test_a_grown_tree_has_the_likeliest_paths_first(text, limit):
+    drafter = Auto().follow(SequenceState(None, None, [], 99, None, 0, None))
+    guesses = drafter.propose(text, limit)
+    nodes = drafter.tree[: len(guesses) + 1]
+    assert (np.diff(nodes["reached"]) <= 0).all()
+    left = [x["reached"] * max(x["chances"][: x["count"]], default=0) for x in nodes[:-1]]
+    assert max(left, default=0) <= nodes[-1]["reached"] * 1.0001
     assert len(set(paths(guesses))) == len(guesses)
     assert checked(guesses, limit, VOCAB) == guesses
 

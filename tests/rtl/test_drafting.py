@@ -9,11 +9,13 @@ from host_helpers import PROMPT, demo
 
 from tercet.checks.lockstep.device import Lockstep, MismatchError
 from tercet.checks.lockstep.replay import Replay
+from tercet.compiler.draft_head.weights import DraftHead
 from tercet.compiler.lowering.cycles import CycleModel
 from tercet.compiler.lowering.workload import Workload
 from tercet.golden import execution
 from tercet.host import load
 from tercet.host.drafting import DRAFTERS
+from tercet.model.checkpoint import open_checkpoint
 from tercet.perf.bench.passes import PassBench
 from tercet.spec.config import PRESETS
 
@@ -40,6 +42,24 @@ def test_the_text_for_a_seed_is_that_of_plain_decoding(draft, image, device):
     batch = runner.generate_batch(prompts, **options)
     assert [x.tokens for x in (alone, *batch)] == [x.tokens for x in (plain[0], *plain)]
     assert (draft in ("head", "auto")) == any(x.levels for x in alone.decode)
+
+
+@pytest.mark.parametrize("model", ["demo", "hybrid-demo"])
+@pytest.mark.parametrize("filters", [{}, {"top_k": 5, "repetition_penalty": 1.2}, {"top_p": 0.8}])
+def test_levels_that_draw_with_the_sampler_s_noise_leave_the_text_alone(model, filters):
+    weights, config = open_checkpoint(None if model == "demo" else model), PRESETS["tiny"]
+    image = compiled(weights, config, draft_head=model == "demo")
+    image = image if image.levels else DraftHead.random(weights.architecture).added_to(image)
+    prompts, options = ["ROMEO:", "KING:"], {"max_new": 5, "temperature": 0.9, "seed": 3, **filters}
+    plain = load(image, backend="golden", draft=None).generate_batch(prompts, **options)
+    with closing(Lockstep(config)) as device:
+        runner = load(image, backend=device, draft="head")
+        runner.factory.levels = lambda model, guesses: model.image.levels
+        results = [
+            runner.generate(prompts[0], **options),
+            *runner.generate_batch(prompts, **options),
+        ]
+    assert [x.tokens for x in results] == [x.tokens for x in (plain[0], *plain)]
 
 
 def test_lossy_acceptance_is_golden_s(image, device):

@@ -10,7 +10,7 @@ from ....support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
 from ...architecture import Architecture, rope_frequencies
 from ...weights import Matrix, Model, TextFormat
 from .. import matrices
-from ..assemble import assemble, layer_names
+from ..assemble import assemble, layer_names, with_multi_token
 from ..families import FAMILIES, Gguf
 from ..fields import DOWNLOAD_AGAIN, Fields
 from ..folding import Folds, fold
@@ -64,6 +64,7 @@ _LAYER_NAMES = {
     "skip": "ssm_d",
     "state_norm": "ssm_norm",
 }
+_MULTI_TOKEN_NAMES = [f"blk.0.nextn.{x}" for x in ("enorm", "hnorm", "eh_proj", "shared_head_norm")]
 _SCALES = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
 _ABSENT_FEATURES = (
     "expert_count",
@@ -90,7 +91,7 @@ def open_gguf(files: Files, file_name: str) -> Model:
         raise InputError(f"{path} holds settings or a vocabulary, but no weights. Name a model.")
     notices: list[str] = []
     name = settings.choice("general.architecture", _ARCHITECTURES)
-    settings, tensors = _without_extra_layers(settings, name, tensors)
+    settings, tensors, further = _split_extra_layers(settings, name, tensors)
     inventory = Inventory(str(path), tensors)
     architecture, folds = _architecture(settings, name, inventory, notices)
     if any(tensor.type == I2_S for tensor in tensors.values()):
@@ -98,7 +99,9 @@ def open_gguf(files: Files, file_name: str) -> Model:
     text = _text_format(files, settings, architecture.vocab, notices)
     basis = Basis.of(settings)
     weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture, basis)
-    model = fold(assemble(path.stem, architecture, weights, text, notices), folds)
+    model = assemble(path.stem, architecture, weights, text, notices)
+    extra = _Weights(Inventory(str(path), further), _ARCHITECTURES[name][1], architecture, None)
+    model = fold(with_multi_token(model, extra, _MULTI_TOKEN_NAMES), folds)
     if basis is None:
         return model
     stored_as: dict = {(None, role): weights.names[role] for role in ("embedding", "head")}
@@ -108,10 +111,10 @@ def open_gguf(files: Files, file_name: str) -> Model:
     return basis.applied(model, stored_as)
 
 
-def _without_extra_layers(
+def _split_extra_layers(
     settings: Fields, name: str, tensors: dict[str, GgufTensor]
-) -> tuple[Fields, dict[str, GgufTensor]]:
-    """Those that guess further ahead come last, and play no part in the logits."""
+) -> tuple[Fields, dict[str, GgufTensor], dict[str, GgufTensor]]:
+    """Those that guess further ahead come last. The first of them is given as block 0."""
     key, count = (
         f"{name}.nextn_predict_layers",
         settings.count(f"{name}.block_count", limit=MAX_LAYERS),
@@ -120,7 +123,13 @@ def _without_extra_layers(
         raise settings.invalid(key, f"below the {count} blocks")
     extra = tuple(f"blk.{index}." for index in range(layers, count))
     kept = {key: x for key, x in tensors.items() if not key.startswith(extra)}
-    return Fields(settings.origin, {**settings.values, f"{name}.block_count": layers}), kept
+    first = f"blk.{layers}."
+    further = {f"blk.0.{x[len(first) :]}": y for x, y in tensors.items() if x.startswith(first)}
+    return (
+        Fields(settings.origin, {**settings.values, f"{name}.block_count": layers}),
+        kept,
+        further,
+    )
 
 
 def _text_format(files: Files, settings: Fields, vocab: int, notices: list[str]) -> TextFormat:

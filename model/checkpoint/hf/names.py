@@ -48,6 +48,19 @@ _BUFFERS = re.compile(r"(rotary_emb\.(inv_freq|cos_cached|sin_cached)|\._extra_s
 # What plays no part in the logits of a text: other senses, and a layer that guesses further ahead.
 _BESIDE = ("visual.", "vision_tower.", "multi_modal_projector.", "mtp.")
 _OF_THE_MODEL = ("embed_tokens.", "embeddings.", "layers.", "norm.", "norm_f.", "embedding_norm.")
+MULTI_TOKEN_NAMES = [
+    f"model.{x}" for x in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm")
+]
+
+
+def _bare(stored: str) -> str:
+    return _PREFIXES.sub("", _WRAPPERS.sub("", stored), count=1)
+
+
+def multi_token_tensors(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """Named as if they were a model of their own."""
+    bare = {_bare(name): x for name, x in tensors.items()}
+    return {f"model.{name[4:]}": x for name, x in bare.items() if name.startswith("mtp.")}
 
 
 def names_for(family: Family) -> dict[str, str]:
@@ -64,7 +77,7 @@ def by_usual_name(
     """The tensors under the names that transformers gives them in a model with a head."""
     renamed: dict[str, StoredTensor] = {}
     for stored, tensor in tensors.items():
-        name = _PREFIXES.sub("", _WRAPPERS.sub("", stored), count=1)
+        name = _bare(stored)
         if _BUFFERS.search(stored) or name.startswith(_BESIDE):
             continue
         name = name.replace("self_attn.g_proj.", "self_attn.gate_proj.")

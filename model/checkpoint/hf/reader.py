@@ -6,7 +6,7 @@ from ....spec.numbers import Floats
 from ....support.errors import InputError
 from ...weights import Matrix, Model
 from .. import matrices
-from ..assemble import assemble
+from ..assemble import assemble, with_multi_token
 from ..families import FAMILIES, Family
 from ..fields import DOWNLOAD_AGAIN
 from ..folding import fold
@@ -15,7 +15,7 @@ from ..matrices import Shape, Trits
 from ..source import Files
 from .config import load_config, read_config
 from .container import StoredTensor, list_tensors
-from .names import by_usual_name, names_for
+from .names import MULTI_TOKEN_NAMES, by_usual_name, multi_token_tensors, names_for
 from .storage import Storage
 from .text import read_text_format
 
@@ -29,9 +29,11 @@ def open_safetensors(files: Files, config_name: str) -> Model:
     notices: list[str] = []
     text = read_text_format(files, config, architecture.vocab, notices)
     family = FAMILIES[architecture.family]
-    tensors = by_usual_name(list_tensors(files, config), family, architecture.tied_head)
+    tensors = by_usual_name(stored := list_tensors(files, config), family, architecture.tied_head)
     weights = _Weights(Inventory(files.name, tensors), family, storage)
-    return fold(assemble(files.name, architecture, weights, text, notices), folds)
+    model = assemble(files.name, architecture, weights, text, notices)
+    further = _Weights(Inventory(files.name, multi_token_tensors(stored)), family, storage)
+    return fold(with_multi_token(model, further, MULTI_TOKEN_NAMES), folds)
 
 
 class _Weights:
