@@ -111,7 +111,7 @@ class Image:
         """Of its draft head's rows."""
         return self.vectors.get((None, DRAFT + "tokens"))
 
-    @property
+    @cached_property
     def levels(self) -> int:
         stated = self.vectors.get((None, DRAFT + "levels"), [_UNSTATED_LEVELS])
         return 0 if self.draft_tokens is None else int(stated[0])

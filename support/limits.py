@@ -62,7 +62,7 @@ MAX_CALIBRATION_BYTES = 4 * GIB
 
 # The text that a draft head is trained on.
 MIN_DRAFT_TOKENS = 256
-DEFAULT_DRAFT_TOKENS = 245_760
+DEFAULT_DRAFT_TOKENS = 786_432
 MAX_DRAFT_TOKENS = 4_000_000
 
 # Benchmarks, estimates and campaigns.

@@ -20,9 +20,10 @@ from .optimiser import muon, product, transposed
 from .sizes import Sizes, planes_of
 from .weights import DraftHead
 
-EPOCHS = 4
+# A longer text is read less often.
+_EPOCHS, _FEWER_EPOCHS, _LONG_TEXT = 4, 3, 1 << 20
 _LARGEST_BATCH, _FEWEST_BATCHES = 4, 16  # of windows
-_DROPOUT = 0
+_DROPOUT = 0.1
 # Of the windows that lack their earlier layers, as on a core with no room for those.
 _UNTAPPED = 0.03
 # Below 1, since it is the model's best token that counts most.
@@ -31,7 +32,8 @@ _TEACHER_TEMPERATURE = 0.7
 _STATE_WEIGHT = 0.05
 _MEASURED_TOKENS = 16_384
 # The share of a window that each level takes: where the levels before were nearest the text.
-_LEVEL_SHARES = (1, 0.5, 0.25, 0.125)
+# Any further level is like the last.
+_LEVEL_SHARES = (1, 0.5, 0.22)
 
 
 class Progress(NamedTuple):
@@ -73,6 +75,7 @@ class _Fixed(NamedTuple):
     whiten: list[Array]  # by tap
     to_output: Array
     rows: Array
+    kept: Array  # masks of dropout. Drawing new ones would take a twentieth of the time
 
 
 class _Learner(Network):
@@ -97,11 +100,12 @@ class Trainer:
         self._batch = min(max(windows // _FEWEST_BATCHES, 1), _LARGEST_BATCH)
         self._sample = np.arange(0, windows, ceil_div(windows * length, _MEASURED_TOKENS))
 
-        mass = np.zeros(shape.vocab)
+        mass, spread = np.zeros((2, shape.vocab))
         for best, logits in zip(dataset.best, dataset.logits, strict=True):
             chances = _chances(logits[self._first :].astype(np.float32))
-            np.add.at(mass, best[self._first :].ravel(), chances.ravel().astype(float))
-        self._tokens = np.argsort(-mass, kind="stable")[: sizes.rows].astype(np.int32)
+            own = np.bincount(best[self._first :].ravel(), chances.ravel(), shape.vocab)
+            mass, spread = mass + own, spread + np.sqrt(own)  # many windows count more than one
+        self._tokens = np.argsort(-spread, kind="stable")[: sizes.rows].astype(np.int32)
         self._row_of = np.full(len(mass), -1, np.int32)
         self._row_of[self._tokens] = np.arange(sizes.rows)
 
@@ -116,15 +120,18 @@ class Trainer:
         integers, scales = round_rows(rotate(rows), planes_of("rows"))
         # Its proposals are logits like the model's, to which a sampler's temperature applies.
         self._rounded_rows = integers, storable(scales * _TEACHER_TEMPERATURE)
+        masks = np.random.default_rng(0).random((8 * length, sizes.ffn))
         self._fixed = jax.device_put(
             _Fixed(
                 embedded=self._of_embedding(table),
                 whiten=[x.matrix.T for x in self._of_states],
                 to_output=to_output.T,
                 rows=rotate(integers * scales[:, None], inverse=False),
+                kept=np.float32(masks > _DROPOUT) / (1 - _DROPOUT),
             )
         )
-        self._optimiser = muon(EPOCHS * (windows // self._batch))
+        self.epochs = _EPOCHS if dataset.tokens.size <= _LONG_TEXT else _FEWER_EPOCHS
+        self._optimiser = muon(self.epochs * (windows // self._batch))
         self._step = jax.jit(self._take_step, donate_argnums=0)
 
     @property
@@ -140,7 +147,7 @@ class Trainer:
         order = random.permutation(len(self._dataset.tokens))[: self.windows_an_epoch]
         progress = jax.tree.map(jnp.array, progress)
         for batch in order.reshape(-1, self._batch):
-            seeds = random.integers(2**31, size=len(batch))
+            seeds = random.integers(2**30, size=len(batch))
             progress = self._step(progress, self._fixed, self._windows(batch), seeds)
             jax.block_until_ready(progress)
             tell(len(batch))
@@ -201,12 +208,9 @@ class Trainer:
         context, roots = network.read(states, embedded), jnp.arange(self._first, length - 1)
         start, nearness, count = context.fused[self._first : -1], jnp.zeros(len(roots)), len(roots)
         for depth in range(len(_LEVEL_SHARES)):
-            places, kept = jnp.minimum(roots + depth + 1, length - 1), 1
-            if seed is not None and _DROPOUT:
-                own = jax.random.fold_in(jax.random.key(seed, impl="rbg"), depth)
-                bits = jax.random.bits(own, (len(roots), self._sizes.ffn), np.uint8)
-                kept = (bits >= 256 * _DROPOUT) / (1 - _DROPOUT)
+            places = jnp.minimum(roots + depth + 1, length - 1)
             seen = np.arange(length) <= roots[:, None]
+            kept = 1 if seed is None else fixed.kept[(seed + depth * length + roots) % (8 * length)]
             state, output = network.level(start, embedded[places], context, seen, kept)
             total = _log_sum(output, fixed.rows)
             yield places, roots + depth + 1 < length, output, total

@@ -24,7 +24,7 @@ from .table import Table
 # The margin keeps errors in the chances and the costs from making a run slower.
 _LEAST_RETURN = 1.25
 # The share by which each level of a draft head raises the tokens of a pass.
-_LEVEL_GAINS = (0.3, 0.08, 0.03, 0.012)
+_LEVEL_GAINS = (0.3, 0.08, 0.035, 0.012)
 # Only so much of the sampler's noise is evidence. Beyond it, nothing can be guessed anyway.
 _WARMEST = 1.5
 _MOST_WORDS = 4 + MAX_TOKENS * (3 + REPORT_WORDS) + MAX_LEVELS * CANDIDATES
@@ -47,6 +47,16 @@ class Auto(DrafterFactory):
         self.prices = np.hstack([extra[:, :1], _LEAST_RETURN * (extra[:, 1:] - extra[:, :1])])
         self._paying_levels = sum(gain > cost.level / cost.trees[0] for gain in _LEVEL_GAINS)
         self._paying_levels *= Source.HEAD in sources
+        if not growth.propose.signatures:  # type: ignore
+            self._load_kernels()
+
+    def _load_kernels(self) -> None:
+        """Now, and not between the first two passes."""
+        follower = Follower(self, SequenceState(None, None, [], 0, None, 0, None))  # type: ignore
+        follower.propose([0], 1)
+        follower.observe(Verdict(tokens=[0], guesses=[], candidates=[()], new_tokens=[0]))
+        self.lagging.clear()
+        self.learner_for.cache_clear()
 
     def follow(self, sequence: SequenceState) -> Drafter:
         return Follower(self, sequence)

@@ -145,15 +145,15 @@ class LoadedModel:
     ) -> Result:
         """Without a sampler, the pass only fills the cache and skips the head."""
         head, sampler = sampler is not None, sampler or Sampler()
-        if not sampler.spill:  # a shortlist and a nucleus work there all the same
-            sampler = amended(sampler, spill_address=self.plan.spill)
+        # A shortlist and a nucleus work there even if nobody asks for a spill.
+        spill = sampler.spill_address if sampler.spill else self.plan.spill
         request = Pass(
             base=self.base,
             program=self.base + self.program,
             instructions=self.executable.length(head, levels),
             nodes=tuple(nodes),
             writable=self.plan.writable,
-            sampler=amended(sampler, penalise=penalty is not None),
+            sampler=amended(sampler, penalise=penalty is not None, spill_address=spill),
             stop_ids=tuple(stop_ids),
             drafts=tuple(drafts),
             penalty=penalty or _NO_PENALTY,

@@ -150,15 +150,16 @@ class Scheduler:
         shares: list[_Share] = []
         nodes: list[Node] = []
         distributions: Sequence[Distribution] = ()
+        ended = False
         for index, slot in enumerate(slots):
             guesses, distributions = self._draft(slot, spare // (len(slots) - index))
             spare -= len(guesses)
             shares.append(_Share(slot=slot, first=len(nodes), known=slot.pending, guesses=guesses))
             nodes += self._nodes_of(shares[-1])
 
-        sampler = amended(sampling.sampler, resample=bool(distributions))
-        if distributions or any(share.wants_logits for share in shares):
-            sampler = self._spilling(sampler)
+        sampler, wanting = sampling.sampler, [x for x in shares if x.wants_logits]
+        if distributions or wanting:
+            sampler = amended(self._spilling(sampler), resample=bool(distributions))
         stop_ids, penalty = sampling.stop_ids[:MAX_STOP_IDS], self._penalty(slots)
         result = self._model.run(
             nodes,
@@ -170,11 +171,15 @@ class Scheduler:
             self._deferred_work(),
             _state_buffers(shares),
         )
-        self._keep_logits(shares, result.accepted)
+        if wanting:
+            self._keep_logits(wanting, result.accepted)
         self._file_records()
         for index, share in enumerate(shares):
             self._advance(share, result, (result.proposals[index:] or [()])[0])
-        self._change_lanes()
+            if share.slot.job.stop:
+                ended = True
+        if ended:
+            self._change_lanes()
 
     def _change_lanes(self) -> None:
         """A finished job hands its cache on to the next that waits."""
@@ -221,6 +226,8 @@ class Scheduler:
         A prompt leaves for that pass what would not fill one of its own, if there is room.
         """
         tokens, unread = self._model.device.config.tokens, {}
+        if self._all_have_one_token():
+            return unread
         for slots in self._groups().values():
             spare = tokens - len(slots)
             for slot in slots:
@@ -232,7 +239,16 @@ class Scheduler:
                     unread[slot] = pending - width
         return unread
 
+    def _all_have_one_token(self) -> bool:
+        """As between most passes, where every step of the host keeps the device waiting."""
+        for slot in self.slots.running:
+            if len(slot.job.tokens) != len(slot.cache.tokens) + 1 or slot.job.stop:
+                return False
+        return True
+
     def _next_turn(self) -> tuple[SamplingParameters, list[Slot]]:
+        if len(running := self.slots.running) == 1:
+            return running[0].job.sampling, running[:]
         groups, unread = self._groups(), self._unread()
         waited = [sampling for sampling in self._turns if sampling in groups]
         self._turns = waited + [sampling for sampling in groups if sampling not in waited]
@@ -271,7 +287,7 @@ class Scheduler:
     def _advance(self, share: _Share, result: Result, proposals: Sequence[int]) -> None:
         slot, job, root = share.slot, share.slot.job, share.first + len(share.known) - 1
         before, end = Prefix(job.tokens), root + 1 + len(share.guesses)
-        words = result.reports.words
+        words, length = result.reports.words, len(job.tokens)
         taken = [*compress(range(root, end), result.accepted[root:end])]
         for node in taken:
             # The device runs past stop strings, and past the stop ids that it has no room for.
@@ -287,7 +303,7 @@ class Scheduler:
                 tokens=before,
                 guesses=tuple(share.guesses),
                 candidates=ReportedCandidates(words[root * REPORT_WORDS : end * REPORT_WORDS]),
-                new_tokens=tuple(job.tokens[len(before) :]),
+                new_tokens=tuple(job.tokens[length:]),
                 proposals=proposals,
             )
             slot.drafter.observe(verdict)

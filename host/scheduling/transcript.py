@@ -31,8 +31,8 @@ class Transcript:
         return pieces
 
     def push(self, token: int) -> None:
-        if self._stream:
-            self._add(self._stream.push(token))
+        if text := self._stream and self._stream.push(token):
+            (self._add if self._stops else self._pieces.append)(text)
 
     def finish(self) -> None:
         if self._stream and not self.stopped:

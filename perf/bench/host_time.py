@@ -26,15 +26,12 @@ class _InstantCore:
     """A bus whose core ends every pass at once, with reports of the usual size."""
 
     def __init__(self, config: Config) -> None:
-        self._first_words = {
-            at.IDENTITY: at.identity_words(config),
-            at.OUTCOME: at.Outcome(done=True, verified=True).words(),
-        }
-        self._report = Summary(candidates=CANDIDATES).words()
+        outcome = at.Outcome(done=True, verified=True).words() + [0] * len(at.COUNTER_NAMES)
+        self._words = {at.IDENTITY: at.identity_words(config), at.OUTCOME: outcome}
+        self._report = Summary(candidates=CANDIDATES).words() + [0] * at.REPORT_STRIDE
 
     def read_registers(self, offset: int, count: int) -> list[int]:
-        words = self._first_words.get(offset, self._report)
-        return words + [0] * (count - len(words))
+        return self._words.get(offset, self._report)[:count]
 
     def read_memory(self, address: int, size: int) -> bytes:
         return bytes(size)

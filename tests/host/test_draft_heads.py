@@ -137,7 +137,7 @@ def test_training_resumes_where_it_was_interrupted(own_cache, tmp_path, monkeypa
         with pytest.raises(KeyboardInterrupt):
             course.train_draft_head(demo(), 128)
     resumed = course.train_draft_head(demo(), 128)
-    assert (calls.count("write_dataset"), calls.count("run_epoch")) == (3, training.EPOCHS + 1)
+    assert (calls.count("write_dataset"), calls.count("run_epoch")) == (3, 5)
     for role, matrix in expected.matrices.items():
         np.testing.assert_array_equal(resumed.matrices[role].read().codes, matrix.read().codes)
 

@@ -8,7 +8,7 @@ import gguf
 import ml_dtypes  # noqa: F401 - for the fixture's bfloat16
 import numpy as np
 import pytest
-from compiled import CONFIG, compiled, dense, distance
+from compiled import CONFIG, compiled, dense, distance, golden_logits
 from families import FAMILIES
 from host_helpers import Oracle, Spy
 from safetensors.numpy import load_file, save_file
@@ -114,7 +114,8 @@ def drafts(image, prompt, max_new, config=WIDE, drafter=None):
 @pytest.mark.parametrize("length", [1, 5, 8, 9, 20])
 def test_its_drafts_after_a_prompt_are_those_of_floats_on_transformers_states(image, length):
     text, found = drafts(image, FAMILY.tokens[:length], 1)
-    assert distance(found[length - 1], reference(FAMILY.logits, text[1:])[-1]) < 0.08
+    inherited = FAMILY.error(golden_logits(image, FAMILY.tokens))
+    assert distance(found[length - 1], reference(FAMILY.logits, text[1:])[-1]) < 0.08 + inherited
 
 
 def test_its_cache_is_right_after_trees_whose_accepted_nodes_move(image):
