@@ -69,7 +69,11 @@ def instruction_sections(
         f"the low {isa.OPCODE_BITS} bits of word 0, and unused bits are zero.",
     ]
     for kind in kinds:
-        parts += [f"## {kind.OPCODE.name}", f"Opcode {kind.OPCODE:d}. {kind.__doc__}", fields(kind)]
+        parts += [
+            f"## {kind.OPCODE.name}",
+            f"Opcode {kind.OPCODE:d}. {inspect.getdoc(kind)}",
+            fields(kind),
+        ]
     return parts
 
 

@@ -84,7 +84,7 @@ class Embed(Transfer):
 
     OPCODE = Opcode.EMBED
 
-    chosen: bool = bits(1, "the row is the node's last sample, or its best proposal since", False)
+    chosen: bool = bits(1, "the row is the node's next token, or its best proposal since", False)
     ternary: bool = bits(1, "each 128 are a float and trits of two bits; otherwise bfloat16", False)
 
     @property
@@ -197,10 +197,8 @@ class Refine(Head):
 
 
 class Propose(Matmul):
-    """A MATMUL whose best rows are reported as guesses. `destination` is their level.
-
-    Its scales are followed by a word for each row, the row's token. A core with `foresight` reads
-    those if the pass samples, and draws a row with the noise that the sampler will give them.
+    """A MATMUL whose best rows are reported as guesses. `destination` is their level. After its
+    scales lies each row's token, for a core with `foresight` to draw a row with the sampler's noise.
     """
 
     OPCODE = Opcode.PROPOSE

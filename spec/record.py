@@ -77,8 +77,8 @@ class Record:
         """The words of records, one after another. The host packs some between any two passes."""
         words: list[list[str]] = [[] for _ in range(cls.word_count())]
         for name, offset, *_ in cls.layout():
-            words[offset // 32].append(f"int(x.{name}) << {offset % 32}")
-        spelled = "".join(" | ".join(terms) + ", " for terms in words)
+            words[offset // 32].append(f"x.{name}" + f" << {offset % 32}" * (offset % 32 > 0))
+        spelled = "".join(f"int({' | '.join(terms)}), " for terms in words)
         return eval(f"lambda records: [word for x in records for word in ({spelled})]")
 
     @classmethod

@@ -19,7 +19,7 @@ from ..writing.windows import open_writer
 from .dataset import Dataset, write_dataset
 from .head_file import load_head, save_head
 from .script import Director, script_of
-from .training import EPOCHS, Progress, Trainer
+from .training import Progress, Trainer
 from .weights import DraftHead
 
 _WINDOW = 384
@@ -76,16 +76,14 @@ def _dataset(model: Model, director: Director, total: int, length: int, step: _S
 
 
 def _train(trainer: Trainer, name: str, step: _Steps) -> Progress:
-    progress = trainer.begin()
-    with progress_bar(
-        "Training the draft head", EPOCHS * trainer.windows_an_epoch, "windows"
-    ) as bar:
+    progress, windows = trainer.begin(), trainer.epochs * trainer.windows_an_epoch
+    with progress_bar("Training the draft head", windows, "windows") as bar:
 
         def write(progress: Progress, epoch: int, path: Path) -> None:
             leaves = jax.tree.leaves(trainer.run_epoch(progress, epoch, bar.update))
             save_file({str(n): np.array(x) for n, x in enumerate(leaves)}, path)
 
-        for epoch in range(EPOCHS):
+        for epoch in range(trainer.epochs):
             saved = load_file(step(f"epoch {epoch} of {name}", partial(write, progress, epoch)))
             leaves = [saved[str(n)] for n in range(len(saved))]
             progress = jax.tree.unflatten(jax.tree.structure(progress), leaves)

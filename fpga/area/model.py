@@ -68,6 +68,7 @@ _PARTS = {
         "vector lane": _Part(2900, 3850, 1430, 2200, 3),
         "port byte": _Part(30, 10, 17, 10),
         "drafts' port byte": _Part(30, 20, 17, 20),
+        "foresight and token": _Part(70, 60, 50, 50),
         "token": _Part(220, 250, 120, 200),
     },
     "control": {
@@ -88,6 +89,7 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "narrow port byte": config.cache_bytes * config.narrow_cache,
         "sampled drafts": config.sampled_drafts,
         "drafts' port byte": config.port_bytes * config.sampled_drafts,
+        "foresight and token": config.tokens * config.foresight,
         "vector lane": config.vector_lanes,
         "attention lane": config.attention_lanes,
         "recurrent lane": config.recurrent_lanes,

@@ -124,7 +124,9 @@ class Follower:
         words = [len(verdict.guesses), len(new), len(proposals), self._drawn]
         for token, parent in verdict.guesses:
             words += token, 0 if parent is None else parent + 1
-        words += *new, *proposals, *words_of(verdict.candidates)
+        words += new
+        words += proposals
+        words += words_of(verdict.candidates)
         _packer(len(words))(self._words, 0, *words)
         growth.observe(
             self.state,

@@ -164,14 +164,16 @@ def _noise(state: State, node: Node, token: int) -> float:
     return state.temperature * _NATS * gumbel(bits)
 
 
-@kernel
+@inlined
 def _offer(node: Node, token: int) -> int:
     """Its row of evidence. The last takes whatever finds no room."""
     for k in range(node.count):
         if node.offers[k] == token:
             return k
     k = node.count
-    node.offers[k], node.evidence[k], node.count = token, 0, min(k + 1, OFFERS - 1)
+    node.offers[k], node.count = token, min(k + 1, OFFERS - 1)
+    for column in range(COLUMNS):
+        node.evidence[k, column] = 0
     return k
 
 
