@@ -5,7 +5,7 @@ from tercet.compiler.draft_head.pipeline import train_draft_head
 from tercet.compiler.pipeline import bundled_head_file, open_model
 from tercet.model.provenance import fingerprint
 
-TOKENS = 393_216
+TOKENS = 262_144
 
 
 def main() -> None:

@@ -198,7 +198,7 @@ class Refine(Head):
 
 class Propose(Matmul):
     """A MATMUL whose best rows are reported as guesses. `destination` is their level. After its
-    scales lies each row's token, for a core with `foresight` to draw a row with the sampler's noise.
+    scales lies each row's token, by which a core with `foresight` gives it the sampler's noise.
     """
 
     OPCODE = Opcode.PROPOSE

@@ -24,7 +24,7 @@ from .table import Table
 # The margin keeps errors in the chances and the costs from making a run slower.
 _LEAST_RETURN = 1.25
 # The share by which each level of a draft head raises the tokens of a pass.
-_LEVEL_GAINS = (0.3, 0.08, 0.035, 0.012)
+_LEVEL_GAINS = (0.3, 0.08, 0.02, 0.008)
 # Only so much of the sampler's noise is evidence. Beyond it, nothing can be guessed anyway.
 _WARMEST = 1.5
 _MOST_WORDS = 4 + MAX_TOKENS * (3 + REPORT_WORDS) + MAX_LEVELS * CANDIDATES
