@@ -29,7 +29,7 @@ class Step(NamedTuple):
     results: NDArray[np.uint32]
     # The addresses and words that it wrote.
     written: list[tuple[Integers, NDArray[np.uint32]]]
-    # The memory that it read, but for histories and the logits of sampled drafts.
+    # The memory that it read, but for what the verifier did.
     read: list[range]
 
 
@@ -84,7 +84,8 @@ class Execution:
         elif isinstance(op, isa.Propose):
             drawn = []
             if request.sampler.draws_proposals(self._config):
-                table = self._memory.read(request.base + op.tokens & ~3, 4 * op.rows)
+                memory = Memory(self._contents, request.writable)
+                table = memory.read(request.base + op.tokens & ~3, 4 * op.rows)
                 tokens = table.view(np.uint32).astype(np.int64) & TOKEN_MASK
                 drawn = draw_rows(logits, request, nodes["position"] + 1 + op.destination, tokens)
             accepted = self.result.accepted

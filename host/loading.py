@@ -73,7 +73,7 @@ def load(
         executable = lower(image if _uses_head(draft) else image.without_head(), config)
         if isinstance(draft, Model | Image):
             second = make_image(draft, CompileOptions(planes=draft_planes), config)
-            make = partial(DraftModel, lower(second, config))
+            make = partial(DraftModel, lower(second.without_head(), config))
         else:
             make = _factory_maker(draft, executable, device)
         if isinstance(device, str):

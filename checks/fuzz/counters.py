@@ -83,7 +83,8 @@ def check_counters(
         "cache_beats": (len(of(*mixing)), during(*mixing, isa.Commit)),
         "verify_beats": (
             tables * request.sampler.penalise // config.port_bytes,
-            during(isa.Head) * verifier_reads,
+            during(isa.Head) * verifier_reads
+            + during(isa.Propose) * request.sampler.draws_proposals(config),
         ),
         "written_beats": (4 * written // config.port_bytes, 2 * written),
     }

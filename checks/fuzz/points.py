@@ -132,6 +132,8 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         and "accepted" in guesses,
         "propose: every level": request.levels == MAX_LEVELS,
         "propose: after an accepted guess": request.levels > 0 and "accepted" in guesses,
+        "propose: a row is drawn": request.levels > 0 and sampler.draws_proposals(config),
+        "embed: a foreseen token": config.foresight and any(x.foreseen for x in nodes),
         "propose: several sequences": len(result.proposals) > 1,
         "penalty: greedy": penalised and sampler.inverse_temperature == 0,
         "penalty: sampled": penalised and sampler.inverse_temperature > 0,

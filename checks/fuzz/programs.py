@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...compiler.draft_head.weights import DraftHead
 from ...compiler.image import CacheFormat
 from ...compiler.lowering.assembler import Assembler
 from ...compiler.lowering.attention import head_layout
@@ -123,7 +124,10 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
     weights = random_model("random", shape)
     if options.draft_head and shape.attention_layers and shape.ffn and draws.chance(0.4):
         weights = with_random_multi_token(weights)
-    model = lower(image := outline(weights, options), config)
+    image = outline(weights, options)
+    if options.draft_head and not weights.multi_token and draws.chance(0.7):
+        image = DraftHead.random(shape, whole=True).added_to(image)
+    model = lower(image, config)
     counts = len(model.program), model.body, vocab, model.cached_heads
     return Program(
         model.link(),

@@ -11,6 +11,8 @@ LEVELS = 4
 EPSILON = 1e-6
 # The score of a key that equals its query.
 SHARPNESS = 12
+# Beside fewer layers, the instructions for taps and attention cost a pass more than they gain.
+_FEWEST_LAYERS = 8
 _MOST_ROWS, _MOST_RANK, _MOST_FFN, _MOST_WIDTH = 8192, 256, 960, 192
 
 
@@ -36,7 +38,8 @@ class Sizes(NamedTuple):
     width: int  # of its attention, whose heads are as large as the model's
 
     @classmethod
-    def of(cls, shape: Architecture) -> Self:
+    def of(cls, shape: Architecture, whole: bool = False) -> Self:
+        """A `whole` one has taps and attention, however few the layers."""
         if shape.vocab < CANDIDATES:
             raise InputError(
                 f"A draft head needs a vocabulary of {CANDIDATES} tokens, and the model has "
@@ -50,6 +53,8 @@ class Sizes(NamedTuple):
         size = shape.head_size if shape.attention_layers else shape.hidden
         width = min(max(_MOST_WIDTH // size, 1), state // (2 * size), shape.heads) * size
         taps = len(tapped_layers(shape)) - 1
+        if shape.layers < _FEWEST_LAYERS and not whole:
+            taps = width = 0
         return cls(shape.hidden, state, ffn, rank, min(shape.vocab, _MOST_ROWS), taps, width)
 
     @property

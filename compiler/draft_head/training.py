@@ -182,6 +182,7 @@ class Trainer:
     def _windows(self, chosen: Any) -> _Window:
         tokens, states, best, logits = (x[chosen] for x in self._dataset)
         which = np.searchsorted(self._distinct, tokens)
+        states = states[..., -1 - self._sizes.taps :, :]
         return _Window(states, which, self._row_of[tokens], self._row_of[best], logits)
 
     def _take_step(self, progress: Progress, fixed: _Fixed, batch: _Window, seeds: Array) -> Any:

@@ -47,8 +47,8 @@ class DraftHead:
         return cls(stored, vectors)
 
     @classmethod
-    def random(cls, shape: Architecture) -> Self:
-        sizes, ones = Sizes.of(shape), np.ones(shape.hidden, np.float32)
+    def random(cls, shape: Architecture, whole: bool = False) -> Self:
+        sizes, ones = Sizes.of(shape, whole), np.ones(shape.hidden, np.float32)
         matrices = {x: random_planes((None, x), y, planes_of(x)) for x, y in sizes.shapes.items()}
         gains = dict.fromkeys(_gains(sizes.taps), ones)
         return cls.trained(np.arange(sizes.rows, dtype=np.int32), gains, matrices, shape.head_size)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ...compiler.lowering.cycles import CycleModel
-from ...compiler.lowering.executable import Executable
+from ...compiler.lowering.executable import Executable, lower
 from ...compiler.lowering.memory_plan import plan_memory
 from ...compiler.lowering.workload import Workload, thinned
 from ...spec.config import TooLargeError
@@ -17,7 +17,7 @@ from .growth import with_verdict
 # Tokens a pass that each doubling of a tree adds, as `auto` gets them for SmolLM2.
 DRAFT_GAIN = 0.32
 # So many levels of a draft head multiply that by so much.
-_HEAD_LEVELS, HEAD_GAIN = 2, 1.55
+_HEAD_LEVELS, HEAD_GAIN = 2, 1.7
 
 
 class Speculation(NamedTuple):
@@ -28,7 +28,10 @@ class Speculation(NamedTuple):
 class Estimator:
     def __init__(self, model: Executable) -> None:
         self.model, self.config = model, model.config
-        self._by_unit = cache(CycleModel(model).by_unit)
+        self._by_unit = self._headless = cache(CycleModel(model).by_unit)
+        if model.image.levels:
+            headless = lower(model.image.without_head(), model.config)
+            self._headless = cache(CycleModel(headless).by_unit)
 
     def phase(self, passes: Sequence[Workload]) -> Phase:
         cycles = sum(self.breakdown(passes).values())
@@ -42,7 +45,8 @@ class Estimator:
         """With trees of the size that pays best, which may be no more than the root."""
 
         def with_trees_of(nodes: int, levels: int) -> Speculation:
-            cycles = sum(self._by_unit(Workload(context, nodes, levels=levels)).values())
+            by_unit = self._by_unit if levels else self._headless
+            cycles = sum(by_unit(Workload(context, nodes, levels=levels)).values())
             tokens = 1 + gain * (HEAD_GAIN if levels else 1) * math.log2(nodes)
             return Speculation(tokens * self.config.clock_mhz * 1e6 / cycles, nodes)
 

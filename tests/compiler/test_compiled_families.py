@@ -19,7 +19,7 @@ from compiled import (
 from families import FAMILIES
 from weight_decoder import stored_matrices
 
-from tercet.compiler.lowering import program, projection
+from tercet.compiler.lowering import ffn, projection
 from tercet.compiler.options import CompileOptions
 from tercet.compiler.pipeline import outline
 from tercet.compiler.rounding import planes, storage
@@ -133,7 +133,7 @@ def test_mistake_the_other_activation(family):
 
 
 def test_mistake_the_sigmoid_of_silu_for_that_of_gelu(monkeypatch):
-    monkeypatch.setattr(program, "SIGMOIDS", ["gelu_pytorch_tanh"])
+    monkeypatch.setattr(ffn, "SIGMOIDS", ["gelu_pytorch_tanh"])
     assert golden_error(FAMILIES["gemma3"]) > TOLERANCE
 
 

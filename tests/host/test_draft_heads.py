@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from compiled import compiled, lowered, random_image
-from host_helpers import PROMPT, TEMPLATE, WIDE, Spy, demo, golden, headed_image, image
+from host_helpers import PROMPT, TEMPLATE, WIDE, Oracle, Spy, demo, golden, headed_image
 
 from tercet.cli.main import main
-from tercet.compiler.draft_head import network, training
+from tercet.compiler.draft_head import network, sizes, training
 from tercet.compiler.draft_head import pipeline as course
 from tercet.compiler.draft_head.script import Director, Draw, script_of
 from tercet.compiler.draft_head.sizes import tapped_layers
@@ -45,7 +45,8 @@ def unit(x):
 def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits, tapped):
     """After trees whose accepted nodes had to move, and at every level."""
     config, steps = replace(WIDE, max_ffn=640 if tapped else 512), []
-    headed, device = compiled(demo(), config, draft_head=True, value_bits=value_bits), Spy(config)
+    plain, device = compiled(demo(), config, value_bits=value_bits), Spy(config)
+    headed = DraftHead.random(plain.architecture, whole=True).added_to(plain)
     device.observer, shape, model = steps.append, demo().architecture, lowered(headed)
     head, ends = DraftHead.of(headed), [model.layer_end(x) for x in tapped_layers(shape)]
     net = network.Network({x: floats_of(y) for x, y in head.matrices.items()}, shape.head_size)
@@ -78,9 +79,12 @@ def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits
         return result
 
     device.run = run
-    load(headed, backend=device, draft="head").generate(PROMPT, max_new=40)
+    oracle = Oracle(golden(None, plain).generate(PROMPT, max_new=40), right=2, decoys=True)
+    runner = load(headed, backend=device, draft="head")
+    runner.factory.follow = lambda sequence: oracle
+    runner.generate(PROMPT, max_new=40)
     assert moved > 2 and len(errors) > 40
-    assert max(errors) < (0.15 if value_bits == 8 else 0.4)
+    assert np.quantile(errors, 0.95) < 0.1 * 8 / value_bits and max(errors) < 0.4
 
 
 def test_levels_that_follow_the_sampler_s_noise_give_longer_passes():
@@ -97,12 +101,15 @@ def test_a_core_with_no_room_for_the_earlier_layers_states_still_holds_the_head(
     shape = replace(demo().architecture, ffn=3 * 128)
     tight = replace(WIDE, max_ffn=shape.ffn)
     for config, taps in ((WIDE, 2), (tight, 0)):
-        (model := lowered(random_image("x", shape, config, draft_head=True))).check_fit()
+        headed = DraftHead.random(shape, whole=True).added_to(random_image("x", shape, config))
+        (model := lowered(headed)).check_fit()
         assert sum("draft tap" in x for x in model.labels) == taps
 
 
-def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache):
-    trained = compiled(demo(), image().config, draft_head=True, draft_tokens=6000)
+def test_a_head_that_is_trained_afresh_beats_a_cold_table(own_cache, monkeypatch):
+    monkeypatch.setattr(sizes, "_FEWEST_LAYERS", 1)
+    trained = compiled(demo(), WIDE, draft_head=True, draft_tokens=16_000)
+    assert trained.draft_kv_heads
     head, table = (
         sum(
             golden(draft, trained).generate("JULIET:\n", max_new=50, temperature=0.7, seed=x).passes

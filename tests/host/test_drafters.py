@@ -91,7 +91,7 @@ def test_auto_stops_drafting_when_it_is_always_wrong_and_starts_again():
     auto, repeating = Auto(growing_by(0.1)), [*range(9), *range(4)]
 
     def taught(token):
-        for _ in range(150):
+        for _ in range(300):
             (drafter := following(auto)).propose(repeating, 3)
             drafter.observe(
                 Verdict(tokens=repeating, guesses=[], candidates=[()], new_tokens=[token])

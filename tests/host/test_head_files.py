@@ -64,9 +64,9 @@ def test_no_file_is_replaced(head, tmp_path):
     "change, cause",
     [
         (lambda x: x.pop("gate"), "lacks 'gate'"),
-        (lambda x: x.pop("q_norm"), "lacks 'q_norm'"),
+        (lambda x: x.pop("state_gains"), "lacks 'state_gains'"),
         (lambda x: x["up"].fill(255), "'up' is damaged"),
-        (lambda x: x["o.scales"].fill(np.nan), "not finite"),
+        (lambda x: x["down.scales"].fill(np.nan), "not finite"),
         (lambda x: x["tokens"].fill(512), "do not fit the vocabulary"),
         (lambda x: x["levels"].fill(5), "too few levels or too many"),
         (lambda x: x.update(state_gains=x["state_gains"][1:]), "norms do not fit"),

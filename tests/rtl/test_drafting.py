@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from compiled import compiled, lowered
-from host_helpers import PROMPT, demo
+from host_helpers import PROMPT, Oracle, demo
 
 from tercet.checks.lockstep.device import Lockstep, MismatchError
 from tercet.checks.lockstep.replay import Replay
@@ -48,8 +48,7 @@ def test_the_text_for_a_seed_is_that_of_plain_decoding(draft, image, device):
 @pytest.mark.parametrize("filters", [{}, {"top_k": 5, "repetition_penalty": 1.2}, {"top_p": 0.8}])
 def test_levels_that_draw_with_the_sampler_s_noise_leave_the_text_alone(model, filters):
     weights, config = open_checkpoint(None if model == "demo" else model), PRESETS["tiny"]
-    image = compiled(weights, config, draft_head=model == "demo")
-    image = image if image.levels else DraftHead.random(weights.architecture).added_to(image)
+    image = DraftHead.random(weights.architecture, whole=True).added_to(compiled(weights, config))
     prompts, options = ["ROMEO:", "KING:"], {"max_new": 5, "temperature": 0.9, "seed": 3, **filters}
     plain = load(image, backend="golden", draft=None).generate_batch(prompts, **options)
     with closing(Lockstep(config)) as device:
@@ -60,6 +59,15 @@ def test_levels_that_draw_with_the_sampler_s_noise_leave_the_text_alone(model, f
             *runner.generate_batch(prompts, **options),
         ]
     assert [x.tokens for x in results] == [x.tokens for x in (plain[0], *plain)]
+
+
+def test_lockstep_covers_a_head_s_taps_and_attention_in_trees(image, device):
+    image = DraftHead.random(image.architecture, whole=True).added_to(image)
+    plain = load(image, backend="golden", draft=None).generate("KING:", max_new=8)
+    runner, oracle = load(image, backend=device, draft="head"), Oracle(plain, decoys=True)
+    runner.factory.follow = lambda sequence: oracle
+    result = runner.generate("KING:", max_new=8)
+    assert result.tokens == plain.tokens and result.passes < 7 and result.decode[0].levels == 3
 
 
 def test_lossy_acceptance_is_golden_s(image, device):
@@ -80,7 +88,9 @@ def test_lockstep_sees_a_wrong_proposal_and_replays_it(image, device, monkeypatc
     assert replay.run()
 
 
-def test_the_estimate_of_a_level_is_within_a_tenth(image):
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_estimate_of_a_level_is_within_a_tenth(image, whole):
+    image = DraftHead.random(image.architecture, whole).added_to(image)
     tree = Workload(20, CONFIG.tokens)
     model = CycleModel(lowered(image, CONFIG))
     with PassBench(lowered(image, CONFIG)) as bench:
