@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import compiled, lowered, random_image
+from compiled import compiled, distance, lowered, random_image
 from host_helpers import PROMPT, TEMPLATE, WIDE, Oracle, Spy, demo, golden, headed_image
 
 from tercet.cli.main import main
-from tercet.compiler.draft_head import network, sizes, training
+from tercet.compiler.draft_head import network, sizes, training, weights
 from tercet.compiler.draft_head import pipeline as course
 from tercet.compiler.draft_head.script import Director, Draw, script_of
 from tercet.compiler.draft_head.sizes import tapped_layers
@@ -42,8 +42,12 @@ def unit(x):
 
 
 @pytest.mark.parametrize("value_bits, tapped", [(8, True), (8, False), (4, True)])
-def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits, tapped):
+def test_the_instructions_compute_the_network_over_the_accepted_nodes(
+    value_bits, tapped, monkeypatch
+):
     """After trees whose accepted nodes had to move, and at every level."""
+    for module in (network, weights):  # random weights with sharp attention magnify every rounding
+        monkeypatch.setattr(module, "SHARPNESS", 5)
     config, steps = replace(WIDE, max_ffn=640 if tapped else 512), []
     plain, device = compiled(demo(), config, value_bits=value_bits), Spy(config)
     headed = DraftHead.random(plain.architecture, whole=True).added_to(plain)
@@ -73,7 +77,7 @@ def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits
         for step, best in zip(ran, proposals_from(ran and result.proposals[0]), strict=True):
             state, output = net.level(start, embedded([token]), context, True)
             logits, expected = from_words(step.results[nodes[-1]]), net.multiply("rows", output)[0]
-            errors.append(np.abs(logits - expected).max() / expected.std())
+            errors.append(distance(logits, expected))
             assert [row for row, _ in best] == np.argsort(-logits, kind="stable")[:8].tolist()
             start, token = net.multiply("recur", state), head.vectors["tokens"][best[0][0]]
         return result
@@ -84,7 +88,7 @@ def test_the_instructions_compute_the_network_over_the_accepted_nodes(value_bits
     runner.factory.follow = lambda sequence: oracle
     runner.generate(PROMPT, max_new=40)
     assert moved > 2 and len(errors) > 40
-    assert np.quantile(errors, 0.95) < 0.1 * 8 / value_bits and max(errors) < 0.4
+    assert max(errors) < (0.06 if value_bits == 8 else 0.16)
 
 
 def test_levels_that_follow_the_sampler_s_noise_give_longer_passes():
