@@ -133,7 +133,7 @@ def _attend(op: Op, chip: Chip, part: int, parts: int) -> None:
     for query in range(part * queries // parts, (part + 1) * queries // parts):
         # The queries that share keys follow one another, while those are in the cache.
         kv_head, node = query // op.group // count, query // op.group % count
-        head = kv_head * op.group + query % op.group
+        head: int = kv_head * op.group + query % op.group
         start = head * op.head_size
         elements, out = chip.heads[node, start:], chip.scratch[node, op.destination + start :]
         scale = chip.head_scales[node, head]

@@ -67,7 +67,7 @@ def _dataset(model: Model, director: Director, total: int, length: int, step: _S
         for first in range(0, total, most):
             own = range(first, min(first + most, total))
             part = Dataset(**load_file(step(f"text {own, length}", partial(write, own))))
-            whole = whole or Dataset(*(np.empty((total, *x.shape[1:]), x.dtype) for x in part))
+            whole = whole or Dataset._make(np.empty((total, *x.shape[1:]), x.dtype) for x in part)
             for everything, some in zip(whole, part, strict=True):
                 everything[own] = some
             bar.update(own.stop * length - bar.n)

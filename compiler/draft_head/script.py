@@ -85,7 +85,7 @@ class Director:
 
     def _ask(self, random: np.random.Generator) -> Speech:
         def one_of(choices: Sequence[str]) -> str:
-            return choices[random.integers(len(choices))]
+            return choices[int(random.integers(len(choices)))]
 
         task = one_of(TASKS)
         while _CHOICE.search(task):

@@ -180,7 +180,7 @@ class Trainer:
         return DraftHead.trained(self._tokens, vectors, matrices, self._head_size)
 
     def _windows(self, chosen: Any) -> _Window:
-        tokens, states, best, logits = (x[chosen] for x in self._dataset)
+        tokens, states, best, logits = Dataset._make(x[chosen] for x in self._dataset)
         which = np.searchsorted(self._distinct, tokens)
         states = states[..., -1 - self._sizes.taps :, :]
         return _Window(states, which, self._row_of[tokens], self._row_of[best], logits)

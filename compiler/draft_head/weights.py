@@ -103,8 +103,8 @@ class DraftHead:
     def _layer_sizes(self, shape: Architecture) -> tuple[dict, dict]:
         """Of a multi-token layer."""
         block, hidden = shape.blocks[shape.attention_layers[-1]], shape.hidden
-        sizes = dict.fromkeys(("enter", "embed"), (hidden, hidden))
-        sizes["rows"] = len(self.vectors["tokens"]), hidden
+        rows = {"enter": hidden, "embed": hidden, "rows": len(self.vectors["tokens"])}
+        sizes = {role: (count, hidden) for role, count in rows.items()}
         norms = dict.fromkeys((*_gains(0), "model_norm", "final_norm"), hidden)
         return block.projections | sizes, block.norms | norms | {"levels": 1}
 

@@ -29,6 +29,7 @@ _LEVEL_GAINS = (0.3, 0.08, 0.02, 0.008)
 _WARMEST = 1.5
 _MOST_WORDS = 4 + MAX_TOKENS * (3 + REPORT_WORDS) + MAX_LEVELS * CANDIDATES
 _NO_ROWS, _FREE = np.zeros(1, np.int32), growing_by(0)
+_new = tuple.__new__  # a third of the time of a NamedTuple's own
 _packer = lru_cache(None)(lambda words: struct.Struct(f"{words}I").pack_into)
 
 
@@ -88,6 +89,7 @@ class Follower:
         if sequence.model and (rows := sequence.model.image.draft_tokens) is not None:
             self._rows = rows.astype(np.int32)
         self._words, self._out = np.zeros(_MOST_WORDS, np.uint32), np.zeros(2 * MAX_TOKENS, int)
+        self._bytes = self._words.data
         self._until_full = 0  # passes, in which neither table needs to grow
         shared.lagging.append(self)
 
@@ -127,7 +129,7 @@ class Follower:
         words += new
         words += proposals
         words += words_of(verdict.candidates)
-        _packer(len(words))(self._words, 0, *words)
+        _packer(len(words))(self._bytes, 0, *words)
         growth.observe(
             self.state,
             self.tree,
@@ -148,6 +150,3 @@ class Follower:
         new = np.array(tokens[self._length :], np.uint32)
         growth.read(self.state, self._text.entries, new)
         self._length += len(new)
-
-
-_new = tuple.__new__

@@ -66,7 +66,8 @@ STATE = np.dtype(
     ],
     align=True,
 )
-State = Node = Any  # records
+State = Any  # a record of `STATE`
+Node = Any
 _LEAST_SHARE, _TEXT_NEWS, _RECALL_NEWS = 0.004, 0.2, 0.1
 # All the rows that were not proposed are about as likely as so many of the last that was.
 _UNREPORTED = 6

@@ -53,7 +53,7 @@ def key_of(end: NDArray[np.int32], mask: int) -> np.uint64:
 
 
 @inlined
-def _place(entries: Entries, key: np.uint64, owner: int) -> int:
+def _place(entries: Entries, key: np.uint64, owner: int) -> Any:
     """Of the key, or for it."""
     first = least = np.int64(key >> np.uint64(32)) + 97 * np.int64(owner) & len(entries) - 1
     for probe in range(_PROBES):

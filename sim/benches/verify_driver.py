@@ -148,7 +148,7 @@ class VerifyBench:
         # The core resets its units between passes; other users need not.
         dut.rst.value = random.random() < 0.5
         self._fresh = False
-        reports = await self._read_reports(count) if vocab else ()
+        reports = await self._read_reports(count) if vocab else Reports([])
         dut.rst.value = 0
         return Result(
             accepted=tuple(bool(accepted >> n & 1) for n in range(count)), reports=reports
