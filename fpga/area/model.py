@@ -68,7 +68,7 @@ _PARTS = {
         "vector lane": _Part(2900, 3850, 1430, 2200, 3),
         "port byte": _Part(30, 10, 17, 10),
         "drafts' port byte": _Part(30, 20, 17, 20),
-        "foresight and token": _Part(70, 60, 50, 50),
+        "foresight and token": _Part(100, 110, 67, 44),
         "token": _Part(220, 250, 120, 200),
     },
     "control": {

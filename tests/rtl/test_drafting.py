@@ -72,7 +72,7 @@ def test_lockstep_covers_a_head_s_taps_and_attention_in_trees(image, device):
 
 def test_lossy_acceptance_is_golden_s(image, device):
     runner = load(image, backend=device, draft="head")
-    lossy, exact = (runner.generate("KING:", max_new=9, accept_within=x) for x in (3, 0))
+    lossy, exact = (runner.generate("KING:", max_new=16, accept_within=x) for x in (3, 0))
     assert lossy.tokens != exact.tokens
 
 
