@@ -237,7 +237,7 @@ class Verifier(wiring.Component):
             last_turn = source.payload.turn == self.batch.last_turn
             m.d.sync += rereader.lending.eq(streaming)
             m.d.comb += [
-                rereader.loan.address[2:].eq(self.proposals.tokens[2:]),
+                rereader.loan.address.eq(Cat(Const(0, 2), self.proposals.tokens[2:])),
                 rereader.loan.length.eq(self.command.payload.vocab),
                 rereader.lent.ready.eq(source.valid & joined.ready & last_turn),
             ]

@@ -40,7 +40,7 @@ def compile_c(source):
 def test_the_verilog_is_lint_clean_and_its_page_lists_its_ports(on_tiny, design):
     written = on_tiny("verilog", *design, "-o", "a folder")
     result = lint(written)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
     top_module = Path(written["files"][0]).read_text().partition("endmodule")[0]
     declared = re.findall(r"^  (in|out)put (?:\[(\d+):0\] )?(\w+);", top_module, re.MULTILINE)
