@@ -26,9 +26,11 @@ def test_zero_is_lossless_and_more_saves_passes(temperature):
 
 
 def test_no_greedy_token_is_as_far_as_the_margin_behind():
-    lossy = generate(accept_within=0.75)
+    lossy = golden("head", headed_image()).generate(
+        PROMPT, max_new=200, keep_logits=True, accept_within=0.75
+    )
     logits = lossy.logits[len(lossy.prompt) - 1 :]
-    behind = logits.max(axis=1) - logits[range(60), lossy.tokens]
+    behind = logits.max(axis=1) - logits[range(200), lossy.tokens]
     assert 0.4 < behind.max() < 0.75
     np.testing.assert_array_equal(lossy.logits, golden().logits(lossy.prompt + lossy.tokens)[:-1])
 
