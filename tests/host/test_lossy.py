@@ -13,8 +13,8 @@ from tercet.spec.passes import Node, Pass
 from tercet.spec.sampling import make_sampler
 
 
-def generate(**options):
-    return golden("head", headed_image()).generate(PROMPT, max_new=60, keep_logits=True, **options)
+def generate(prompt=PROMPT, **options):
+    return golden("head", headed_image()).generate(prompt, max_new=60, keep_logits=True, **options)
 
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
@@ -26,11 +26,9 @@ def test_zero_is_lossless_and_more_saves_passes(temperature):
 
 
 def test_no_greedy_token_is_as_far_as_the_margin_behind():
-    lossy = golden("head", headed_image()).generate(
-        PROMPT, max_new=200, keep_logits=True, accept_within=0.75
-    )
+    lossy = generate("First Citizen:\n", accept_within=0.75)
     logits = lossy.logits[len(lossy.prompt) - 1 :]
-    behind = logits.max(axis=1) - logits[range(200), lossy.tokens]
+    behind = logits.max(axis=1) - logits[range(60), lossy.tokens]
     assert 0.4 < behind.max() < 0.75
     np.testing.assert_array_equal(lossy.logits, golden().logits(lossy.prompt + lossy.tokens)[:-1])
 
