@@ -57,16 +57,19 @@ def _draft_files(source: str | None) -> Iterable[Path]:
     return [named[0]] if named else _model_files(source)
 
 
+def _own_file(source: str | None) -> Iterable[Path]:
+    return [] if source is None else [Path(os.path.expanduser(source))]  # noqa: PTH111
+
+
 def _config_files(source: str | None) -> Iterable[Path]:
-    if source is None or source in PRESETS:
-        return []
-    return [Path(os.path.expanduser(source))]  # noqa: PTH111
+    return [] if source in PRESETS else _own_file(source)
 
 
 def _board_files(source: str | None) -> Iterable[Path]:
     return _config_files(source) if source and source.lower().endswith(".py") else []
 
 
+FILE = NamedInput(_own_file)
 BOARD = NamedInput(_board_files)
 MODEL = NamedInput(_model_files)
 DRAFT = NamedInput(_draft_files)

@@ -51,13 +51,13 @@ class Recording(Follower):
         super().observe(verdict)
 
 
-def record(image, prompts, runs=RUNS):
+def record(image, prompts):
     """For each node that was accepted: what its offers share, their evidence, and which came."""
     seen = []
     with load(image, backend="golden", config="kv260") as runner:
         chat = runner.executable.image.text.chat_template is not None
         for seed, prompt in enumerate(prompts):
-            for sources, temperature, nodes in runs:
+            for sources, temperature, nodes in RUNS:
                 runner.factory = auto = Auto(sources=sources)
                 auto.follow = lambda x, auto=auto: Recording(auto, x, seen)
                 auto.prices = auto.prices[:, :nodes].copy()

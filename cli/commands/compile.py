@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--draft-prompts",
-        type=paths.NamedInput(lambda name: [Path(name).expanduser()] if name else []),
+        type=paths.FILE,
         metavar="FILE",
         help="prompts like your own, as for `bench --prompts`, for some of that text to answer",
     )
     parser.add_argument(
         "--draft-head-file",
-        type=paths.NamedInput(lambda name: [Path(name).expanduser()] if name else []),
+        type=paths.FILE,
         metavar="FILE",
         help="use the draft head in this file or, with --draft-head, save it there",
     )

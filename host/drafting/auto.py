@@ -29,7 +29,7 @@ _LEVEL_GAINS = (0.3, 0.08, 0.02, 0.008)
 _WARMEST = 1.5
 _MOST_WORDS = 4 + MAX_TOKENS * (3 + REPORT_WORDS) + MAX_LEVELS * CANDIDATES
 _NO_ROWS, _FREE = np.zeros(1, np.int32), growing_by(0)
-_new = tuple.__new__  # a third of the time of a NamedTuple's own
+_new = tuple.__new__  # a NamedTuple's own is written in Python
 _packer = lru_cache(None)(lambda words: struct.Struct(f"{words}I").pack_into)
 
 
