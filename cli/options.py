@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..sim.designs import UNITS
-from ..spec.config import DEFAULT_PRESET, MAX_PLANES, PRESETS, Config
+from ..spec.config import MAX_PLANES, Config
+from ..spec.presets import DEFAULT_PRESET, PRESETS
 from ..spec.sampling import MAX_MARGIN, MAX_PENALTY, MIN_PENALTY
 from ..spec.settings import load_config, parse_overrides
 from ..support.errors import InputError

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec.config import PRESETS
+from ..spec.presets import PRESETS
 from ..support.errors import InputError
 from ..support.files import check_writable, guarded, identity
 

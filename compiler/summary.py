@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..spec.config import PRESETS, Config, TooLargeError
+from ..spec.config import Config, TooLargeError
+from ..spec.presets import PRESETS
 from ..support.errors import InputError
 from .image import Image
 from .lowering.executable import lower

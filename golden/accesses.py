@@ -1,15 +1,16 @@
 """Which memory an instruction reads and writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..spec import isa
-from ..spec.config import SEGMENT, Config
+from ..spec.config import FAR_START, SEGMENT, Config
 from ..spec.layout import SCALE_PAIR_BYTES, HeadLayout
 from ..spec.numbers import Integers
 from ..spec.state import StateLayout, channel_words
+from ..spec.weights import weights_span
 from .cache import row_bytes
 from .program import Nodes
 
@@ -29,10 +30,16 @@ def constants_of(op: isa.Instruction, base: int, config: Config) -> list[range]:
         case isa.Quantise(has_gains=True):
             spans = [(op.gains, 4 * op.blocks * op.size)]
         case isa.Matmul():
-            spans = [(op.weights, op.beats * config.port_bytes), (op.scales, 4 * op.rows)]
+            weights = weights_span(op, 0, config)
+            spans = [(weights.start, len(weights)), (op.scales, 4 * op.rows)]
         case _:
             spans = []
     return [range(base + address, base + address + size) for address, size in spans]
+
+
+def within_limit(spans: Iterable[range], config: Config) -> list[range]:
+    """Those that a pass's limit applies to: all but the far weights that memory holds."""
+    return [x for x in spans if not FAR_START <= x.start <= x.stop <= config.memory_bytes]
 
 
 def accesses_of(op: isa.Instruction, base: int, nodes: Nodes, config: Config) -> Accesses:

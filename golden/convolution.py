@@ -28,8 +28,9 @@ def convolve(
         for age in range(op.history):
             past[age] = value_of(held[first + places[age]]) if root.position else 0.0
         _save(op, nodes, span, x, past, saved[first : first + op.channel_words])
+        within = channel & op.width - 1
         for age in range(op.taps):
-            weights[age] = value_of(taps[channel * op.taps + age])
+            weights[age] = value_of(taps[(channel - within) * op.taps + age * op.width + within])
         for node in range(span.stop - 1, span.start - 1, -1):  # children need their parents' inputs
             _trace_back(nodes, node, span.start, x, past, inputs[: op.taps])
             x[node] = dot(inputs[: op.taps], weights)

@@ -12,7 +12,7 @@ from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
 from ..spec.sampling import REPORT_WORDS
 from ..support.errors import InputError
 from . import threads
-from .accesses import accesses_of
+from .accesses import accesses_of, within_limit
 from .chip import Chip
 from .memory import Memory, OutOfRangeError
 from .program import OP, TOKEN_MASK, node_records, op_record
@@ -67,7 +67,8 @@ class Execution:
         """One instruction, with its bounds checked. A MATMUL needs its record."""
         memory = self._memory
         read, written = accesses_of(op, self._request.base, self.chip.nodes, self._config)
-        if not (all(x.stop <= memory.end for x in read) and all(map(memory.writable, written))):
+        readable = all(x.stop <= memory.end for x in within_limit(read, self._config))
+        if not (readable and all(map(memory.writable, written))):
             raise OutOfRangeError
         if record is None:
             record = np.array([op_record(op, self._config, None)], OP)

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec import isa
-from ..spec.config import SEGMENT, Config
+from ..spec.config import FAR_START, SEGMENT, Config
 from ..spec.device import Device, Meanwhile
 from ..spec.layout import HeadLayout
 from ..spec.numbers import Reals
 from ..spec.passes import DeviceFaultError, Pass, Result, Status
 from ..spec.weights import matmul_beats
 from ..support.errors import TercetError
-from .accesses import constants_of, state_end
+from .accesses import constants_of, state_end, within_limit
 from .execution import Execution, Step, makes_logits
 from .memory import OutOfRangeError
 from .program import OP, Nodes, op_record
@@ -70,7 +70,7 @@ class Machine(Device):
     def upload(self, address: int, data: NDArray[np.uint8]) -> None:
         self.config.check_memory(address, len(data))
         self._memory[address : address + len(data)] = data
-        self._forget_from(address)
+        self._forget_from(address if address < FAR_START else 0)
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
         self.config.check_memory(address, size)
@@ -142,11 +142,12 @@ class Machine(Device):
         ops: list = list(takewhile(bool, (isa.decode(row.tobytes(), config) for row in rows)))
         cached = [op for op in ops if isinstance(op, isa.CacheAccess)]
         heads_ends = (op.offset + op.kv_heads * HeadLayout.of(op, config).size for op in cached)
+        constants = (x for op in ops for x in constants_of(op, base, config))
         program = self._programs[key] = _Program(
             ops,
             np.array([op_record(op, config, self._matrix(op, base)) for op in ops], OP),
             [index for index, op in enumerate(ops) if makes_logits(op)],
-            max((x.stop for op in ops for x in constants_of(op, base, config)), default=0),
+            max((x.stop for x in within_limit(constants, config)), default=0),
             [op for op in ops if isinstance(op, isa.Embed)],
             max(heads_ends, default=0),
             max((op.stride for op in cached), default=0),
@@ -166,7 +167,7 @@ class Machine(Device):
             if op.beats != matmul_beats(op, self.config):
                 raise TercetError(f"{op} does not take as many beats as it says")
             self._matrices[key] = unpack(self._memory[span.start : span.stop], op, self.config)
-            self._unpacked_end = max(self._unpacked_end, span.stop)
+            self._unpacked_end = max(self._unpacked_end, span.stop if span.start < FAR_START else 1)
         return self._matrices.get(key)
 
     def _forget_from(self, address: int) -> None:

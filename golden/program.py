@@ -19,7 +19,7 @@ Nodes = Any  # an array of `NODE`
 _OWN = sorted({x.name for kind in isa.INSTRUCTIONS.values() for x in fields(kind)})
 _DERIVED = "opcode work unpacked factors byte_width trit_width column".split()
 _DERIVED += ["key_pitch", "value_pitch", "head_bytes", "row_bytes"]
-_DERIVED += "tokens history channel_words state_rows log entry_bytes".split()
+_DERIVED += "tokens width history channel_words state_rows log entry_bytes".split()
 OP = np.dtype([(name, np.int64) for name in (*_OWN, *_DERIVED)], align=True)
 _NODE = "token chosen foreseen parent position slot cache accepted root settled".split()
 _NODE += ["held", "next", "replay"]
@@ -58,6 +58,7 @@ def op_record(op: isa.Instruction, config: Config, matrix: Unpacked | None) -> t
         values["gained"] = op.has_gains
     if isinstance(op, isa.Convolve):
         values |= {"history": config.max_taps - 1, "channel_words": channel_words(config)}
+        values["width"] = config.vector_width
     if isinstance(op, isa.Recur):
         state = StateLayout.of(op.key_size, op.value_size, config)
         values |= {"state_rows": state.rows, "log": state.log, "entry_bytes": state.entry_bytes}

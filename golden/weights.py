@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..spec.config import MAX_PLANES, SCALE_GROUP, Config, round_up
 from ..spec.isa import Matmul
-from ..spec.weights import Bytes, decode_planes, plain_codes, tiles_of, unpack_tile
+from ..spec.weights import Bytes, by_engine, decode_planes, plain_codes, tiles_of, unpack_tile
 from ..support.jit import array_at, compiled, inlined, local
 from .simd import LANES
 
@@ -38,9 +38,10 @@ def unpack(packed: Bytes, op: Matmul, config: Config) -> Unpacked:
     height = round_up(op.rows, ROWS)
     weights = np.zeros((height // ROWS, ROWS * byte_width + trit_width), np.uint8)
     factors = np.zeros((height, groups), np.uint16)
-    for rows in tiles_of(op):
+    packed = by_engine(packed, config)
+    for rows in tiles_of(op, config):
         codes, factors[rows], size = unpack_tile(packed, rows.stop - rows.start, op, config)
-        table, packed = _trit_words(config.table_group), packed[size:]
+        table, packed = _trit_words(config.table_group), packed[:, size:]
         _decode(codes.copy(), table, config.table_group, groups, byte_width, rows.start, weights)
     factors = factors.reshape(len(weights), ROWS, groups).swapaxes(1, 2).copy()
     return Unpacked(weights, factors, byte_width, trit_width)

@@ -66,7 +66,7 @@ class Runner:
         self._scheduler: Scheduler | None = None
 
         def place(executable: Executable, base: int) -> LoadedModel:
-            device.upload(base, executable.link())
+            executable.upload(device, base)
             return LoadedModel(
                 device, executable, base, plan, log, executable is not model, histories
             )

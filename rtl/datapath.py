@@ -11,11 +11,22 @@ from ..spec.isa import Matmul, Opcode, Quantise
 from ..spec.registers import COUNTER_NAMES
 from .attention.unit import AttentionUnit
 from .bus.arbiter import share_read_port
+from .bus.channel import answer_queue, weight_queue
+from .bus.constants import ConstantReader
 from .bus.narrower import Narrower
-from .bus.ports import ReadPort, read_port, side_bus, write_item
+from .bus.ports import (
+    CONSTANT_LENGTH_BITS,
+    WEIGHT_LENGTH_BITS,
+    ReadPort,
+    read_port,
+    side_bus,
+    weight_ports,
+    widened,
+    write_item,
+)
 from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
-from .control.decoder import CONSTANT_LENGTH_BITS, DECODED, LOOKAHEAD, WEIGHT_LENGTH_BITS, Decoder
+from .control.decoder import DECODED, LOOKAHEAD, Decoder
 from .control.issuer import Issuer
 from .control.registers import report_port, request_layout
 from .lib import records
@@ -25,12 +36,9 @@ from .matmul.unit import MatmulEngine
 from .recurrent.convolution import ConvolutionUnit
 from .recurrent.unit import RecurrentUnit
 from .shortlist.unit import ShortlistUnit
+from .vector.serialiser import serialised
 from .vector.unit import VectorUnit
 from .verify.unit import Verifier
-
-
-def _weight_queue(config: Config) -> RamSize:
-    return RamSize(8 * config.port_bytes, config.prefetch_beats, config.uram)
 
 
 def _constant_queue(config: Config) -> RamSize:
@@ -50,6 +58,8 @@ class Datapath(wiring.Component):
     states: data.View
     read: ReadPort
     write: stream.Interface
+    weight_spans: stream.Interface
+    weight_beats: list[stream.Interface]
     writing: Signal
     reports: Any
     malformed: Signal
@@ -66,9 +76,13 @@ class Datapath(wiring.Component):
         self._config = config
         self.batch_builder, self.decoder = BatchBuilder(config), Decoder(config)
         self.issuer = Issuer(config)
-        weights, constants = _weight_queue(config), _constant_queue(config)
-        self.weights = BeatReader(config, weights.depth, WEIGHT_LENGTH_BITS, weights.uram)
-        self.constants = WordReader(config.for_attention, constants.depth, CONSTANT_LENGTH_BITS)
+        self._own_queue = config.channels == 1  # otherwise each channel has one
+        if self._own_queue:
+            size = weight_queue(config)
+            self.weights = BeatReader(config, size.depth, WEIGHT_LENGTH_BITS, size.uram)
+        constants = config.for_attention, _constant_queue(config).depth, CONSTANT_LENGTH_BITS
+        reader = ConstantReader if config.vector_width > 1 else WordReader
+        self.constants = reader(*constants, config.vector_width)
         self.matmul = MatmulEngine(config, chained=True)
         self.vector = VectorUnit(config, lending=config.has_state)
         self.state_units: dict[str, Any] = {}
@@ -86,7 +100,8 @@ class Datapath(wiring.Component):
                 "request": In(request_layout(config)),
                 "states": In(records.states(config)),
                 "read": Out(read_port(config)),
-                "write": Out(stream.Signature(write_item(config.write_words))),
+                "write": Out(stream.Signature(write_item(config.bus_words))),
+                **({} if self._own_queue else weight_ports(config)),
                 "writing": In(1),
                 "reports": In(report_port(config)),
                 "malformed": Out(1),
@@ -104,14 +119,16 @@ class Datapath(wiring.Component):
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
         """Those outside the units."""
-        return [_weight_queue(config), _constant_queue(config)]
+        answers = [answer_queue(config)] * (config.channels > 1)
+        return [weight_queue(config), _constant_queue(config), *answers]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.batch_builder = self.batch_builder
         m.submodules.decoder = self.decoder
         m.submodules.issuer = self.issuer
-        m.submodules.weights = self.weights
+        if self._own_queue:
+            m.submodules.weights = self.weights
         m.submodules.constants = self.constants
         m.submodules.matmul = self.matmul
         m.submodules.vector = self.vector
@@ -122,6 +139,7 @@ class Datapath(wiring.Component):
         self._hand_out_request(m)
         self._share_reads(m)
         self._prefetch(m)
+        self._element = self._one_element(m)
         self._issue(m)
         self._join_units(m)
         self._join_state_units(m)
@@ -166,8 +184,11 @@ class Datapath(wiring.Component):
             *(("cache", unit.read) for unit in self.state_units.values()),
             ("verify", self.verifier.read),
             ("verify", self.shortlist.read),
-            ("weight", self.weights.read),
         ]
+        if self._own_queue:
+            readers.append(("weight", self.weights.read))
+        else:
+            m.d.comb += self.events.weight_beats.eq(fired(self.weight_beats[0]))
         wide, beats = [*readers], [port.response.valid for _, port in readers]
         if side is not config:
             slow = [x for _, x in readers if len(x.response.payload.beat) < 8 * config.port_bytes]
@@ -187,9 +208,10 @@ class Datapath(wiring.Component):
     def _prefetch(self, m: Module) -> None:
         """Read what the decoder asks for, however far ahead it is. It yields to a REFINE."""
         m.d.comb += self.decoder.gathered.eq(self.shortlist.gathered)
+        weights = self.weights.spans if self._own_queue else wiring.flipped(self.weight_spans)
         for name, spans, gathered, reader in (
-            ("weight", self.decoder.weights, self.shortlist.weights, self.weights),
-            ("constant", self.decoder.constants, self.shortlist.scales, self.constants),
+            ("weight", self.decoder.weights, self.shortlist.weights, weights),
+            ("constant", self.decoder.constants, self.shortlist.scales, self.constants.spans),
         ):
             m.submodules[f"{name}_spans"] = queue = Queue(spans.payload.shape(), LOOKAHEAD)
             m.d.comb += [
@@ -198,7 +220,15 @@ class Datapath(wiring.Component):
                 spans.ready.eq(queue.i.ready),
                 gathered.ready.eq(queue.i.ready),
             ]
-            wiring.connect(m, queue.o, reader.spans)
+            wiring.connect(m, queue.o, reader)
+
+    def _one_element(self, m: Module) -> data.View:
+        """Of what the vector unit has quantised."""
+        made = self.vector.activations
+        if self._config.vector_width == 1:
+            return made.payload
+        heads = records.fields_of(self.vector.command.payload, Quantise).to_attention
+        return serialised(m, self._config, made, heads, self.attention.heads.ready)
 
     def _issue(self, m: Module) -> None:
         m.submodules.instructions = queue = Queue(DECODED, LOOKAHEAD)
@@ -221,7 +251,7 @@ class Datapath(wiring.Component):
             proposals.level.eq(records.fields_of(issuer.verify.payload, Matmul).destination),
             self.decoder.judged.eq(fired(verify)),
             self.decoder.chosen.eq(proposals.chosen),
-            issuer.made.eq(self.vector.activations.payload),
+            issuer.made.eq(self._element),
             issuer.making.eq(self.vector.activations.valid),
             issuer.writing.eq(self.writing),
             self.retired.eq(issuer.retired),
@@ -239,7 +269,10 @@ class Datapath(wiring.Component):
             self.attention,
             self.verifier,
         )
-        wiring.connect(m, self.weights.o, matmul.weights)
+        sources = [self.weights.o] if self._own_queue else map(wiring.flipped, self.weight_beats)
+        engines = matmul.weights if self._config.is_wide else [matmul.weights]
+        for source, engine in zip(sources, engines, strict=True):
+            wiring.connect(m, source, engine)
         takers = [
             x.constants for x in (vector, *self.state_units.values()) if hasattr(x, "constants")
         ]
@@ -256,9 +289,10 @@ class Datapath(wiring.Component):
             attention.attended.ready.eq(vector.attended.ready & ~self.issuer.quantising),
         ]
 
-        # No buffer ever refuses an activation.
+        # No buffer ever refuses an element. Those for heads all take a wide item in step.
         to_attention = records.fields_of(vector.command.payload, Quantise).to_attention
-        m.d.comb += vector.activations.ready.eq(1)
+        if self._config.vector_width == 1:
+            m.d.comb += vector.activations.ready.eq(1)
         for buffer, chosen in (
             (attention.heads, to_attention),
             *((x.heads, to_attention) for x in self.state_units.values() if hasattr(x, "heads")),
@@ -266,7 +300,9 @@ class Datapath(wiring.Component):
         ):
             m.d.comb += [
                 buffer.valid.eq(vector.activations.valid & chosen),
-                buffer.payload.eq(vector.activations.payload),
+                buffer.payload.eq(
+                    self._element if buffer is matmul.activations else vector.activations.payload
+                ),
             ]
 
         # COMMIT needs the verdict of the HEAD before it.
@@ -313,13 +349,17 @@ class Datapath(wiring.Component):
     def _share_writes(self, m: Module) -> None:
         """Only one unit writes at a time."""
         cache, scores, spill = self.attention.write, self.shortlist.write, self.verifier.write
-        others = Mux(self.verifier.command.valid, spill.payload, cache.payload)
+
+        def item(port: stream.Interface) -> data.View:
+            return widened(m, port.payload, self._config.bus_words)
+
+        others = Mux(self.verifier.command.valid, item(spill), item(cache))
         for unit in self.state_units.values():
-            others = Mux(unit.command.valid, unit.write.payload, others)
+            others = Mux(unit.command.valid, item(unit.write), others)
         ports = [cache, scores, spill, *(unit.write for unit in self.state_units.values())]
         m.d.comb += [
             self.write.valid.eq(Cat(port.valid for port in ports).any()),
-            self.write.payload.eq(Mux(scores.valid, scores.payload, others)),
+            self.write.payload.eq(Mux(scores.valid, item(scores), others)),
             *(port.ready.eq(self.write.ready) for port in ports),
             *(unit.writing.eq(self.writing) for unit in (self.verifier, self.shortlist)),
         ]

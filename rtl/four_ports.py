@@ -24,6 +24,8 @@ class FourPortCore(wiring.Component):
     retired: Signal
 
     def __init__(self, config: Config) -> None:
+        if config.channels > 1:
+            raise InputError(f"a core of {config.channels} channels has an AXI master for each")
         if config.port_bytes < 4 * PORTS:
             raise InputError(
                 f"port_bytes is {config.port_bytes}, too narrow to spread over {PORTS} AXI ports; "

@@ -13,7 +13,7 @@ from handshakes.diagram import Cycle, diagram
 from tercet.export.ports import ports_of
 from tercet.sim.cocotb_runner import run_bench
 from tercet.sim.designs import UNITS, is_core, top_name, unit_verilog
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 PAGES = Path(__file__).parent.parent / "docs" / "units"
 CONFIG = PRESETS["tiny"]

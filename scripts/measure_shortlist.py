@@ -13,7 +13,7 @@ from tercet.compiler.options import CompileOptions
 from tercet.compiler.pipeline import make_image, open_model
 from tercet.host import load
 from tercet.model.text.corpus import open_text
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 CONFIG = PRESETS["kv260"]
 

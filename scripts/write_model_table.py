@@ -16,7 +16,8 @@ from tercet.model.checkpoint.hf.config import read_config
 from tercet.model.random import random_model
 from tercet.model.shapes import SHAPES
 from tercet.perf.estimates.estimator import Estimator
-from tercet.spec.config import PRESETS, Config
+from tercet.spec.config import Config
+from tercet.spec.presets import PRESETS
 
 ROOT = Path(__file__).parent.parent
 COLUMNS = ("ecpix5", "trellisboard", "kv260")

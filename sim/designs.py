@@ -6,7 +6,8 @@ from importlib import import_module
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from ..spec.config import OPTIONAL_UNITS, PRESETS, Config
+from ..spec.config import OPTIONAL_UNITS, Config
+from ..spec.presets import PRESETS
 from ..support.errors import InputError
 from .verilog import cached_verilog
 
@@ -40,12 +41,12 @@ def units_of(config: Config) -> list[str]:
 
 def usual_ports(config: Config) -> int:
     """A port of 64 bytes is the KV260's, which is made of four."""
-    return 4 if config.port_bytes == 64 else 1
+    return 4 if (config.port_bytes, config.channels) == (64, 1) else config.channels
 
 
 def board_core(config: Config, ports: int | None = None) -> str:
     """The core as a board would have it, which is the one to simulate and synthesise."""
-    return ZYNQ_CORE if (ports or usual_ports(config)) == 4 else "core"
+    return ZYNQ_CORE if config.channels < (ports or usual_ports(config)) == 4 else "core"
 
 
 def top_name(unit: str) -> str:
@@ -88,9 +89,13 @@ def _with_usual_surroundings(config: Config) -> Config:
 
     A memory's rate matters only through the depths of two queues.
     """
-    usual = min(PRESETS.values(), key=lambda x: abs(x.port_bytes - config.port_bytes))
-    rates = [usual.memory_rate, *(config.port_bytes * n / 64 for n in range(64, 0, -1))]
+    alike = (x for x in PRESETS.values() if (x.engines > 1) == (config.engines > 1))
+    usual = min(
+        alike, key=lambda x: (abs(x.port_bytes - config.port_bytes), x.channels != config.channels)
+    )
+    width = config.channels * config.axi_bytes
+    rates = [usual.memory_rate, *(width * n / 64 for n in range(64, 0, -1))]
     config = replace(config, clock_mhz=usual.clock_mhz, memory_bytes=usual.memory_bytes)
-    others = (replace(config, memory_rate=x) for x in rates if x <= config.port_bytes)
+    others = (replace(config, memory_rate=x) for x in rates if x <= width)
     depths = attrgetter("prefetch_beats", "constant_beats")
     return next((x for x in others if depths(x) == depths(config)), config)

@@ -41,20 +41,15 @@ std::shared_ptr<Model> take_model() {
 #endif
 }
 
-#if PORTS == 1
-auto ports_of(Vtop& top) { return std::array{AXI_PORT(top, m_axi)}; }
-#else
-auto ports_of(Vtop& top) {
-    return std::array{AXI_PORT(top, m_axi0), AXI_PORT(top, m_axi1), AXI_PORT(top, m_axi2), AXI_PORT(top, m_axi3)};
-}
-#endif
+// AXI_PORTS lists an AXI_PORT for each master.
+auto ports_of(Vtop& top) { return std::array{AXI_PORTS}; }
 
 struct Harness {
     const std::shared_ptr<Model> model = take_model();
     VerilatedContext& context = model->context;
     Vtop& top = model->top;
     const decltype(ports_of(top)) ports = ports_of(top);
-    std::vector<MemoryModel<PORT_BYTES / PORTS>> memories;
+    std::vector<MemoryModel<AXI_BYTES>> memories;
     std::vector<Event> events;
     bool recording = false;
     uint64_t cycle = 0, last_activity = 0;
@@ -64,8 +59,11 @@ struct Harness {
     uint64_t first_traced = 0, last_traced = 0;
 #endif
 
-    Harness(uint8_t* bytes, uint64_t size, double rate, unsigned latency)
-        : memories(PORTS, {bytes, size, rate / PORTS, latency}) {
+    // Channels lie one after another. The ports of a single channel share it.
+    Harness(uint8_t* bytes, uint64_t size, double rate, unsigned latency) {
+        for (int k = 0; k < PORTS; ++k) {
+            memories.emplace_back(bytes + k % CHANNELS * size, size, rate / PORTS, latency, LONGEST_BURST);
+        }
         context.traceEverOn(VM_TRACE);
         top.s_axil_bready = top.s_axil_rready = 1;
         top.s_axil_wstrb = 15;
@@ -87,7 +85,7 @@ struct Harness {
         bool moved = false;
         for (int k = 0; k < PORTS; ++k) {
             memories[k].step(ports[k], [&](uint64_t address, uint8_t byte) {
-                if (recording) note(kWrite, address, byte);
+                if (recording) note(kWrite, address * CHANNELS + k % CHANNELS, byte);
             });
             moved |= ports[k].rvalid || ports[k].wready;
         }
@@ -111,17 +109,18 @@ struct Harness {
 #endif
     }
 
-    void note(Kind kind, uint32_t where, uint32_t value) {
-        events.push_back({kind, where, value, uint32_t(cycle), top.probe_address});
+    void note(Kind kind, uint32_t where, uint32_t value, uint32_t element = 0) {
+        events.push_back({kind, where, value, uint32_t(cycle), top.probe_address / WIDTH * WIDTH + element});
     }
 
-    // The probe port is LANES words, then a valid bit for each, then the turn.
+    // The probe port is WIDTH sets of LANES words, then a valid bit for each, then the turn.
     void record_results() {
-        uint32_t words[LANES + 1] = {};
+        constexpr uint32_t kWords = WIDTH * LANES;
+        uint32_t words[kWords + kWords / 32 + 1] = {};
         std::memcpy(words, &top.probe, std::min(sizeof words, sizeof top.probe));
-        const uint32_t flags = words[LANES];
-        for (uint32_t lane = 0; lane < LANES; ++lane) {
-            if (flags >> lane & 1) note(kResult, (flags >> LANES) * LANES + lane, words[lane]);
+        const uint32_t turn = words[kWords + kWords / 32] >> kWords % 32;
+        for (uint32_t k = 0; k < kWords; ++k) {
+            if (words[kWords + k / 32] >> k % 32 & 1) note(kResult, turn * LANES + k % LANES, words[k], k / LANES);
         }
     }
 

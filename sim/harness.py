@@ -3,7 +3,7 @@
 import ctypes
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.channels import Bytes, StripedMemory, address_of, channel_size
 from ..spec.config import Config
 from ..support.errors import InputError, TercetError
 from ..support.progress import progress_bar
@@ -69,7 +70,7 @@ def core_in(verilog: str) -> str:
     return next(named, "core")
 
 
-class Harness:
+class Harness(StripedMemory):
     """`verilog` replaces the generated core, for trying a modified one. It may have four ports."""
 
     def __init__(
@@ -78,23 +79,37 @@ class Harness:
         here = Path(__file__).parent
         verilog = verilog or core_verilog(config)
         design = core_in(verilog)
-        self._config, self.ports = config, 1 if design == "core" else 4
+        self._config, self.ports = config, config.channels if design == "core" else 4
         self.shares: Sequence[float] = (1,) * self.ports
-        macros = {"PORTS": self.ports, "RESETS_MEMORY": int(design != ZYNQ_CORE)}
+        masters = [f"m_axi{n}" for n in range(self.ports)] if self.ports > 1 else ["m_axi"]
+        width = config.axi_bytes * config.channels // self.ports
+        macros = {
+            "PORTS": self.ports,
+            "CHANNELS": config.channels,
+            "AXI_PORTS": ",".join(f"AXI_PORT(top,{x})" for x in masters),
+            "AXI_BYTES": width,
+            "LONGEST_BURST": config.burst_beats * config.slice_bytes // width,
+            "RESETS_MEMORY": int(design != ZYNQ_CORE),
+            "LANES": config.vector_lanes,
+            "WIDTH": config.vector_width,
+        }
         path = build_library(
             with_sleeping_units(verilog) if build == FAST else verilog,
             top_name(design),
             [here / "harness.cpp", here / "memory_model.h"],
-            {"PORT_BYTES": config.port_bytes, "LANES": config.vector_lanes, **macros},
+            macros,
             **build._asdict(),
         )
         self._library = ctypes.CDLL(str(path))
         for name, (result, *arguments) in _FUNCTIONS.items():
             if function := getattr(self._library, f"harness_{name}", None):  # as the build has it
                 function.restype, function.argtypes = result, arguments
-        self.memory = np.zeros(config.memory_bytes, np.uint8)  # untouched pages cost nothing
+        size = channel_size(config) if config.channels > 1 else config.memory_bytes
+        self.memory = np.zeros(config.channels * size, np.uint8)  # untouched pages cost nothing
+        self.channels = self.memory.reshape(config.channels, size)
+        super().__init__(config)
         self._handle = self._library.harness_open(
-            self.memory.ctypes.data, len(self.memory), config.memory_rate, config.memory_latency
+            self.memory.ctypes.data, size, config.memory_rate, config.memory_latency
         )
         self._instructions = 0
         # A pass has hung after so many cycles without touching memory, or so many in all. With
@@ -104,11 +119,11 @@ class Harness:
         # It is called in a pass, and returns the cycles until its next call.
         self.watch: Callable[[], int] = lambda: _SLICE_CYCLES
 
-    def read_memory(self, address: int, size: int) -> bytes:
-        return self.memory[address : address + size].tobytes()
+    def read_channel(self, channel: int, offset: int, size: int) -> Bytes:
+        return self.channels[channel, offset : offset + size]
 
-    def write_memory(self, address: int, data: bytes | memoryview) -> None:
-        self.memory[address : address + len(data)] = np.frombuffer(data, np.uint8)
+    def write_channel(self, channel: int, offset: int, data: Bytes) -> None:
+        self.channels[channel, offset : offset + len(data)] = data
 
     def read_registers(self, offset: int, count: int) -> list[int]:
         words = [self._call("read", offset + 4 * index) for index in range(count)]
@@ -161,6 +176,11 @@ class Harness:
         for port, weight in enumerate(weights):
             self._call("set_rate", port, self._config.memory_rate * weight / sum(weights))
 
+    def slow_down(self, factors: Iterable[float]) -> None:
+        """Each port keeps so much of its even share of the rate."""
+        for port, factor in enumerate(factors):
+            self._call("set_rate", port, self._config.memory_rate / self.ports * factor)
+
     def place(self, base: int) -> None:
         """Move the memory to this bus address. The core finds it there through its window."""
         self._call("place", base)
@@ -173,7 +193,12 @@ class Harness:
     def events(self) -> NDArray[np.void]:
         start = c_void_p()
         length = self._call("events", ctypes.byref(start))
-        return np.frombuffer(ctypes.string_at(start, length * EVENT.itemsize), EVENT)
+        events = np.frombuffer(bytearray(ctypes.string_at(start, length * EVENT.itemsize)), EVENT)
+        if (channels := self._config.channels) > 1:
+            writes = events["kind"] == WRITE
+            offset, channel = np.divmod(events["where"][writes], channels)
+            events["where"][writes] = address_of(channel, offset, self._config)
+        return events
 
     def trace(self, path: Path, cycles: range) -> None:
         """Draw these cycles of the next pass as a VCD, which is whole after `close`."""

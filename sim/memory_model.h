@@ -33,8 +33,8 @@ struct AxiPort {
 template <int PortBytes>
 class MemoryModel {
 public:
-    MemoryModel(uint8_t* bytes, uint64_t size, double rate, unsigned latency)
-        : bytes_(bytes), size_(size), latency_(latency) {
+    MemoryModel(uint8_t* bytes, uint64_t size, double rate, unsigned latency, unsigned longest_burst = 256)
+        : bytes_(bytes), size_(size), latency_(latency), longest_burst_(longest_burst) {
         set_rate(rate);
     }
 
@@ -94,7 +94,8 @@ private:
 
     void accept(uint64_t bus_address, unsigned extra_beats, bool write) {
         const uint64_t address = bus_address - base_, end = address + (extra_beats + 1) * PortBytes;
-        const bool valid = bus_address >= base_ && end <= size_ && address % PortBytes == 0 && address >> 12 == (end - 1) >> 12;
+        const bool valid = bus_address >= base_ && end <= size_ && address % PortBytes == 0 && address >> 12 == (end - 1) >> 12 &&
+                           extra_beats < longest_burst_;
         // A write pays its latency between its data and its acknowledgement.
         bursts_.push_back({address, cycle_ + (write ? 1 : latency_), extra_beats + 1, write, valid ? kOkay : kDecodeError});
     }
@@ -136,7 +137,7 @@ private:
 
     uint8_t* const bytes_;
     const uint64_t size_;
-    const unsigned latency_;
+    const unsigned latency_, longest_burst_;
     std::deque<Burst> bursts_, acknowledgements_;
     uint64_t base_ = 0, cycle_ = 0;
     int64_t rate_ = 0, credit_ = 0;

@@ -1,4 +1,4 @@
-"""What a core is built from: the chosen parameters, what follows from them, and the presets."""
+"""What a core is built from: the chosen parameters, and what follows from them."""
 
 import math
 import reprlib
@@ -16,7 +16,11 @@ MAX_TOKENS = 16
 MAX_TAPS = 8
 MAX_KEY_SIZE = 128  # of a recurrent head
 MAX_CONTEXT = 65536
-MAX_MEMORY_BYTES = 2**32 - 4096
+# All that a pass writes, and all but weights that it reads, lies below this.
+NEAR_BYTES = 2**32 - 4096
+# Weights may also lie from here on, in a core of several engines.
+FAR_START, MAX_MEMORY_BYTES = 2**32, 2**33
+MAX_CHANNELS = 32
 MAX_OUTSTANDING = 16
 MIN_BURST_BYTES = 64
 # Each with the key that leaves it out.
@@ -92,10 +96,21 @@ class Config:
     max_hadamard: int = 64
     foresight: bool = False
 
+    # A wide core.
+    engines: int = 1
+    channels: int = 1
+    channel_bytes: int = 0
+    vector_width: int = 1
+    trim_tables: bool = False
+
     def __post_init__(self) -> None:
         self._normalise_numbers()
         self._check_types()
         self._check_ranges()
+
+    @property
+    def is_wide(self) -> bool:
+        return self.channels > 1 or self.vector_width > 1
 
     # The matmul engine.
 
@@ -117,8 +132,19 @@ class Config:
 
     @property
     def tables(self) -> int:
-        """Lookups per beat of weights."""
+        """Lookups per beat of weights. Trimmed, they are only those that a group's trits reach."""
+        if self.trim_tables and self.band_blocks == 1:
+            return self.band_groups * self.factor_code
+        return self.beat_codes
+
+    @property
+    def beat_codes(self) -> int:
         return 8 * self.port_bytes // self.code_bits
+
+    @property
+    def block_words(self) -> int:
+        """Of an item of a full block."""
+        return self.words_for(self.tables)
 
     @property
     def block_columns(self) -> int:
@@ -156,7 +182,7 @@ class Config:
 
     @property
     def macs_per_cycle(self) -> int:
-        return self.block_columns * self.tokens
+        return self.engines * self.block_columns * self.tokens
 
     # Grouped matrices. A band is the fewest whole blocks that hold whole groups.
 
@@ -167,9 +193,8 @@ class Config:
             ceil_div(SCALE_GROUP, self.table_group),
             ceil_div(FACTOR_BITS, self.code_bits),
         )
-        return (
-            trits if trits % self.tables + factor <= self.tables else round_up(trits, self.tables)
-        )
+        codes = self.beat_codes
+        return trits if trits % codes + factor <= codes else round_up(trits, codes)
 
     @property
     def group_codes(self) -> int:
@@ -177,12 +202,12 @@ class Config:
 
     @property
     def band_blocks(self) -> int:
-        return ceil_div(self.group_codes, self.tables)
+        return ceil_div(self.group_codes, self.beat_codes)
 
     @property
     def factor_block_words(self) -> int:
         """Of one group, in the block that has its factor."""
-        return self.words_for(self.group_codes - (self.band_blocks - 1) * self.tables)
+        return self.words_for(self.group_codes - (self.band_blocks - 1) * self.beat_codes)
 
     @property
     def band_groups(self) -> int:
@@ -212,6 +237,11 @@ class Config:
         return self.tokens // self.vector_lanes
 
     @property
+    def width_bits(self) -> int:
+        """Of a scratchpad address, those that choose among the elements taken at once."""
+        return self.vector_width.bit_length() - 1
+
+    @property
     def scratch_words(self) -> int:
         """Scratchpad floats per token: the residual, then Q, K and V or the FFN's hidden layer."""
         return self.max_hidden + max(self.max_ffn, 3 * self.max_hidden)
@@ -236,8 +266,9 @@ class Config:
     @property
     def for_attention(self) -> "Config":
         """As that unit sees it."""
-        rate = min(self.memory_rate, self.cache_bytes)
-        return replace(self, port_bytes=self.cache_bytes, memory_rate=rate)
+        memory: dict = {"memory_rate": min(self.memory_rate, self.cache_bytes)}
+        memory |= {"engines": 1, "channels": 1, "channel_bytes": 0, "memory_bytes": self.near_bytes}
+        return replace(self, port_bytes=self.cache_bytes, **memory)
 
     @property
     def kv_alignment(self) -> int:
@@ -259,14 +290,17 @@ class Config:
         return min(self.merge_lanes, self.narrow_kv_alignment // 4)
 
     @property
+    def bus_words(self) -> int:
+        """The most words that any unit writes in a cycle."""
+        return min(self.write_words * self.vector_width, self.beat_words)
+
+    @property
     def max_rotation(self) -> int:
         return self.max_hadamard.bit_length() - 1
 
     @property
     def has_state(self) -> bool:
         return bool(self.max_taps or self.recurrent_lanes)
-
-    # The memory port.
 
     @property
     def max_key_size(self) -> int:
@@ -275,14 +309,49 @@ class Config:
     def has(self, unit: str) -> bool:
         return unit not in OPTIONAL_UNITS or bool(getattr(self, OPTIONAL_UNITS[unit]))
 
+    # The memory port.
+
+    @property
+    def near_bytes(self) -> int:
+        return min(self.memory_bytes, NEAR_BYTES)
+
+    @property
+    def engine_channels(self) -> int:
+        return self.channels // self.engines
+
+    @property
+    def slice_bytes(self) -> int:
+        """What one channel holds of a beat."""
+        return self.port_bytes // self.engine_channels
+
+    @property
+    def axi_bytes(self) -> int:
+        """The width of each channel."""
+        return self.channel_bytes or self.slice_bytes
+
+    @property
+    def engine_rate(self) -> float:
+        """Bytes a cycle that one engine's channels sustain."""
+        return self.memory_rate / self.engines
+
+    @property
+    def bus_rate(self) -> float:
+        """The same for all that is not weights, which shares one bus."""
+        return min(self.memory_rate, self.port_bytes)
+
     @property
     def burst_beats(self) -> int:
         return max(16, MIN_BURST_BYTES // self.port_bytes)
 
     @property
     def outstanding_bursts(self) -> int:
+        return MAX_OUTSTANDING if self.channels > 1 else self.channel_bursts
+
+    @property
+    def channel_bursts(self) -> int:
         """Enough to cover the latency twice. More would only delay the urgent readers."""
-        return min(MAX_OUTSTANDING, 2 * ceil_div(self.memory_latency, self.burst_beats) + 2)
+        beats = self.burst_beats * self.slice_bytes // self.axi_bytes
+        return min(MAX_OUTSTANDING, 2 * ceil_div(self.memory_latency, beats) + 2)
 
     @property
     def prefetch_beats(self) -> int:
@@ -291,15 +360,16 @@ class Config:
         With URAM, the queue also spans the longer wait from Q, K and V to O.
         """
         wait = self.max_hidden + self.fill_cycles + self.memory_latency
-        beats = next_power_of_two(math.ceil(wait * self.memory_rate / self.port_bytes))
+        beats = next_power_of_two(math.ceil(wait * self.engine_rate / self.port_bytes))
         beats = self.weight_queue or (2 * beats if self.uram else beats // 2)
-        return max(beats, 2 * self.outstanding_bursts * self.burst_beats)
+        return max(beats, 2 * self.channel_bursts * self.burst_beats)
 
     @property
     def constant_beats(self) -> int:
-        """Row scales and gains go at a word a cycle, and may queue behind every other burst."""
-        queued = self.outstanding_bursts * self.burst_beats * self.port_bytes / self.memory_rate
-        beats = math.ceil(4 * (queued + self.memory_latency) / self.port_bytes)
+        """Row scales and gains go at `vector_width` words a cycle, and may queue behind every
+        other burst."""
+        queued = self.channel_bursts * self.burst_beats * self.port_bytes / self.engine_rate
+        beats = math.ceil(4 * self.vector_width * (queued + self.memory_latency) / self.port_bytes)
         return min(next_power_of_two(beats + self.burst_beats), 512)
 
     def check_memory(self, address: int, size: int) -> None:
@@ -334,8 +404,9 @@ class Config:
 
     def _check_ranges(self) -> None:
         def powers(low: int, high: int) -> list[int]:
-            return [1 << n for n in range(16) if low <= 1 << n <= high]
+            return [1 << n for n in range(16) if low <= 1 << n <= high] or [low]
 
+        share = self.port_bytes * self.engines // self.channels
         choices = {
             "port_bytes": powers(2, 128),
             "tokens": range(1, MAX_TOKENS + 1),
@@ -352,7 +423,11 @@ class Config:
             "max_context": range(2, MAX_CONTEXT + 1),
             "max_vocab": range(2, 262145),
             "max_top_k": powers(8, 256),
-            "memory_bytes": range(4096, MAX_MEMORY_BYTES + 1),
+            "engines": powers(1, 16 if self.port_bytes > 2 else 1),
+            "channels": powers(self.engines, min(self.engines * self.beat_words, MAX_CHANNELS)),
+            "channel_bytes": [0, *powers(max(share // 4, 4), share) * (self.channels > 1)],
+            "vector_width": powers(1, min(self.max_head_size // 2, 8)),
+            "memory_bytes": range(4096, (MAX_MEMORY_BYTES if self.engines > 1 else NEAR_BYTES) + 1),
             "memory_latency": range(1, 1025),
             "ddr3_ratio": [2, 4],
             "weight_queue": range(65537),
@@ -374,10 +449,11 @@ class Config:
                 f"clock_mhz is {self.clock_mhz}, past the limit; it must be from {MIN_CLOCK_MHZ} "
                 f"to {MAX_CLOCK_MHZ:,}, in MHz"
             )
-        if not 0.01 <= self.memory_rate <= self.port_bytes:
+        if not 0.01 <= self.memory_rate <= (width := self.channels * self.axi_bytes):
+            what = "port_bytes" if self.channels == 1 else "the bytes of all channels"
             raise InputError(
                 f"memory_rate is {self.memory_rate} bytes a cycle; it must be from 0.01 to "
-                f"port_bytes ({self.port_bytes})"
+                f"{what} ({width})"
             )
 
 
@@ -387,132 +463,3 @@ class TooLargeError(InputError):
     def __init__(self, message: str, cause: str = "", larger: Config | None = None) -> None:
         super().__init__(message)
         self.cause, self.larger = cause, larger
-
-
-_ECPIX5 = Config(
-    port_bytes=8,
-    tokens=4,
-    tile_rows=1024,
-    vector_lanes=1,
-    attention_lanes=8,
-    attention_queries=3,
-    max_hidden=1536,
-    max_ffn=4096,
-    max_head_size=128,
-    max_query_group=7,
-    max_context=2048,
-    max_vocab=262144,
-    memory_bytes=512 << 20,
-    memory_rate=7.1,
-    memory_latency=24,
-    clock_mhz=75,
-    max_taps=4,
-)
-
-# Eight tokens fit the chip, but stall the router.
-_TRELLISBOARD = replace(
-    _ECPIX5,
-    port_bytes=16,
-    table_sharing=2,
-    attention_lanes=16,
-    attention_queries=2,
-    max_hidden=1024,
-    max_ffn=2560,
-    max_head_size=64,
-    max_query_group=4,
-    memory_bytes=1 << 30,
-    memory_rate=14.8,
-    memory_latency=26,
-)
-
-DEFAULT_PRESET = "ecpix5"
-PRESETS = {
-    "tiny": Config(
-        port_bytes=4,
-        tokens=2,
-        table_sharing=1,
-        tile_rows=512,
-        vector_lanes=1,
-        attention_lanes=4,
-        attention_queries=2,
-        max_hidden=128,
-        max_ffn=512,
-        max_head_size=32,
-        max_query_group=4,
-        max_context=512,
-        max_vocab=1024,
-        memory_bytes=8 << 20,
-        memory_rate=3.6,
-        memory_latency=8,
-        clock_mhz=25,
-        max_taps=4,
-        recurrent_lanes=8,
-        foresight=True,
-    ),
-    "ulx3s": replace(
-        _ECPIX5,
-        port_bytes=2,
-        table_sharing=1,
-        attention_lanes=4,
-        attention_queries=2,
-        max_hidden=1024,
-        max_ffn=3072,
-        memory_bytes=32 << 20,
-        memory_rate=1.9,
-        memory_latency=12,
-        clock_mhz=50,
-    ),
-    "ecpix5": _ECPIX5,
-    "ecpix5-ddr600": replace(
-        _ECPIX5,
-        port_bytes=16,
-        table_sharing=2,
-        tile_rows=512,
-        attention_lanes=16,
-        attention_queries=2,
-        memory_rate=14.0,
-        memory_latency=32,
-        ddr3_ratio=4,
-        weight_queue=2048,
-    ),
-    "trellisboard": _TRELLISBOARD,
-    "trellisboard-ddr600": replace(
-        _TRELLISBOARD,
-        port_bytes=32,
-        tokens=2,
-        max_ffn=4096,
-        table_sharing=1,
-        tile_rows=512,
-        memory_rate=28.0,
-        memory_latency=32,
-        ddr3_ratio=4,
-        weight_queue=1536,
-        group_scales=False,
-        narrow_cache=False,
-        sampled_drafts=False,
-        max_taps=0,
-    ),
-    "kv260": Config(
-        port_bytes=64,
-        tokens=8,
-        tile_rows=4096,
-        vector_lanes=8,
-        attention_lanes=64,
-        attention_queries=4,
-        max_hidden=3072,
-        max_ffn=9216,
-        max_head_size=256,
-        max_query_group=8,
-        max_context=8192,
-        max_vocab=262144,
-        memory_bytes=2 << 30,
-        memory_rate=50.9,
-        memory_latency=64,
-        clock_mhz=250,
-        uram=True,
-        max_taps=4,
-        recurrent_lanes=32,
-        max_hadamard=512,
-        foresight=True,
-    ),
-}

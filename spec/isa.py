@@ -111,7 +111,7 @@ class Convolve(Transfer):
 
     OPCODE = Opcode.CONVOLVE
 
-    taps: int = bits(4, "weights a channel, which lie at `address`")
+    taps: int = bits(4, "weights a channel; at `address`, tap by tap of `vector_width` channels")
     offset: int = bits(32, "of the channels' past inputs, within a sequence's state")
 
 
@@ -169,13 +169,13 @@ class Matmul(Instruction):
     sigmoid: int = bits(2, "which: " + ", ".join(f"{n} `{x}`" for n, x in enumerate(SIGMOIDS)))
     scales: int = bits(32, "one float per row, in memory")
     rows: int = bits(19, "matrix rows")
-    tile_rows: int = bits(13, "rows a tile; the last tile may have fewer")
-    weights: int = bits(32, "the trits, in memory")
+    tile_rows: int = bits(13, "rows a tile, for each engine; the last tile may have fewer")
+    weights: int = bits(32, "the trits, in memory, in units of `engines` bytes")
     first_block: int = bits(13, "first block of columns")
     blocks: int = bits(13, "blocks of columns")
     short: int = bits(5, "words that the last block lacks; if `grouped`, groups")
     bare: bool = bits(1, "the epilogue's factor is the result, as for a gate", False)
-    beats: int = bits(31, "of memory, that the trits take")
+    beats: int = bits(31, "of memory, that the trits take for each engine")
 
 
 class Head(Matmul):
@@ -306,6 +306,7 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
         ]
         if kind is Convolve:
             rules += [x.taps >= 2, x.taps <= config.max_taps, x.offset & STATE_ALIGNMENT - 1 == 0]
+            rules += _aligned(config, x.destination | x.count, x.address)
         return rules
     if kind is Recur:
         sizes = (x.key_size, config.max_key_size), (x.value_size, config.max_head_size)
@@ -327,6 +328,8 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
             (x.rope == 0) & (x.to_attention == 0) | (x.size <= config.max_head_size),
             x.to_attention == 0 if kind is Transform else for_matmul_or_heads,
             (x.grouped == 0) | (x.to_attention == 0) & (x.size & SCALE_GROUP - 1 == 0),
+            *_aligned(config, x.source | x.size >> 1, x.gains),
+            *[(x.rotation == 0) | (x.rotation > config.width_bits)] * (config.vector_width > 1),
         ]
     if issubclass(kind, Matmul):
         return _matmul_requirements(kind, x, config)
@@ -341,6 +344,21 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
     ]
 
 
+def _aligned(config: Config, floats: Any, address: Any) -> list[Any]:
+    """A wide vector unit takes aligned groups of floats."""
+    below = config.vector_width - 1
+    return [(floats | address >> 2) & below == 0] if below else []
+
+
+def going_wide(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
+    """What must hold for it to take `vector_width` elements and constants a cycle, and not one."""
+    if kind is Matmul:
+        return _aligned(config, x.destination | x.rows, x.scales)
+    if kind is Load:
+        return _aligned(config, x.destination | x.count | x.source | x.scalar, x.address)
+    return [kind is Convolve or issubclass(kind, Quantise)]
+
+
 def _source_fits(x: Any, config: Config) -> list[Any]:
     unused, end = x.multiply == 0, x.source + x.count
     apart = (end <= x.destination) | (x.destination + x.count <= x.source)
@@ -351,7 +369,10 @@ def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any
     fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
     logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.epilogue == Epilogue.NONE]
     logits.append(x.bare == 0)
-    divides_shortlist = [x.tile_rows <= BUCKETS, x.tile_rows & x.tile_rows - 1 == 0]
+    divides_shortlist = [
+        x.tile_rows <= BUCKETS // config.engines,
+        x.tile_rows & x.tile_rows - 1 == 0,
+    ]
     reportable = [x.destination < MAX_LEVELS, x.rows >= CANDIDATES, x.rows < MAX_PROPOSED_ROWS]
     plain_blocks = ceil_div(config.max_columns, config.block_columns)
     return [

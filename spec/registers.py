@@ -72,7 +72,7 @@ COUNTER_NAMES = {
     "table_stalls": "the engine waits for tables",
     "output_stalls": "the engine waits for the vector unit or the verifier",
     "attention_stalls": "attention lanes wait for keys or values",
-    "weight_beats": "beats of weights read",
+    "weight_beats": "beats of weights read, for each engine",
     "constant_beats": "beats of scales, gains and embeddings read",
     "cache_beats": "beats of the KV cache and of states read",
     "program_beats": "beats of instructions read",
@@ -130,17 +130,32 @@ def state_words(request: Pass, config: Config) -> list[int]:
     return [word for buffers in request.states[: config.tokens] for word in buffers.words()]
 
 
+IDENTITY_LENGTH = (WINDOW - IDENTITY) // 4
+_KEYS, _LATER_KEYS = fields(Config)[: IDENTITY_LENGTH - 2], fields(Config)[IDENTITY_LENGTH - 2 :]
+_MEMORY = [key.name for key in _KEYS].index("memory_bytes")
+
+
 def identity_words(config: Config) -> list[int]:
-    """The magic number, the version, then every key of the configuration; reals in thousandths."""
+    """The magic number, the version, then a word for each key; reals in thousandths.
+
+    The first keys are small. Their upper halves hold `memory_bytes` >> 32, and then the keys that
+    have no word, each XOR its default.
+    """
     values = asdict(config)
-    keys = [round(values[key.name] * (1000 if key.type is float else 1)) for key in fields(Config)]
-    return [MAGIC, INTERFACE_VERSION, *keys]
+    words = [round(values[key.name] * (1000 if key.type is float else 1)) for key in _KEYS]
+    beyond, words[_MEMORY] = divmod(words[_MEMORY], 2**32)
+    for index, half in enumerate([beyond, *(values[x.name] ^ x.default for x in _LATER_KEYS)]):
+        words[index] |= half << 16
+    return [MAGIC, INTERFACE_VERSION, *words]
 
 
 def config_from_identity(words: list[int]) -> Config:
     readers: dict[Any, Any] = {float: lambda word: word / 1000, int: int, bool: bool}
-    pairs = zip(fields(Config), words[2:], strict=True)
-    return Config(**{key.name: readers[key.type](word) for key, word in pairs})
-
-
-IDENTITY_LENGTH = 2 + len(fields(Config))
+    values, shared = words[2:], 1 + len(_LATER_KEYS)
+    beyond, *later = (word >> 16 for word in values[:shared])
+    values[:shared] = (word & 0xFFFF for word in values[:shared])
+    values[_MEMORY] += beyond << 32
+    defaults: list = [key.default for key in _LATER_KEYS]
+    values += [half ^ default for half, default in zip(later, defaults, strict=True)]
+    pairs = zip(fields(Config), values, strict=True)
+    return Config(**{key.name: readers[key.type](value) for key, value in pairs})

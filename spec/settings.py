@@ -16,10 +16,12 @@ from ..support.errors import InputError
 from ..support.limits import MAX_CONFIG_BYTES, MAX_CONFIG_LINE
 from ..support.quantities import parse_number, parse_size
 from ..support.textfile import read_text
-from .config import DEFAULT_PRESET, PRESETS, Config, kv_alignment
+from .config import MAX_CHANNELS, NEAR_BYTES, Config, kv_alignment
+from .presets import DEFAULT_PRESET, PRESETS
 
 _TYPES = {key.name: key.type for key in fields(Config)}
-_REQUIRED_KEYS = [key.name for key in fields(Config) if key.default is MISSING]
+_DEFAULTS = {key.name: key.default for key in fields(Config) if key.default is not MISSING}
+_REQUIRED_KEYS = [key for key in _TYPES if key not in _DEFAULTS]
 _TRUTHS: dict[str, bool] = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
@@ -132,11 +134,31 @@ def _changed(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
             followers["vector_lanes"] = math.gcd(tokens, int(base["vector_lanes"]))
         if (port := changes.get("port_bytes", 0)) > 0:
             followers["attention_lanes"] = max(base["attention_lanes"], kv_alignment(port))
-            if base["memory_rate"] > port:  # the port is kept as busy as it was
-                followers["memory_rate"] = base["memory_rate"] * port / base["port_bytes"]
         if (hidden := changes.get("max_hidden", 0)) > 0:
             followers["max_head_size"] = min(base["max_head_size"], hidden)
+        followers |= _memory_followers(_DEFAULTS | base, changes)
     return base | followers | changes
+
+
+def _memory_followers(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Each engine keeps its channels, and they are kept as busy as they were."""
+    new = base | changes
+    if "channels" not in changes:
+        new["channels"] = min(base["channels"] * new["engines"] // base["engines"], MAX_CHANNELS)
+    shares = [x["port_bytes"] * x["engines"] // x["channels"] for x in (base, new)]
+    if "channel_bytes" not in changes:
+        new["channel_bytes"] = (
+            base["channel_bytes"] * shares[1] // shares[0] * (new["channels"] > 1)
+        )
+    if new["engines"] == 1:
+        new["memory_bytes"] = min(base["memory_bytes"], NEAR_BYTES)
+    before, after = (
+        x["channels"] * (x["channel_bytes"] or share)
+        for x, share in zip((base, new), shares, strict=True)
+    )
+    if 0 < after < base["memory_rate"]:
+        new["memory_rate"] = base["memory_rate"] * after / before
+    return {key: new[key] for key in ("channels", "channel_bytes", "memory_bytes", "memory_rate")}
 
 
 def _quoted(number: int, line: str) -> str:

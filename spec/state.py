@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .config import Config, ceil_div, round_up
+from .config import Config, ceil_div, next_power_of_two, round_up
 from .curves import Curve
 from .record import Record, bits
 
@@ -63,7 +64,26 @@ class StateBuffers(Record):
 
 def channel_words(config: Config) -> int:
     """Of a convolution: the latest inputs, newest first, then those of nodes 1 and up."""
-    return round_up(max(config.max_taps - 1, 1) + config.tokens - 1, config.write_words)
+    return round_up(_inputs_kept(config), channel_group(config))
+
+
+def channel_group(config: Config) -> int:
+    """How many of those move in a cycle."""
+    return max(min(next_power_of_two(_inputs_kept(config)), config.bus_words), config.write_words)
+
+
+def _inputs_kept(config: Config) -> int:
+    return max(config.max_taps - 1, 1) + config.tokens - 1
+
+
+def state_group(config: Config) -> int:
+    """Words of a recurrent state that are written in a cycle."""
+    return min(config.bus_words, max(config.recurrent_lanes // 2, config.write_words))
+
+
+def tap_order(taps: NDArray, config: Config) -> NDArray:
+    """A convolution's weights, given as [channel, tap], in memory's order."""
+    return taps.reshape(-1, config.vector_width, taps.shape[1]).swapaxes(1, 2).ravel()
 
 
 def past_beats(config: Config) -> int:

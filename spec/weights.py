@@ -6,15 +6,18 @@ plane. An item fills a beat, but those of a short block follow one another witho
 A grouped matrix has a factor for each 128 columns of a row, which follows their trits. Its blocks
 form bands: one block of several groups, or one group in several blocks, of which the last comes
 first.
+
+Several engines take the rows in turn. Each has its own as such a matrix, on its own channels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .channels import image_alignment, stripe_bytes
 from .config import (
     FACTOR_BITS,
     MAX_PLANES,
@@ -95,7 +98,9 @@ def blocks_of(op: Matmul, config: Config) -> list[Block]:
     """Of one tile, in memory's order."""
     full, word, band = config.port_bytes, config.word_bytes, config.band_blocks
     if not op.grouped:
-        return [Block(n, full - op.short * word * (n == op.blocks - 1)) for n in range(op.blocks)]
+        last = Block(op.blocks - 1, full - op.short * word)
+        size = full if isinstance(op, Refine) else config.block_words * word
+        return [*(Block(n, size) for n in range(op.blocks - 1)), last]
     blocks = []
     for n in range(op.blocks):
         groups = config.band_groups - op.short * (n == op.blocks - 1)
@@ -104,9 +109,9 @@ def blocks_of(op: Matmul, config: Config) -> list[Block]:
     return blocks
 
 
-def tiles_of(op: Matmul) -> Iterator[slice]:
+def tiles_of(op: Matmul, config: Config) -> Iterator[slice]:
     """A REFINE's matrix is one tile, since its rows are read one by one."""
-    height = op.rows if isinstance(op, Refine) else op.tile_rows
+    height = op.rows if isinstance(op, Refine) else op.tile_rows * config.engines
     return (slice(row, min(row + height, op.rows)) for row in range(0, op.rows, height))
 
 
@@ -115,14 +120,50 @@ def block_beats(block: Block, items: int, config: Config) -> int:
 
 
 def matmul_beats(op: Matmul, config: Config) -> int:
-    tiles, rest = divmod(op.rows, op.rows if isinstance(op, Refine) else op.tile_rows)
-    heights = (((op.rows - rest) // max(tiles, 1), tiles), (rest, 1))
+    """For each engine."""
+    own = ceil_div(op.rows, config.engines)
+    tiles, rest = divmod(own, own if isinstance(op, Refine) else op.tile_rows)
+    heights = (((own - rest) // max(tiles, 1), tiles), (rest, 1))
     blocks = blocks_of(op, config)
     return sum(n * block_beats(x, rows * op.planes, config) for rows, n in heights for x in blocks)
 
 
+def weights_span(op: Matmul, base: int, config: Config) -> range:
+    start, size = base + op.weights * config.engines, op.beats * config.port_bytes
+    if config.channels > 1:
+        size = round_up(size * config.engines, image_alignment(config))
+    return range(start, start + size)
+
+
 def pack_tile(codes: Bytes, op: Matmul, config: Config, factors: Factors | None = None) -> Bytes:
-    """`codes` are those of `encode_planes`; for a grouped matrix, with each group on its own."""
+    """As [engine, byte]. `codes` are those of `encode_planes`; for a grouped matrix, with each
+    group on its own."""
+    rows = np.arange(round_up(codes.shape[1], config.engines)).clip(max=codes.shape[1] - 1)
+    shares = rows.reshape(-1, config.engines).T if config.engines > 1 else [slice(None)]
+    return np.stack(
+        [_pack(codes[:, x], op, config, None if factors is None else factors[x]) for x in shares]
+    )
+
+
+def striped(tiles: Iterable[Bytes], config: Config) -> Iterator[Bytes]:
+    """The results of `pack_tile`, as they lie in memory."""
+    if config.channels == 1:
+        yield from (tile[0] for tile in tiles)
+        return
+    shares, engines = np.concatenate([*tiles], axis=1), config.engines
+    shares = np.pad(shares, ((0, 0), (0, -shares.shape[1] % (image_alignment(config) // engines))))
+    yield shares.reshape(engines, -1, stripe_bytes(config)).swapaxes(0, 1).ravel()
+
+
+def by_engine(packed: Bytes, config: Config) -> Bytes:
+    """The inverse of `striped`, with the tiles side by side."""
+    if config.engines == 1:
+        return packed[None]
+    stripes = packed.reshape(-1, config.engines, stripe_bytes(config))
+    return stripes.swapaxes(0, 1).reshape(config.engines, -1)
+
+
+def _pack(codes: Bytes, op: Matmul, config: Config, factors: Factors | None) -> Bytes:
     planes, rows, _ = codes.shape
     if op.grouped:
         assert factors is not None
@@ -148,11 +189,19 @@ def pack_matrix(
         codes = codes.reshape(op.planes, rows.stop - rows.start, -1)
         return pack_tile(codes, op, config, None if factors is None else factors[rows])
 
-    return np.concatenate([*map(pack, tiles_of(op))])
+    return np.concatenate([*striped(map(pack, tiles_of(op, config)), config)])
 
 
 def unpack_tile(packed: Bytes, rows: int, op: Matmul, config: Config) -> tuple[Bytes, Factors, int]:
-    """The inverse of `pack_tile`, padding included, and the bytes that the tile takes."""
+    """The inverse of `pack_tile`, padding included, and the bytes that it takes of an engine."""
+    own = ceil_div(rows, config.engines)
+    codes, factors, sizes = zip(*(_unpack(x, own, op, config) for x in packed), strict=True)
+    codes = np.stack(codes, axis=2).reshape(op.planes, own * config.engines, -1)
+    factors = np.stack(factors, axis=1).reshape(own * config.engines, factors[0].shape[1])
+    return codes[:, :rows], factors[:rows], sizes[0]
+
+
+def _unpack(packed: Bytes, rows: int, op: Matmul, config: Config) -> tuple[Bytes, Factors, int]:
     blocks, start = blocks_of(op, config), 0
     items = np.zeros((len(blocks), rows, op.planes, config.port_bytes), np.uint8)
     for block in blocks:
@@ -169,7 +218,7 @@ def unpack_tile(packed: Bytes, rows: int, op: Matmul, config: Config) -> tuple[B
 def plain_codes(op: Matmul, config: Config) -> int:
     """Of a row and plane, unless it is grouped."""
     last = 8 * (config.port_bytes - op.short * config.word_bytes) // config.code_bits
-    return (op.blocks - 1) * config.tables + last
+    return (op.blocks - 1) * config.tables + min(last, config.tables)
 
 
 def pack_embedding(trits: NDArray[np.int8], scales: NDArray) -> NDArray[np.uint32]:
@@ -182,7 +231,7 @@ def pack_embedding(trits: NDArray[np.int8], scales: NDArray) -> NDArray[np.uint3
 def _grouped_items(codes: Bytes, factors: Factors, op: Matmul, config: Config) -> Bytes:
     """[block, row, byte]"""
     rows, band, groups = len(codes), config.band_blocks, op.blocks * config.band_groups
-    per_block = min(config.tables, config.group_codes)
+    per_block = min(config.beat_codes, config.group_codes)
     slots = np.zeros((rows, groups, band * per_block), np.uint8)
     slots[:, : codes.shape[1]] = _padded(codes, band * per_block, config)
     shifts = np.arange(0, FACTOR_BITS, config.code_bits, dtype=np.uint16)
@@ -199,7 +248,7 @@ def _grouped_codes(items: Bytes, op: Matmul, config: Config) -> tuple[Bytes, Fac
     by_group = (
         items[:, :, 0, : size * config.band_groups].swapaxes(0, 1).reshape(rows, groups, band, size)
     )
-    slots = _from_bytes(by_group, min(config.tables, config.group_codes), config)
+    slots = _from_bytes(by_group, min(config.beat_codes, config.group_codes), config)
     slots = slots.reshape(rows, groups, -1)[:, : groups - op.short]
     shifts = np.arange(0, FACTOR_BITS, config.code_bits, dtype=np.uint16)
     digits = slots[..., config.factor_code :][..., : len(shifts)]
@@ -214,16 +263,17 @@ def _padded(codes: Bytes, count: int, config: Config) -> Bytes:
 
 
 def _to_bytes(codes: Bytes, size: int, config: Config) -> Bytes:
-    if config.code_bits == 8:
+    if config.code_bits < 8:
+        bits = np.unpackbits(codes[..., None], axis=-1, count=config.code_bits, bitorder="little")
+        codes = np.packbits(bits.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")
+    if codes.shape[-1] == size:
         return codes
-    bits = np.unpackbits(codes[..., None], axis=-1, count=config.code_bits, bitorder="little")
-    packed = np.packbits(bits.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")
-    return np.pad(packed, [(0, 0)] * (packed.ndim - 1) + [(0, size - packed.shape[-1])])
+    return np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, size - codes.shape[-1])])
 
 
 def _from_bytes(items: Bytes, count: int, config: Config) -> Bytes:
     if config.code_bits == 8:
-        return items
+        return items[..., :count]
     bits = np.unpackbits(items, axis=-1, count=count * config.code_bits, bitorder="little")
     return np.packbits(bits.reshape(*items.shape[:-1], count, -1), axis=-1, bitorder="little")[
         ..., 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tercet.sim.designs import ZYNQ_CORE, unit_verilog
 from tercet.sim.device import SimulatedCore
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 # As on the KV260, a port sustains four fifths of its width, and takes 64 cycles to answer.
 KEYS = {"port_bytes": 16, "attention_lanes": 16, "memory_rate": 12.725, "memory_latency": 64}

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 
-from ...spec.config import PRESETS, Config
+from ...spec.config import Config
+from ...spec.presets import PRESETS
 from ...support.errors import InputError
 from . import arg_max as race
 from . import buffers, interleaver, master, path, reading, registers, writing

@@ -7,6 +7,7 @@ from .case import Case
 from .draws import Draws
 
 _PORTS = (2, 8, 16, 64, 4, 32, 128)
+_NARROW: dict = {"engines": 1, "channels": 1, "channel_bytes": 0, "vector_width": 1}
 
 
 def core_of(case: Case, given: Config) -> Config:
@@ -16,8 +17,9 @@ def core_of(case: Case, given: Config) -> Config:
     port = _PORTS[(case.core - 1) % len(_PORTS)]
     tokens = draws.choice([n for n in (1, 2, 3, 4, 6, 8, 16) if n * port <= 256])
     lanes, hidden = kv_alignment(port), 2 * draws.between(12, 80)
-    return replace(
+    narrow = replace(
         given,
+        **_NARROW,
         port_bytes=port,
         memory_rate=port,
         tokens=tokens,
@@ -46,4 +48,23 @@ def core_of(case: Case, given: Config) -> Config:
         max_hadamard=draws.choice([64, 64, 128, 512]),
         weight_queue=draws.choice([0, 0, draws.between(1, 600)]),
         foresight=draws.chance(0.6),
+    )
+    return _widened(narrow, Draws(Case(seed=case.core), "widths")) if case.core % 2 == 0 else narrow
+
+
+def _widened(core: Config, draws: Draws) -> Config:
+    engines = draws.choice([1, 2, 2, 4, 8]) if core.port_bytes > 2 else 1
+    each = draws.choice([n for n in (1, 2, 4) if n <= core.beat_words])
+    share, width = core.port_bytes // each, draws.choice([1, 2, 4, 8])
+    narrower = [x for x in (share // 2, share // 4) if x >= 4 and engines * each > 1]
+    channel_bytes = draws.choice([0, *narrower])
+    return replace(
+        core,
+        engines=engines,
+        channels=engines * each,
+        channel_bytes=channel_bytes,
+        memory_rate=engines * each * (channel_bytes or share),
+        vector_width=width,
+        max_head_size=max(core.max_head_size, 2 * width),
+        trim_tables=draws.chance(0.5),
     )

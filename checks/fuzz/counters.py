@@ -7,7 +7,7 @@ from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
 from ...spec.passes import Pass
 from ...spec.sampling import history_bytes
-from ...spec.weights import blocks_of
+from ...spec.weights import blocks_of, weights_span
 from ...support.errors import TercetError
 
 _IN_REGISTERS = 8  # beats between the memory and the engine, beside those in the queue
@@ -23,7 +23,7 @@ def check_counters(
 ) -> None:
     """`ends` are the cycles in which the instructions retired, by the harness's clock.
 
-    The core was built from `config`, and its memory now gives `memory_rate`.
+    The core was built from `config`, and its memory now gives each engine `memory_rate`.
     """
     lengths = [end - start for start, end in zip([0, *ends], ends, strict=False)]
 
@@ -44,10 +44,11 @@ def check_counters(
 
     def engine_items(op: isa.Matmul) -> int:
         rows = BUCKETS * len(request.nodes) if isinstance(op, isa.Refine) else op.rows
-        return rows * op.planes * len(blocks_of(op, config))
+        return ceil_div(rows, config.engines) * op.planes * len(blocks_of(op, config))
 
     matmuls = [step.instruction for step in steps if isinstance(step.instruction, isa.Matmul)]
-    stored = sum(op.beats for op in matmuls if not isinstance(op, isa.Refine))
+    spans = (weights_span(op, 0, config) for op in matmuls if not isinstance(op, isa.Refine))
+    stored = sum(map(len, spans)) // config.port_bytes
     beats, items = sum(map(engine_beats, matmuls)), sum(map(engine_items, matmuls))
     fetched = ceil_div(len(steps) * isa.INSTRUCTION_BYTES, config.port_bytes)
     stalls = sum(counters[f"{cause}_stalls"] for cause in ("weight", "table", "output"))

@@ -55,7 +55,7 @@ def random_program(case: Case, config: Config) -> Program:
 
 def _heads(draws: Draws, config: Config) -> tuple[int, int, int]:
     """A head size, a query group and a number of KV heads that fit together."""
-    size = draws.size(config.max_head_size, 2)
+    size = draws.size(config.max_head_size, 2 * config.vector_width)
     room = min(config.max_hidden // size, config.head_words // (1 + ceil_div(size, 4)))
     group = draws.between(1, min(config.max_query_group, room))
     return size, group, draws.between(1, min(room // group, 3))
@@ -76,10 +76,10 @@ def _vocabulary(draws: Draws, config: Config) -> tuple[int, bool]:
     return draws.size(min(config.max_vocab, _MOST_ROWS)), shortlist
 
 
-def _width(draws: Draws, limit: int, grouped: bool) -> int:
+def _width(draws: Draws, limit: int, grouped: bool, config: Config) -> int:
     if grouped and limit >= SCALE_GROUP:
         return SCALE_GROUP * draws.between(1, min(limit // SCALE_GROUP, 3))
-    return draws.size(min(limit, _MOST_COLUMNS), 2)
+    return draws.size(min(limit, _MOST_COLUMNS), 2 * config.vector_width)
 
 
 def _compiled_model(draws: Draws, config: Config) -> Program:
@@ -91,8 +91,8 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
     shape = Architecture(
         family="random",
         layers=layers,
-        hidden=_width(draws, config.max_hidden, grouped),
-        ffn=_width(draws, config.max_ffn, grouped),
+        hidden=_width(draws, config.max_hidden, grouped, config),
+        ffn=_width(draws, config.max_ffn, grouped, config),
         heads=kv_heads * group,
         kv_heads=kv_heads,
         head_size=size,
@@ -139,10 +139,14 @@ def _compiled_model(draws: Draws, config: Config) -> Program:
     )
 
 
+def _key_step(config: Config) -> int:
+    return max(8, 2 * config.vector_width)
+
+
 def _hybrid(draws: Draws, config: Config, plain: Architecture) -> Architecture:
     """With other mixers in some layers, if the core holds that."""
     kinds = MIXERS if config.recurrent_lanes and config.max_head_size >= 8 else MIXERS[:2]
-    key_heads = draws.between(1, 2)
+    key_heads, step = draws.between(1, 2), _key_step(config)
     shape = replace(
         plain,
         mixers=tuple(draws.choice(kinds) for _ in range(plain.layers)),
@@ -152,9 +156,9 @@ def _hybrid(draws: Draws, config: Config, plain: Architecture) -> Architecture:
         conv_bias=draws.chance(0.5),
         key_heads=key_heads,
         value_heads=key_heads * draws.between(1, 2),
-        key_size=8 * draws.between(1, max(min(config.max_head_size // 8, 4), 1)),
-        value_size=draws.size(config.max_head_size, 2),
-        hadamard=draws.choice([0, 2, config.max_hadamard]),
+        key_size=step * draws.between(1, max(min(config.max_head_size // step, 4), 1)),
+        value_size=draws.size(config.max_head_size, 2 * config.vector_width),
+        hadamard=draws.choice([0, 2 * config.vector_width, config.max_hadamard]),
     )
     words = shape.hidden + working_words(shape)
     return plain if exceeded_limits(shape, config, words) else shape
@@ -165,7 +169,7 @@ class _Writer:
 
     def __init__(self, draws: Draws, config: Config, steps: int) -> None:
         self._draws, self._config, self._steps = draws, config, steps
-        self._out = Assembler((steps + 2 + MAX_LEVELS) * _MOST_INSTRUCTIONS_A_STEP)
+        self._out = Assembler((steps + 2 + MAX_LEVELS) * _MOST_INSTRUCTIONS_A_STEP, config)
         self._vocab, self._shortlist = _vocabulary(draws, config)
         self._head_size, self._group, self._kv_heads = _heads(draws, config)
         chance = 0.3 * config.narrow_cache
@@ -175,7 +179,7 @@ class _Writer:
         # The part of the scratchpad that is in use.
         width = self._head_size * self._group * self._kv_heads
         length = max(draws.size(min(config.scratch_words, _MOST_COLUMNS)), width)
-        start = draws.between(0, config.scratch_words - length)
+        start = draws.between(0, config.scratch_words - length) & -config.vector_width
         self._scratch, self._state_bytes = range(start, start + length), 0
 
     def program(self) -> Program:
@@ -216,18 +220,30 @@ class _Writer:
     def _data(self, values: NDArray) -> int:
         return self._out.reserve(values.nbytes, lambda: [values])
 
-    def _floats(self, count: int, typical: float = 1.0) -> int:
+    def _weights(self, op: isa.Matmul, packed: NDArray) -> int:
+        return self._out.weights(op, lambda: [packed])
+
+    def _aligned(self, value: int, always: bool = False) -> int:
+        """Often enough that an instruction which need not be so has all its fields so."""
+        width = self._config.vector_width
+        return value & -width if width > 1 and (always or self._draws.chance(0.85)) else value
+
+    def _count(self, most: int) -> int:
+        return self._aligned(count := self._draws.size(most)) or count
+
+    def _floats(self, count: int, typical: float = 1.0, aligned: bool = False) -> int:
         """They start at any word, and not only on a beat."""
-        skipped = self._draws.between(0, 40)
+        skipped = self._aligned(self._draws.between(0, 40), aligned)
         return self._out.floats(self._draws.floats(skipped + count, typical)) + 4 * skipped
 
-    def _place(self, count: int) -> int:
-        return self._draws.between(self._scratch.start, self._scratch.stop - count)
+    def _place(self, count: int, aligned: bool = False) -> int:
+        place = self._draws.between(self._scratch.start, self._scratch.stop - count)
+        return self._aligned(place, aligned)
 
     def _transfer(self) -> None:
         count = self._draws.size(len(self._scratch), 2)
         kinds = [
-            lambda: self._load(count - 1, accumulate=self._draws.chance(0.5)),
+            lambda: self._load(self._aligned(count - 1) or 1, accumulate=self._draws.chance(0.5)),
             lambda: self._embed(count),
             self._frequencies,
             *[self._transform, self._join] * 2,
@@ -241,8 +257,8 @@ class _Writer:
     def _join(self) -> None:
         """A LOAD with a source, on one side of its destination or the other."""
         draws, scratch = self._draws, self._scratch
-        count = draws.size(len(scratch) // 2)
-        low = draws.between(scratch.start, scratch.stop - 2 * count)
+        count = self._count(len(scratch) // 2)
+        low = self._place(2 * count)
         high = draws.choice([low + count, draws.between(low + count, scratch.stop - count)])
         source, destination = draws.choice([(low, high), (high, low)])
         fields: dict = {"address": self._floats(count), "accumulate": draws.chance(0.5)}
@@ -284,15 +300,16 @@ class _Writer:
         norm, twos = draws.chance(0.5), (size & -size).bit_length() - 1
         rounds = kind is isa.Quantise
         factor = draws.floats(1, (math.sqrt(size) if norm else 1) / (127 if rounds else 1))[0]
+        rotation = draws.between(0, min(twos, self._config.max_rotation))
         instruction = kind(
-            source=self._place(blocks * size),
+            source=self._place(blocks * size, aligned=True),
             norm=norm,
             rope=size <= self._config.max_head_size and draws.chance(0.5),
-            rotation=draws.between(0, min(twos, self._config.max_rotation)),
+            rotation=rotation * (rotation > self._config.width_bits),
             to_attention=heads > 0 and rounds,
             grouped=grouped,
             gained=(gained := draws.chance(0.2)),
-            gains=self._floats(blocks * size) if norm or gained else 0,
+            gains=self._floats(blocks * size, aligned=True) if norm or gained else 0,
             blocks=blocks,
             size=size,
             epsilon=float_bits(abs(draws.floats(1, 1e-3)[0])),
@@ -302,7 +319,8 @@ class _Writer:
 
     def _size(self) -> int:
         most = min(len(self._scratch), self._config.max_columns)
-        step = self._draws.choice([step for step in (2, 2, 8, 16, 32, 64, 512) if step <= most])
+        steps = (max(x, 2 * self._config.vector_width) for x in (2, 2, 8, 16, 32, 64, 512))
+        step = self._draws.choice([step for step in steps if step <= most])
         return step * self._draws.between(1, most // step)
 
     def _vector(self, grouping: float = 0.4) -> tuple[int, bool]:
@@ -318,7 +336,7 @@ class _Writer:
     def _project(self) -> None:
         vector = self._vector()
         for _ in range(self._draws.between(1, 2)):
-            rows = self._draws.size(len(self._scratch))
+            rows = self._count(len(self._scratch))
             accumulate, epilogue = self._draws.chance(0.5), self._draws.choice(list(isa.Epilogue))
             fields = {
                 "destination": self._place(rows),
@@ -336,7 +354,7 @@ class _Writer:
 
     def _tile_rows(self, rows: int) -> int:
         """Every tile refills the tables, so many tiles would make a case slow."""
-        most = self._config.tile_rows
+        most, rows = self._config.tile_rows, ceil_div(rows, self._config.engines)
         least = min(ceil_div(rows, 4), most)
         return self._draws.between(least, self._draws.choice([min(rows + 1, most), least]))
 
@@ -347,7 +365,7 @@ class _Writer:
         op = kind(planes=1, grouped=True, rows=rows, tile_rows=self._tile_rows(rows), **fields)
         op = covering(op, groups * SCALE_GROUP, config)
         scales = self._floats(rows, 0.01 / math.sqrt(size))
-        weights = self._data(pack_matrix(trits, op, config, factors))
+        weights = self._weights(op, pack_matrix(trits, op, config, factors))
         self._emit(replace(op, scales=scales, weights=weights))
 
     def _matmul(self, kind: type[isa.Matmul], size: int, rows: int, **fields: Any) -> None:
@@ -360,14 +378,14 @@ class _Writer:
         if kind is isa.Refine:
             sizes = (BUCKETS >> n for n in range(BUCKETS.bit_length()))
             fitting = [x for x in sizes if _LEAST_SHORTLIST_TILE <= x <= config.tile_rows]
-            tile_rows = draws.choice(fitting)
+            tile_rows = min(draws.choice(fitting), BUCKETS // config.engines)
         op = kind(planes=planes, rows=rows, tile_rows=tile_rows, first_block=first, **fields)
         op = covering(op, columns, config)
         packed = pack_matrix(draws.weights(rows, columns, planes), op, config)
         if columns == blocks * width and draws.chance(0.2):  # spare codes too
             packed = draws.random.integers(256, size=len(packed), dtype=np.uint8)
         scales = self._floats(rows, 2 / 3**planes / math.sqrt(columns))
-        self._emit(replace(op, scales=scales, weights=self._data(packed)))
+        self._emit(replace(op, scales=scales, weights=self._weights(op, packed)))
 
     def _attend(self) -> None:
         first = self._draws.between(0, self._kv_heads - 1)
@@ -382,18 +400,25 @@ class _Writer:
         self._emit(isa.Attend(**self._cache(heads), destination=destination, **fields))
 
     def _convolve(self) -> None:
-        count = self._draws.size(len(self._scratch))
+        count = self._draws.size(len(self._scratch), self._config.vector_width)
         taps, size = self._draws.between(2, self._config.max_taps), channel_words(self._config)
-        fields = {"address": self._floats(count * taps), "offset": self._state(4 * count * size)}
-        self._emit(isa.Convolve(destination=self._place(count), count=count, taps=taps, **fields))
+        fields = {
+            "address": self._floats(count * taps, aligned=True),
+            "offset": self._state(4 * count * size),
+        }
+        self._emit(
+            isa.Convolve(
+                destination=self._place(count, aligned=True), count=count, taps=taps, **fields
+            )
+        )
 
     def _recur(self) -> None:
         """The gates, the values and the results each have a third of the scratchpad."""
         draws, config, third = self._draws, self._config, len(self._scratch) // 3
-        if (longest := min(config.max_key_size, third) // 8) == 0:
+        if (longest := min(config.max_key_size, third) // _key_step(config)) == 0:
             return
         key_size, value_size = (
-            8 * draws.between(1, longest),
+            _key_step(config) * draws.between(1, longest),
             draws.size(min(config.max_head_size, third)),
         )
         heads = draws.between(1, min(third // max(value_size, 3), 3))

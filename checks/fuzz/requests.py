@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...spec.channels import image_alignment
 from ...spec.config import SEGMENT, Config, ceil_div, round_up
 from ...spec.device import Device
 from ...spec.layout import ALIGNMENT, SCORE_ALIGNMENT, score_pitch
@@ -44,6 +45,7 @@ class Requests:
         # Untouched memory costs nothing, so some cases lie high, where every address bit counts.
         place = Draws(case, "base")
         self.base = ALIGNMENT * place.between(0, place.choice([40, 40, 2**25 - 2**19]))
+        self.base = round_up(self.base, image_alignment(config))
         first = self.base + len(program.memory)
         self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
         self._penalties, self._margins = Draws(case, "penalty"), Draws(case, "margin")

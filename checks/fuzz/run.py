@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ...sim.designs import unit_verilog
 from ...sim.harness import FAST, RETIRE, Harness, SimulatorBuild
 from ...spec import registers as at
+from ...spec.channels import round_bytes
 from ...spec.config import Config, round_up
 from ...spec.passes import Pass, Result
 from ...support.errors import TercetError
@@ -47,15 +48,17 @@ class Fuzzer:
         requests = Requests(case, core, program)
         surroundings = replace(
             core,
-            memory_bytes=round_up(requests.writable.stop, 4096) + 4096,
+            memory_bytes=round_up(requests.writable.stop + 4096, max(round_bytes(core), 4096)),
             memory_latency=case.latency,
-            memory_rate=core.port_bytes * (100 - case.slowness) / 100,
+            memory_rate=core.channels * core.axi_bytes * (100 - case.slowness) / 100,
         )
         with closing(Lockstep(surroundings, verilog, self.build)) as device:
             harness = device.rtl.harness
             harness.idle_limit = (1 << 14) + core.fill_cycles * core.prefetch_beats
             harness.cycle_limit = patience or 64 * harness.idle_limit
             harness.stall_randomly(case.stalls / 100, case.seed % 2**32)
+            if core.channels > 1:  # some are slower, and none is faster than its width
+                harness.slow_down(case.random("channels").choice([1, 1, 0.3], core.channels))
             requests.upload(device)
             run, failure = _Run(case, core, device, requests), None
             try:
@@ -109,7 +112,7 @@ class _Run:
             raise TercetError(f"of {len(request.nodes)} nodes, {outcome.accepted:#b} are accepted")
         events = harness.events()
         ends = events["cycle"][events["kind"] == RETIRE].tolist()
-        rate = device.config.memory_rate
+        rate = device.config.engine_rate
         check_counters(result.counters, request, device.steps, ends, self._core, rate)
         self.points |= points.reached(device.config, request, device.steps, result)
         self.cycles += result.counters["cycles"]

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ...sim.designs import UNITS
-from ...spec.config import PRESETS
+from ...spec.presets import PRESETS
 from ...support.errors import InputError
 from ...support.limits import MAX_POSITIONS, MAX_WINDOWS
 from ...support.tables import table

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterable
 
-from ...spec.config import DEFAULT_PRESET
+from ...spec.presets import DEFAULT_PRESET
 from ...spec.settings import parse_overrides
 from ...support.files import make_folder
 from ...support.printable import one_line

@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...spec.config import round_up
-from ...spec.isa import INSTRUCTION_BYTES, Instruction
+from ...spec.channels import image_alignment
+from ...spec.config import FAR_START, Config, round_up
+from ...spec.isa import INSTRUCTION_BYTES, Instruction, Matmul
 from ...spec.layout import ALIGNMENT
 from ...spec.numbers import to_words
+from ...spec.weights import weights_span
 from ...support.progress import progress_bar
 
 Chunks = Callable[[], Iterable[NDArray]]
+# Where memory reaches so far, weights past this leave the rest of the first 4 GiB to the caches.
+NEAR_WEIGHTS = 2**31
 
 
 class Assembler:
     """Data is only reserved at first, so an image's size is known before any weight is read."""
 
-    def __init__(self, program_length: int) -> None:
+    def __init__(self, program_length: int, config: Config) -> None:
+        self._config, self.far_size = config, 0
         self.instructions: list[Instruction] = []
         self.labels: list[str] = []
         self.size = round_up(program_length * INSTRUCTION_BYTES, ALIGNMENT)
@@ -33,6 +38,18 @@ class Assembler:
         self._regions.append((address, size, chunks))
         return address % 2**32  # a model past that cannot run, but still has a size and a price
 
+    def weights(self, op: Matmul, chunks: Chunks) -> int:
+        """The same for a matrix, as its instruction names it. Some of a large model's lie far."""
+        config, size = self._config, len(weights_span(op, 0, self._config))
+        room = config.memory_bytes - FAR_START - self.far_size
+        if self.size + size > NEAR_WEIGHTS and size <= room:
+            address, self.far_size = FAR_START + self.far_size, self.far_size + size
+            self._regions.append((address, size, chunks))
+        else:
+            self.size = round_up(self.size, image_alignment(config))
+            address = self.reserve(size, chunks)
+        return address // config.engines
+
     def floats(self, values: ArrayLike) -> int:
         return self.reserve(4 * np.size(values), lambda: [to_words(values)])
 
@@ -40,12 +57,14 @@ class Assembler:
         return np.frombuffer(b"".join(op.encode() for op in self.instructions), np.uint8)
 
     def link(self) -> NDArray[np.uint8]:
-        memory, program = np.zeros(self.size, np.uint8), self.encoded()
+        size = FAR_START + self.far_size if self.far_size else self.size
+        memory, program = np.zeros(size, np.uint8), self.encoded()  # untouched pages cost nothing
         memory[: len(program)] = program
-        with progress_bar("Laying out", self.size >> 20, "MiB") as progress:
+        with progress_bar("Laying out", self.size + self.far_size >> 20, "MiB") as progress:
+            done = 0
             for address, chunk in self._chunks():
                 memory[address : address + len(chunk)] = chunk
-                progress.update((address >> 20) - progress.n)
+                progress.update(((done := done + len(chunk)) >> 20) - progress.n)
         return memory
 
     def _chunks(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:

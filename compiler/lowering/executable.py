@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...spec import isa
-from ...spec.config import SEGMENT, Config, ceil_div, round_up
+from ...spec.config import FAR_START, SEGMENT, Config, ceil_div, round_up
+from ...spec.device import Device
 from ...spec.layout import ALIGNMENT
 from ...support.errors import InputError
 from ..image import Image
@@ -24,7 +25,8 @@ FEWEST_STATES = 3
 
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """Its program starts at byte 0, and every address is relative, so it can lie anywhere."""
+    """Its program starts at byte 0, and every address is relative, so it can lie at any multiple of
+    `image_alignment`."""
 
     image: Image
     config: Config
@@ -51,6 +53,15 @@ class Executable:
     def link(self) -> NDArray[np.uint8]:
         """Its memory. Only this reads the weights."""
         return self.assembler.link()
+
+    def upload(self, device: Device, base: int, memory: NDArray[np.uint8] | None = None) -> None:
+        """`memory` is what `link` gave."""
+        memory = self.link() if memory is None else memory
+        if self.assembler.far_size and base:
+            raise InputError(f"{self.image.name} is so large that it can only be the main model")
+        device.upload(base, memory[: self.size])
+        if self.assembler.far_size:
+            device.upload(FAR_START, memory[FAR_START:])
 
     def length(self, head: bool = True, levels: int = 0) -> int:
         """How many instructions a pass runs."""
@@ -104,7 +115,7 @@ def lower(image: Image, config: Config) -> Executable:
             )
 
     def emit(program_length: int, tapped: bool) -> Executable:
-        steps = Steps(image, config, out := Assembler(program_length))
+        steps = Steps(image, config, out := Assembler(program_length, config))
         lengths = emit_model(steps, reserve_embedding(image, out), tapped)
         heads = shape.cached_heads + image.draft_kv_heads
         return Executable(

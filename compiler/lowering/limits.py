@@ -1,5 +1,6 @@
 """Whether a model fits a configuration, and the settings with which it would."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -7,10 +8,8 @@ from typing import NamedTuple
 
 from ...model.architecture import Architecture
 from ...spec.config import (
-    DEFAULT_PRESET,
     MAX_CONTEXT,
-    MAX_MEMORY_BYTES,
-    PRESETS,
+    NEAR_BYTES,
     SCALE_GROUP,
     Config,
     TooLargeError,
@@ -18,6 +17,7 @@ from ...spec.config import (
     next_power_of_two,
     round_up,
 )
+from ...spec.presets import DEFAULT_PRESET, PRESETS
 from ...support.errors import InputError
 from ...support.limits import MIB
 from ..image import CacheFormat, Image
@@ -47,6 +47,13 @@ def sizes_of(shape: Architecture) -> list[tuple[str, str, int]]:
     ]
 
 
+def widest_vectors(shape: Architecture) -> int:
+    """The largest `vector_width` that divides the half of each block that it quantises."""
+    sizes = shape.hidden, shape.ffn, shape.head_size, shape.key_size, shape.value_size
+    common = math.gcd(*sizes, shape.hadamard)
+    return max((common & -common) // 2, 1)
+
+
 def exceeded_limits(shape: Architecture, config: Config, scratch_words: int = 0) -> list[Excess]:
     found = [
         Excess(f"its {what} is {needed}, beyond {key} = {getattr(config, key)}", key, needed)
@@ -57,6 +64,9 @@ def exceeded_limits(shape: Architecture, config: Config, scratch_words: int = 0)
         hidden = ceil_div(16 * (next_power_of_two(words) // 2 + 1), 5)  # see `Config.head_words`
         cause = f"its {shape.heads} small heads overflow the head buffer"
         found.append(Excess(cause, "max_hidden", hidden))
+    if (width := widest_vectors(shape)) < config.vector_width:
+        cause = f"its sizes are not all multiples of {2 * config.vector_width}, twice vector_width"
+        found.append(Excess(cause, "vector_width", width))
     if shape.is_recurrent and not config.recurrent_lanes:
         found.append(
             Excess("it has recurrent layers, and recurrent_lanes = 0", "recurrent_lanes", 8)
@@ -110,7 +120,7 @@ def own_config(shape: Architecture, base: Config = PRESETS[DEFAULT_PRESET]) -> C
     limits: dict = {x.key: x.needed for x in excesses}
     limits["max_context"] = min(max(shape.context, base.max_context), MAX_CONTEXT)
     with suppress(InputError):
-        return replace(base, **limits, foresight=True, memory_bytes=MAX_MEMORY_BYTES)
+        return replace(base, **limits, foresight=True, memory_bytes=NEAR_BYTES)
     return base
 
 
@@ -118,7 +128,7 @@ def exceeded_memory(size: int, config: Config) -> list[Excess]:
     """`size` counts the shortest KV cache."""
     cause = f"it needs {size:,} bytes to run, beyond memory_bytes = {config.memory_bytes:,}"
     excess = Excess(cause, "memory_bytes", round_up(size, MIB))
-    return [excess] if size > config.memory_bytes else []
+    return [excess] if size > config.near_bytes else []
 
 
 def too_large(name: str, config: Config, excesses: list[Excess]) -> TooLargeError:

@@ -8,6 +8,7 @@ A head in two stages works in the spill, whether or not the host wants the logit
 
 from dataclasses import dataclass
 
+from ...spec.channels import image_alignment
 from ...spec.config import SEGMENT, ceil_div, round_up
 from ...spec.layout import ALIGNMENT, score_pitch
 from ...spec.sampling import history_bytes
@@ -51,7 +52,7 @@ def plan_memory(
     )
     draft_segment_bytes = draft.segment_bytes if draft else 0
 
-    draft_base = round_up(model.size + appendix, ALIGNMENT)
+    draft_base = round_up(model.size + appendix, image_alignment(config))
     first_writable = draft_base + (draft.size if draft else 0)
     draft_spill_bytes = node_bytes * (
         score_pitch(1, config) if draft and draft.image.has_shortlist else 1
@@ -60,7 +61,7 @@ def plan_memory(
     # A draft model goes back to any of a pass's guesses.
     draft_states = _run(spills.stop, config.tokens + 2, draft.state_bytes if draft else 0)
     fixed_bytes = draft_states.stop + FEWEST_STATES * model.state_bytes + config.tokens * node_bytes
-    room = (config.memory_bytes - fixed_bytes) // (segment_bytes + draft_segment_bytes)
+    room = (config.near_bytes - fixed_bytes) // (segment_bytes + draft_segment_bytes)
     if room < 1:
         names = f"{image.name} with its draft model" if draft else image.name
         needed = fixed_bytes + segment_bytes + draft_segment_bytes
@@ -75,14 +76,14 @@ def plan_memory(
         draft_states.stop, min(FEWEST_STATES + more, slots * MOST_STATES), model.state_bytes
     )
     draft_cache = states.stop
-    room = (config.memory_bytes - draft_cache - config.tokens * node_bytes) // both_bytes
+    room = (config.near_bytes - draft_cache - config.tokens * node_bytes) // both_bytes
     segments = min(room, slots * length)
     caches = draft_cache + segments * draft_segment_bytes
     histories = caches + segments * segment_bytes
     table_bytes = round_up(history_bytes(image.architecture.vocab), ALIGNMENT)
-    has_table = histories + table_bytes + config.tokens * node_bytes <= config.memory_bytes
+    has_table = histories + table_bytes + config.tokens * node_bytes <= config.near_bytes
     spill = histories + table_bytes * has_table
-    spill_nodes = min(max(max_nodes, config.tokens), (config.memory_bytes - spill) // node_bytes)
+    spill_nodes = min(max(max_nodes, config.tokens), (config.near_bytes - spill) // node_bytes)
     spill_nodes -= spill_nodes % config.write_words
     return MemoryPlan(
         context=context,

@@ -17,6 +17,7 @@ from ...spec.weights import (
     decode_planes,
     encode_planes,
     pack_tile,
+    striped,
     tiles_of,
 )
 from ..image import STORED_GROUP, StoredMatrix, Trits
@@ -66,8 +67,9 @@ class Projection:
             (range(start, start + width), range(start // block, ceil_div(start + width, block)))
             for start in range(0, first.columns, width)
         ]
+        own = ceil_div(self.rows, config.engines)
         # Equal tiles: a short last one would end before the next tables were ready.
-        self._tile_rows = ceil_div(self.rows, ceil_div(self.rows, config.tile_rows))
+        self._tile_rows = ceil_div(own, ceil_div(own, config.tile_rows))
         self._addresses: dict[int, dict] = {}  # by group, for every use after the first
 
     def emit(
@@ -98,14 +100,14 @@ class Projection:
                 first_block=blocks.start,
             )
             if kind is Refine:
-                op = replace(op, tile_rows=min(1 << config.tile_rows.bit_length() - 1, BUCKETS))
+                most = 1 << config.tile_rows.bit_length() - 1
+                op = replace(op, tile_rows=min(most, BUCKETS // config.engines))
             op = covering(op, columns.stop - blocks.start * config.block_columns, config)
             if group not in self._addresses:
                 after = np.asarray([] if tokens is None else tokens, np.uint32)
                 size = 4 * self.rows + after.nbytes
                 scales = assembler.reserve(size, partial(self._scales, group, after))
-                size = op.beats * config.port_bytes
-                weights = assembler.reserve(size, partial(self._tiles, group, op))
+                weights = assembler.weights(op, partial(self._weights, group, op))
                 self._addresses[group] = {"scales": scales, "weights": weights}
             assembler.emit(label, replace(op, **self._addresses[group]))
 
@@ -121,11 +123,14 @@ class Projection:
         yield to_words(self._trits.scales[:, group])
         yield after
 
+    def _weights(self, group: int, op: Matmul) -> Iterator[NDArray[np.uint8]]:
+        return striped(self._tiles(group, op), self._config)
+
     def _tiles(self, group: int, op: Matmul) -> Iterator[NDArray[np.uint8]]:
         (columns, blocks), config = self._groups[group], self._config
         # A group may start within a block. The columns before it get zero trits.
         margin = columns.start - blocks.start * config.block_columns
-        for rows in tiles_of(op):
+        for rows in tiles_of(op, config):
             codes = self._trits.codes[:, rows]
             if op.grouped or config.table_group != STORED_GROUP or len(self._groups) > 1:
                 tile = self._integers(rows)[:, columns.start : columns.stop]

@@ -8,7 +8,7 @@ import numpy as np
 from ...model.architecture import GATE_ROLES, L2_EPSILON
 from ...spec import isa
 from ...spec.numbers import Floats
-from ...spec.state import StateLayout, channel_words
+from ...spec.state import StateLayout, channel_words, tap_order
 from .projection import Projection, grouped_plane
 from .steps import Steps
 
@@ -59,7 +59,8 @@ def mamba(steps: Steps) -> None:
 
 def _convolve(steps: Steps, channels: int, count: int) -> None:
     offset = steps.take_state(4 * count * channel_words(steps.config))
-    address, taps = steps.out.floats(steps.image.vectors[steps.layer, "taps"]), steps.shape.taps
+    weights, taps = steps.image.vectors[steps.layer, "taps"], steps.shape.taps
+    address = steps.out.floats(tap_order(weights.reshape(-1, taps), steps.config))
     op = isa.Convolve(destination=channels, address=address, count=count, taps=taps, offset=offset)
     steps.emit("convolution", op)
 

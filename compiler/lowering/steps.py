@@ -34,13 +34,14 @@ class Steps:
 
     def take(self, floats: int) -> int:
         """A working area."""
+        floats = round_up(floats, self.config.vector_width)
         self._top += floats
         self.scratch_words = max(self.scratch_words, self._top)
         return self._top - floats
 
     def keep(self, floats: int) -> int:
         """An area that outlasts the layers. No working area may be open."""
-        self._floor += floats
+        self._floor += round_up(floats, self.config.vector_width)
         return self.take(floats)
 
     @contextmanager

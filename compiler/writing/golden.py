@@ -26,10 +26,10 @@ class GoldenWriter(Writer):
         self._model.check_fit()
         self._machine, self._alike = Machine(config), True
         self._taps = [self._model.layer_end(x) for x in tapped_layers(model.architecture)]
-        self._machine.upload(0, self._model.link())
+        self._model.upload(self._machine, 0)
 
     def room(self, length: int) -> int:
-        spare = min(self._model.config.memory_bytes - self._model.size, _CACHE_BYTES)
+        spare = min(self._model.config.near_bytes - self._model.size, _CACHE_BYTES)
         return min(max(spare // self._window_bytes(length), 1), _MOST_WINDOWS)
 
     def _window_bytes(self, length: int) -> int:
@@ -56,7 +56,7 @@ class GoldenWriter(Writer):
         states = [
             StateBuffers(held=x + odd * size, next=x + size - odd * size) for x in self._caches
         ]
-        writable = range(model.size, model.config.memory_bytes)
+        writable = range(model.size, model.config.near_bytes)
         request = Pass(
             base=0,
             program=0,

@@ -9,7 +9,7 @@ from amaranth.hdl import IOPort
 from amaranth.vendor import GowinPlatform
 from amaranth_boards.resources import ButtonResources, LEDResources, UARTResource
 
-from ...spec.config import PRESETS
+from ...spec.presets import PRESETS
 from .. import board
 from ..area.chips import GW2AR_18
 from ..gateware.coprocessor import Coprocessor

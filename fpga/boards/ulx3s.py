@@ -4,7 +4,7 @@ from typing import Any
 
 from amaranth_boards.ulx3s import ULX3S_85F_Platform
 
-from ...spec.config import PRESETS
+from ...spec.presets import PRESETS
 from ..area.chips import LFE5_85
 from ..board import Board, Pins
 from ..gateware.dram_chip import DramChip

@@ -7,7 +7,7 @@ from itertools import groupby, product
 from typing import NamedTuple
 
 from ...host.driver import Bus
-from ...spec.config import PRESETS
+from ...spec.presets import PRESETS
 from ...support.errors import TercetError
 from ...support.limits import MIB
 from ...support.process import announce

@@ -1,6 +1,6 @@
 """The one registry of boards. Every command finds its board here."""
 
-from ...spec.config import PRESETS
+from ...spec.presets import PRESETS
 from ...support.errors import InputError
 from ..protocol import LITEX_PREFIX
 from .board_files import BoardTarget, board_names, find_board, is_board_file

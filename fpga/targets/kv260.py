@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ...spec.config import PRESETS, Config
+from ...spec.config import Config
+from ...spec.presets import PRESETS
 from ...support.errors import InputError
 from ...support.files import make_folder, write_files
 from ..area.chips import XCK26

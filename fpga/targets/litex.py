@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from ...spec.config import PRESETS, Config
+from ...spec.config import Config
+from ...spec.presets import PRESETS
 from ...spec.settings import load_config
 from ...support.errors import InputError, TercetError
 from ...support.process import announce

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...spec.config import PRESETS, Config
+from ...spec.config import Config
+from ...spec.presets import PRESETS
 from ...spec.settings import load_config
 from ...support.errors import InputError
 from ...support.files import make_folder, write_files

@@ -129,7 +129,7 @@ class PassBench:
         if self._device is None:
             self._device = Lockstep(self._config, self._verilog())
             self._device.rtl.harness.share_rate(self._shares)
-            self._device.upload(self._plan.base, self._memory)
+            self._model.upload(self._device, self._plan.base, self._memory)
         shape = self._image.architecture
         heads, head = (
             self._model.cached_heads,
@@ -150,7 +150,7 @@ class PassBench:
             samples.append(harness.read_registers(COUNTERS, len(COUNTER_NAMES)))
             return period
 
-        period = max(len(self._memory) // int(self._config.memory_rate * _SAMPLES + 1), 256)
+        period = max(self._model.size // int(self._config.memory_rate * _SAMPLES + 1), 256)
         harness.watch, start = sample, time.process_time()
         counters = self._device.run(request).counters
         seconds = time.process_time() - start

@@ -47,6 +47,7 @@ class MeasuredPhases:
         result = headline(self.figures) | {"basis": "simulated", "phases": details}
         if decode := details.get("decode"):
             beats = sum(x for name, x in decode["counters"].items() if name.endswith("_beats"))
+            beats += decode["counters"]["weight_beats"] * (self.model.config.engines - 1)
             result["read_bytes"] = beats * self.model.config.port_bytes
         if prefill := details.get("prefill"):
             counters = prefill["counters"]

@@ -2,7 +2,8 @@
 
 from ...fpga.area.model import estimate_area
 from ...fpga.targets import usual_target
-from ...spec.config import PRESETS, Config, TooLargeError
+from ...spec.config import Config, TooLargeError
+from ...spec.presets import PRESETS
 
 
 def with_verdict(error: TooLargeError) -> str:

@@ -16,7 +16,8 @@ from ...fpga.flow.netlist import Area
 from ...fpga.targets import find_target, usual_target
 from ...fpga.targets.protocol import Target
 from ...model.weights import Model
-from ...spec.config import DEFAULT_PRESET, MAX_TOKENS, Config
+from ...spec.config import MAX_TOKENS, Config
+from ...spec.presets import DEFAULT_PRESET
 from ...spec.settings import load_config, parse_settings, preset_name, suggestion
 from ...support.errors import InputError
 from ...support.limits import MAX_POSITIONS

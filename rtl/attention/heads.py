@@ -51,7 +51,7 @@ class HeadBuffer(wiring.Component):
         self._config, self._bank_bits = config, exact_log2(config.write_words)
         super().__init__(
             {
-                "activations": In(stream.Signature(records.activations(config))),
+                "activations": In(records.quantised(config)),
                 "request": In(stream.Signature(head_request(config))),
                 "o": Out(word_group(config)),
             }
@@ -61,7 +61,8 @@ class HeadBuffer(wiring.Component):
         m = Module()
         size = head_banks(self._config)
         banks = [Ram.of(m, f"bank_{index}", size) for index in range(size.copies)]
-        self._write(m, banks, *self._gather_words(m))
+        gather = self._gather_words if self._config.vector_width == 1 else self._split_items
+        self._write(m, banks, *gather(m))
         self._read(m, banks)
         return m
 
@@ -87,10 +88,37 @@ class HeadBuffer(wiring.Component):
             m.d.comb += word.eq(Mux(is_scale, to_word(scale), elements))
         return complete, chosen
 
+    def _split_items(self, m: Module) -> tuple[Value, list[Signal]]:
+        """A wide item takes a cycle for each word that it touches, and a head's scale one more."""
+        item, valid, lanes = (
+            self.activations.payload,
+            self.activations.valid,
+            self._config.vector_lanes,
+        )
+        size, values = min(self._config.vector_width, 4), records.elements(item.values)
+        part, place = Signal(range(self._config.vector_width // size)), Signal(range(4 // size))
+        head_start = Signal(init=1)
+        words = [Signal(32, name="word", reset_less=True) for _ in range(lanes)]
+        m.d.comb += self.activations.ready.eq(~head_start & part.all())
+        for lane, word in enumerate(words):
+            piece = Cat(values[lane::lanes]).word_select(part, 8 * size)
+            with m.If(valid & head_start):
+                m.d.sync += word.eq(to_word(item.scales[lane]))
+            with m.Elif(valid):
+                m.d.sync += word.word_select(place, 8 * size).eq(piece)
+        with m.If(valid):
+            m.d.sync += head_start.eq(self.activations.ready & item.block_end)
+            with m.If(~head_start):
+                m.d.sync += [part.eq(part + 1), place.eq(place + 1)]
+        return registered(m, "complete", valid & (head_start | place.all())), words
+
     def _write(self, m: Module, banks: list[Ram], complete: Value, words: list[Signal]) -> None:
         item, count = self.activations.payload, len(banks)
         address = Signal(range(self._config.head_words))
-        m.d.sync += address.eq(Mux(self.activations.valid & item.first, 0, address + complete))
+        restart = self.activations.valid & item.first
+        if self._config.vector_width > 1:
+            restart &= registered(m, "later", ~self.activations.valid | self.activations.ready)
+        m.d.sync += address.eq(Mux(restart, 0, address + complete))
         row = registered(m, "row", self._row(address, registered(m, "turn", item.turn)))
         writing = registered(m, "writing", complete)
         for index, bank in enumerate(banks):

@@ -62,7 +62,7 @@ class AttentionUnit(wiring.Component):
                 "command": In(records.command()),
                 "batch": In(records.batch(config)),
                 "accepted": In(config.tokens),  # the nodes that COMMIT keeps
-                "heads": In(stream.Signature(records.activations(config))),
+                "heads": In(records.quantised(config)),
                 "attended": Out(stream.Signature(records.attended(config))),
                 "read": Out(read_port(config)),
                 "write": Out(stream.Signature(write_item(config.write_words))),

@@ -56,7 +56,7 @@ class AxiMaster(wiring.Component):
         super().__init__(
             {
                 "read": In(read_port(config)),
-                "write": In(stream.Signature(write_item(config.write_words))),
+                "write": In(stream.Signature(write_item(config.bus_words))),
                 "m_axi": Out(axi4(config.port_bytes, address_bits)),
                 "writable": In(32),
                 "limit": In(32),

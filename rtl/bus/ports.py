@@ -2,12 +2,16 @@
 
 from typing import NamedTuple, Protocol
 
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ..lib.layouts import struct
 
+WEIGHT_LENGTH_BITS = 31
+CONSTANT_LENGTH_BITS = 20
 WRITE = struct(
     address=(32, "in bytes; a multiple of 4"),
     word=(32, "what to write there"),
@@ -77,6 +81,39 @@ def read_port(config: Bus) -> wiring.Signature:
     )
 
 
-def span(length_bits: int) -> data.StructLayout:
+def span(length_bits: int, **more: int) -> data.StructLayout:
     """A run of beats, or of words."""
-    return data.StructLayout({"address": 32, "length": length_bits})
+    return data.StructLayout({"address": 32, "length": length_bits, **more})
+
+
+def weight_span(config: Config, length_bits: int = WEIGHT_LENGTH_BITS) -> data.StructLayout:
+    """With several channels, the same beats of each of some `engines`' own stripes."""
+    if config.channels == 1:
+        return span(length_bits)
+    return span(WEIGHT_LENGTH_BITS, engines=config.engines)
+
+
+def constant_span(config: Config) -> data.StructLayout:
+    """See `ConstantReader`."""
+    return span(CONSTANT_LENGTH_BITS, **{"wide": 1} if config.vector_width > 1 else {})
+
+
+def weight_ports(config: Config) -> dict[str, wiring.Member]:
+    """From a core with several channels to its fabric."""
+    beats = In(stream.Signature(8 * config.port_bytes)).array(config.engines)
+    return {"weight_spans": Out(stream.Signature(weight_span(config))), "weight_beats": beats}
+
+
+def widened(m: Module, item: data.View, words: int) -> data.View:
+    """A write's item, as one of a port of so many words."""
+    if (own := len(item.word) // 32) == words:
+        return item
+    wide, mask = Signal(write_item(words), name="widened"), item.mask if own > 1 else Const(1)
+    place = item.address[2:][exact_log2(own) : exact_log2(words)]
+    m.d.comb += [
+        wide.address.eq(item.address),
+        wide.word.eq(item.word.replicate(words // own)),
+        wide.last.eq(item.last),
+        wide.mask.eq(Cat(Mux(place == n, mask, 0)[:own] for n in range(words // own))),
+    ]
+    return wide

@@ -37,7 +37,7 @@ class BurstGatherer(wiring.Component):
         self.half = Signal(exact_log2(4 // self._size))
         super().__init__(
             {
-                "i": In(stream.Signature(write_item(config.write_words))),
+                "i": In(stream.Signature(write_item(config.bus_words))),
                 "beats": Out(stream.Signature(beat)),
                 "bursts": Out(stream.Signature(burst)),
                 "empty": Out(1),
@@ -76,7 +76,7 @@ class BurstGatherer(wiring.Component):
 
     def _fill_beat(self, m: Module, lane: Value) -> None:
         beat, item = self.beat_queue.i.payload, self.i.payload
-        size, words = self._size, self._config.write_words
+        size, words = self._size, self._config.bus_words
         for k in range(self._config.port_bytes // size):
             if words == 1:
                 written, part = lane == k, item.word.word_select(self.half, 8 * size)

@@ -11,7 +11,14 @@ from ...spec import isa
 from ...spec.config import SCALE_GROUP, Config
 from ...spec.isa import Opcode
 from ...spec.registers import Launch
-from ..bus.ports import ReadPort, read_port, side_bus, span
+from ..bus.ports import (
+    CONSTANT_LENGTH_BITS,
+    ReadPort,
+    constant_span,
+    read_port,
+    side_bus,
+    weight_span,
+)
 from ..bus.readers import WordReader
 from ..lib import records
 from ..lib.buffers import fired
@@ -19,8 +26,6 @@ from ..lib.pipeline import Stage, Timed, registered
 
 # Instructions decoded ahead: enough to reach from any MATMUL to the next.
 LOOKAHEAD = 16
-WEIGHT_LENGTH_BITS = 31
-CONSTANT_LENGTH_BITS = 20
 DECODED = data.StructLayout({"bits": records.INSTRUCTION_BITS, "legal": 1})
 _WORDS = isa.INSTRUCTION_BYTES // 4
 _FACTOR_BITS = 18  # what one multiplier takes
@@ -70,8 +75,8 @@ class Decoder(wiring.Component):
                 "launch": In(records.layout_of(Launch)),
                 "batch": In(records.batch(config)),
                 "read": Out(read_port(side_bus(config))),
-                "weights": Out(stream.Signature(span(WEIGHT_LENGTH_BITS))),
-                "constants": Out(stream.Signature(span(CONSTANT_LENGTH_BITS))),
+                "weights": Out(stream.Signature(weight_span(config))),
+                "constants": Out(stream.Signature(constant_span(config))),
                 "o": Out(stream.Signature(DECODED)),
             }
         )
@@ -126,7 +131,10 @@ class Decoder(wiring.Component):
 
     def _span_weights(self, m: Module, bits: Value) -> Timed:
         op, span = records.fields_of(bits, isa.Matmul), self.weights.payload
-        m.d.sync += [span.address.eq(self.launch.base + op.weights), span.length.eq(op.beats)]
+        base = self.launch.base[exact_log2(self._config.engines) :]
+        m.d.sync += [span.address.eq(base + op.weights), span.length.eq(op.beats)]
+        if self._config.channels > 1:
+            m.d.comb += span.engines.eq(-1)
         return Timed(span, 1)
 
     def _span_constants(self, m: Module, bits: Value, kind: _Kind, number: Value) -> Timed:
@@ -153,6 +161,8 @@ class Decoder(wiring.Component):
         words = Mux(kind.convolve.value, taps.value, words)
         m.d.sync += span.address.eq(address.value + Mux(embed, row.value * 4, 0))
         m.d.sync += span.length.eq(Mux(kind.quantise.value, gains.value, words))
+        if self._config.vector_width > 1:
+            m.d.sync += span.wide.eq(records.going_wide(bits, self._config))
         return Timed(span, Stage.after(m, row, address, gains, *kind).time + 1)
 
     def _count_spans(self, m: Module, bits: Value, kind: _Kind) -> Timed:

@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from amaranth.back import rtlil, verilog  # pyright: ignore[reportAttributeAccessIssue]
-from amaranth.hdl import Const, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
 from ...support.errors import InputError
+from .repeat import PREFIX, collecting, flat_ports
 
 # Simulators refuse a module without one beside a bench that has one.
 _TIMESCALE = "`timescale 1ns/1ps\n"
@@ -24,6 +25,7 @@ _URAM_CONTENTS = re.compile(
 _SIMD_MODULE = re.compile(
     r'^module (?=(?:(?!endmodule).*\n)*? *(\(\* use_dsp = "simd" \*\)))', re.M
 )
+_TOP_MARK = re.compile(r"^(attribute \\top 1|\(\* top += +1 +\*\))\n", re.M)
 
 
 def to_verilog(component: wiring.Component, name: str, sources: bool = False) -> str:
@@ -35,9 +37,8 @@ def to_verilog(component: wiring.Component, name: str, sources: bool = False) ->
     previous = os.environ.get("AMARANTH_USE_YOSYS")
     os.environ["AMARANTH_USE_YOSYS"] = "builtin"  # a system Yosys words its output differently
     try:
-        ports = _flat_ports(component)
-        text = verilog.convert(
-            component, name, ports=ports, emit_src=sources, strip_internal_attrs=not sources
+        text = _convert(
+            verilog.convert, component, name, emit_src=sources, strip_internal_attrs=not sources
         )
     finally:
         if previous is None:
@@ -51,7 +52,16 @@ def to_verilog(component: wiring.Component, name: str, sources: bool = False) ->
 def to_rtlil(component: wiring.Component, name: str) -> str:
     """The same module in Yosys's own language, which is quicker to write and to read."""
     _check_name(name)
-    return rtlil.convert(component, name, ports=_flat_ports(component), emit_src=False)
+    return _convert(rtlil.convert, component, name, emit_src=False)
+
+
+def _convert(convert: Callable[..., str], top: wiring.Component, name: str, **options: bool) -> str:
+    """The top, and then each repeated part once."""
+    with collecting() as parts:
+        text = convert(top, name, ports=_flat_ports(top), **options)
+    for module, part in parts.items():
+        text += _TOP_MARK.sub("", convert(part, module, ports=_flat_ports(part), **options))
+    return text.replace(f"\\{PREFIX}", f"\\{name}.{PREFIX}")
 
 
 def _check_name(name: str) -> None:
@@ -61,13 +71,8 @@ def _check_name(name: str) -> None:
 
 def _flat_ports(component: wiring.Component) -> dict:
     ports = {}
-    for path, member, value in component.signature.flatten(component):
-        name = "_".join(map(str, path))
+    for name, is_input, signal in flat_ports(component):
         if name in ports:
             raise InputError(f"two ports would both be named {name}: rename one of them")
-        signal = Value.cast(value)
-        # The constant `valid` or `ready` of a stream that never waits is not a wire.
-        if len(signal) and not isinstance(signal, Const):
-            is_input = member.flow == wiring.In
-            ports[name] = (signal, PortDirection.Input if is_input else PortDirection.Output)
+        ports[name] = (signal, PortDirection.Input if is_input else PortDirection.Output)
     return ports

@@ -1,10 +1,11 @@
 """Amaranth layouts for the records of `spec`, and the payloads that pass between units."""
 
-from amaranth import Array, Module, Signal, Value, signed
+from amaranth import Array, Cat, Module, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
+from ...spec import isa
 from ...spec.config import Config
 from ...spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction, Opcode
 from ...spec.passes import Node
@@ -56,6 +57,15 @@ def is_one_of(instruction: Value, *codes: Opcode) -> Value:
 def fields_of(instruction: Value, kind: type[Instruction]) -> data.View:
     """An instruction's bits, seen as that kind of instruction."""
     return data.View(layout_of(kind, INSTRUCTION_BITS), instruction)
+
+
+def going_wide(instruction: Value, config: Config) -> Value:
+    """Whether it takes `vector_width` elements and constants a cycle."""
+    verdicts = []
+    for code, kind in INSTRUCTIONS.items():
+        rules = isa.going_wide(kind, fields_of(instruction, kind), config)
+        verdicts.append(Cat(opcode(instruction) == code, *map(Value.cast, rules)).all())
+    return Cat(verdicts).any()
 
 
 def batch(config: Config) -> data.Layout:
@@ -111,15 +121,16 @@ def lane_and_turn(config: Config, node: Value) -> tuple[Value, Value]:
     return node[:lane_bits], node[lane_bits:]
 
 
-def products(config: Config) -> data.ArrayLayout:
-    """One matrix row times every token's vector."""
-    return data.ArrayLayout(signed(config.accumulator_bits), config.tokens)
+def products(config: Config, width: int = 1) -> data.ArrayLayout:
+    """So many matrix rows, each times every token's vector."""
+    return data.ArrayLayout(signed(config.accumulator_bits), width * config.tokens)
 
 
-def activations(config: Config) -> data.Layout:
-    """One int8 element for each lane's token. A token's elements come in order, turn by turn."""
+def activations(config: Config, width: int = 1) -> data.Layout:
+    """So many int8 elements for each lane's token. They come in order, turn by turn."""
+    meaning = "the element of lane i's node" + ", for each of several in turn" * (width > 1)
     return struct(
-        values=(data.ArrayLayout(signed(8), config.vector_lanes), "the element of lane i's node"),
+        values=(data.ArrayLayout(signed(8), width * config.vector_lanes), meaning),
         scales=(
             data.ArrayLayout(FLOAT, config.vector_lanes),
             "a float, the same for a whole block: the element stands for `values[i]` times this",
@@ -129,6 +140,11 @@ def activations(config: Config) -> data.Layout:
         block_end=(1, "the last element of a block: of a head, or of a whole vector"),
         group_end=(1, INTERNAL),  # the engine pads what follows to the next group
     )
+
+
+def quantised(config: Config) -> stream.Signature:
+    """As the vector unit gives them."""
+    return stream.Signature(activations(config, config.vector_width))
 
 
 def logits(config: Config) -> data.Layout:
@@ -158,14 +174,16 @@ def attended(config: Config) -> data.Layout:
 def trace(config: Config) -> data.Layout:
     """Results as they are made, for comparison with golden/machine.py's `Step.results`.
 
-    Each token's elements appear in order. Lanes beyond the pass's nodes show junk.
+    Each token's elements appear in order, `vector_width` sets of lanes at once. Lanes beyond the
+    pass's nodes show junk.
     """
+    lanes = config.vector_width * config.vector_lanes
     return struct(
         words=(
-            data.ArrayLayout(32, config.vector_lanes),
+            data.ArrayLayout(32, lanes),
             "lane i's result as a float32, or an int8 in the low byte of its scale",
         ),
-        lanes=(config.vector_lanes, "bit i: `words[i]` is valid"),
+        lanes=(lanes, "bit i: `words[i]` is valid"),
         turn=_turn(config),
     )
 

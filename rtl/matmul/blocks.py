@@ -5,22 +5,29 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.isa import Matmul
+from ...spec.isa import Matmul, Opcode
 from ..lib import records
 from ..lib.pipeline import registered
 
 
+def block_layout(config: Config) -> data.StructLayout:
+    flags = dict.fromkeys(("first", "last", "final", "has_factors"), 1)
+    sizes = {"rows": range(config.tile_rows + 1), "words": range(config.beat_words + 1)}
+    return data.StructLayout({"index": range(config.input_blocks), **sizes, **flags})
+
+
 class Blocks(wiring.Component):
-    """Every block of a tile, tile by tile. A plain matrix counts as bands of one block."""
+    """Every block of a tile, tile by tile, with one engine's share of the rows.
+
+    A plain matrix counts as bands of one block.
+    """
 
     command: stream.Interface
     o: stream.Interface
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        flags = dict.fromkeys(("first", "last", "final", "has_factors"), 1)
-        sizes = {"rows": range(config.tile_rows + 1), "words": range(config.beat_words + 1)}
-        block = data.StructLayout({"index": range(config.input_blocks), **sizes, **flags})
+        block = block_layout(config)
         super().__init__(
             {"command": In(records.command(Matmul)), "o": Out(stream.Signature(block))}
         )
@@ -36,7 +43,10 @@ class Blocks(wiring.Component):
         m.d.comb += block.final.eq(block.last & last_tile)
         with m.FSM():
             with m.State("idle"):
-                m.d.sync += rows_left.eq(op.rows)
+                spare = config.engines - 1
+                m.d.sync += rows_left.eq(
+                    (op.rows + spare)[spare.bit_length() :] if spare else op.rows
+                )
                 with m.If(self.command.valid):
                     m.next = "tile"
             with m.State("tile"):
@@ -60,6 +70,10 @@ class Blocks(wiring.Component):
                     m.d.sync += block.words.eq(groups * config.factor_block_words)
                 with m.Else():
                     m.d.sync += block.words.eq(config.beat_words - lacking)
+                    if config.block_words < config.beat_words:
+                        refine = records.opcode(op.as_value()) == Opcode.REFINE
+                        with m.If((bands_left != 1) & ~refine):
+                            m.d.sync += block.words.eq(config.block_words)
                 m.next = "offer"
             with m.State("offer"):
                 m.d.comb += self.o.valid.eq(1)

@@ -11,7 +11,7 @@ from ..lib.pipeline import Stage, Timed
 def factor_ram(config: Config) -> RamSize:
     """Where a band has several blocks, each row's factor waits here for the later ones."""
     needed = config.group_scales and config.band_blocks > 1
-    return RamSize(FACTOR_BITS, config.tile_rows, copies=int(needed))
+    return RamSize(FACTOR_BITS, config.tile_rows, copies=needed * config.engines)
 
 
 def factors_of_row(

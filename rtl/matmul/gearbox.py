@@ -68,7 +68,7 @@ def codes_of(m: Module, config: Config, item: Timed, words: Value, has_factors: 
 
 def factors_in(m: Module, config: Config, item: Timed) -> list[Timed]:
     """One for each group of a block that has them."""
-    first = config.factor_code % config.tables * config.code_bits
+    first = config.factor_code % config.beat_codes * config.code_bits
     starts = (
         first + 8 * n * config.factor_block_words * config.word_bytes
         for n in range(config.band_groups)

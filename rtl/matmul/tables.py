@@ -6,7 +6,7 @@ activation: one RAM read and one add.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.hdl import Shape
@@ -19,6 +19,8 @@ from ..lib import records
 from ..lib.arithmetic import negate_if
 from ..lib.buffers import Ram, RamSize, fired
 from ..lib.pipeline import Stage, Timed, registered, shared
+
+_WRITE_MARKS = "valid", "last", "target", "code"
 
 
 def gray_walk(group: int) -> Iterator[dict[str, int]]:
@@ -65,8 +67,27 @@ def _walk_rom(config: Config) -> RamSize:
 
 def _table_rams(config: Config) -> RamSize:
     """Each holds both banks. Groups of one trit need none."""
-    copies = config.tables if config.table_group > 1 else 0
+    copies = config.engines * config.tables if config.table_group > 1 else 0
     return RamSize(entry(config), 2 << CODE_BITS[config.table_group], copies=copies)
+
+
+def _target(config: Config) -> data.StructLayout:
+    return data.StructLayout({"bank": 1, "table": range(config.tables_per_filler)})
+
+
+def table_write(config: Config) -> data.StructLayout:
+    """An entry from each filler. The other fields are a `_Move`'s."""
+    marks = 1, 1, _target(config), CODE_BITS[config.table_group]
+    sums = data.ArrayLayout(entry(config), _input_rams(config).copies)
+    return data.StructLayout(dict(zip(_WRITE_MARKS, marks, strict=True)) | {"sums": sums})
+
+
+def _lookup_ports(config: Config) -> dict[str, wiring.Member]:
+    return {
+        "bank": In(1),
+        "codes": In(data.ArrayLayout(CODE_BITS[config.table_group], config.tables)),
+        "entries": Out(data.ArrayLayout(entry(config), config.tables)),
+    }
 
 
 class _Move(NamedTuple):
@@ -95,7 +116,7 @@ class Tables(wiring.Component):
 
     `fill` names a block of columns and is taken when the fillers finish reading it. `filled`
     pulses once that bank can be used. Banks alternate. `entries` answers `codes` and `bank`
-    LATENCY cycles later.
+    LATENCY cycles later. In a wide core, each engine has its own `Lookups`, which follow `write`.
     """
 
     LATENCY = Ram.READ_LATENCY
@@ -106,6 +127,7 @@ class Tables(wiring.Component):
     bank: Signal
     codes: data.View
     entries: data.View
+    write: data.View
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -118,9 +140,9 @@ class Tables(wiring.Component):
                 "activations": In(stream.Signature(records.activations(config))),
                 "fill": In(stream.Signature(range(config.input_blocks))),
                 "filled": Out(1),
-                "bank": In(1),
-                "codes": In(data.ArrayLayout(CODE_BITS[config.table_group], config.tables)),
-                "entries": Out(data.ArrayLayout(entry(config), config.tables)),
+                **(
+                    {"write": Out(table_write(config))} if config.is_wide else _lookup_ports(config)
+                ),
             }
         )
 
@@ -256,12 +278,10 @@ class Tables(wiring.Component):
     def _fill(self, m: Module, inputs: list[Ram], move: _Move) -> None:
         """Each filler adds or subtracts one activation, and writes the sum to its table."""
         config = self._config
-        build = self._look_up if _table_rams(config).copies else self._add_or_subtract
         operands = [ram.read(move.address) for ram in inputs]
         adding = Stage.after(m, *operands)
         subtract, first, s = adding[move.subtract], adding[move.first], adding.next()
-        layout = data.StructLayout({"bank": 1, "table": range(config.tables_per_filler)})
-        target = layout(s[move.target])
+        target = _target(config)(s[move.target])
         for filler, activations in enumerate(operands):
             sums = Signal(entry(config), name=f"sums_{filler}", reset_less=True)
             for token in range(config.tokens):
@@ -270,32 +290,92 @@ class Tables(wiring.Component):
                 total = Cat(subtract, Mux(first, 0, sums[token])) + Cat(1, term)
                 m.d.sync += sums[token].eq(total[1:])
 
-            for index in range(config.tables_per_filler):
-                write = s[move.valid] & (target.table == index)
-                number = index * self._fillers + filler
-                build(m, number, write, s[move.code], target.bank, sums)
+            if config.is_wide:
+                m.d.comb += self.write.sums[filler].eq(sums)
+            else:
+                _keep(m, config, self, filler, s[move.valid], target, s[move.code], sums)
+        if config.is_wide:
+            m.d.comb += [self.write[x].eq(s[getattr(move, x)]) for x in _WRITE_MARKS]
         m.d.comb += self.filled.eq(s[move.last])
 
-    def _look_up(
-        self, m: Module, number: int, write: Value, code: Value, bank: Value, sums: data.View
-    ) -> None:
-        ram = Ram.of(m, f"table_{number}", _table_rams(self._config))
-        ram.write(write, Cat(code, bank), sums)
-        found = ram.read(Timed(Cat(self.codes[number], self.bank)))
-        m.d.comb += self.entries[number].eq(found.value)
 
-    def _add_or_subtract(
-        self, m: Module, number: int, write: Value, code: Value, bank: Value, sums: data.View
-    ) -> None:
-        """With one trit a group, a register of the activations replaces the table."""
-        held = [Signal.like(sums, name=f"held_{number}_{index}") for index in range(2)]
-        for index, register in enumerate(held):
-            with m.If(write & (code == 2) & (bank == index)):
-                m.d.sync += register.eq(sums)
-        s, lookup = Stage(m, 0), self.codes[number]
-        negative = s.register("negative", lookup == 0).value
-        for token in range(self._config.tokens):
-            chosen = Mux(lookup[0], 0, Mux(self.bank, held[1][token], held[0][token]))
-            value = s.register("chosen", chosen).value
-            result = s.next().register("entry", negate_if(m, negative, value, len(value)))
-            m.d.comb += self.entries[number][token].eq(Stage(m, self.LATENCY)[result])
+class Lookups(wiring.Component):
+    """The tables of one engine among several, with the ports of `Tables`."""
+
+    write: data.View
+    filled: Signal
+    bank: Signal
+    codes: data.View
+    entries: data.View
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {"write": In(table_write(config)), "filled": Out(1), **_lookup_ports(config)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, write = Module(), self.write
+        valid, code = registered(m, "valid", write.valid), registered(m, "code", write.code)
+        target = registered(m, "target", write.target)
+        for filler, sums in enumerate(write.sums):
+            _keep(m, self._config, self, filler, valid, target, code, registered(m, "sums", sums))
+        m.d.sync += self.filled.eq(write.last)
+        return m
+
+
+def _keep(
+    m: Module,
+    config: Config,
+    port: Tables | Lookups,
+    filler: int,
+    valid: Value,
+    target: Any,
+    code: Value,
+    sums: Any,
+) -> None:
+    """The tables that one filler writes."""
+    build = _look_up if _table_rams(config).copies else _add_or_subtract
+    for index in range(config.tables_per_filler):
+        number = index * _input_rams(config).copies + filler
+        build(m, config, port, number, valid & (target.table == index), code, target.bank, sums)
+
+
+def _look_up(
+    m: Module,
+    config: Config,
+    port: Tables | Lookups,
+    number: int,
+    write: Value,
+    code: Value,
+    bank: Value,
+    sums: data.View,
+) -> None:
+    ram = Ram.of(m, f"table_{number}", _table_rams(config))
+    ram.write(write, Cat(code, bank), sums)
+    found = ram.read(Timed(Cat(port.codes[number], port.bank)))
+    m.d.comb += port.entries[number].eq(found.value)
+
+
+def _add_or_subtract(
+    m: Module,
+    config: Config,
+    port: Tables | Lookups,
+    number: int,
+    write: Value,
+    code: Value,
+    bank: Value,
+    sums: data.View,
+) -> None:
+    """With one trit a group, a register of the activations replaces the table."""
+    held = [Signal.like(sums, name=f"held_{number}_{index}") for index in range(2)]
+    for index, register in enumerate(held):
+        with m.If(write & (code == 2) & (bank == index)):
+            m.d.sync += register.eq(sums)
+    s, lookup = Stage(m, 0), port.codes[number]
+    negative = s.register("negative", lookup == 0).value
+    for token in range(config.tokens):
+        chosen = Mux(lookup[0], 0, Mux(port.bank, held[1][token], held[0][token]))
+        value = s.register("chosen", chosen).value
+        result = s.next().register("entry", negate_if(m, negative, value, len(value)))
+        m.d.comb += port.entries[number][token].eq(Stage(m, Tables.LATENCY)[result])

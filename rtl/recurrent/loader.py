@@ -18,7 +18,7 @@ from ..lib import records as common
 from ..lib.arithmetic import FLOAT, to_word
 from ..lib.buffers import fired, outlet
 from ..lib.pipeline import Stage, Timed, registered, shared
-from ..vector.flow import SCRATCH_LATENCY, ScratchRead, scratch_read
+from ..vector.flow import SCRATCH_LATENCY, ScratchRead, element_of, scratch_read
 from . import records
 from .gates import gates
 from .records import Part
@@ -54,7 +54,7 @@ class Loader(wiring.Component):
                 "command": In(stream.Signature(op["heads"].width)),
                 "op": In(op),
                 "job": In(sequence(config)),
-                "heads": In(stream.Signature(common.activations(config))),
+                "heads": In(common.quantised(config)),
                 "source": Out(scratch_read(config)),
                 "read": Out(read_port(config)),
                 "log": Out(stream.Signature(WRITE)),
@@ -202,7 +202,10 @@ class Loader(wiring.Component):
         m.d.sync += [self.source.address.eq(Mux(self._is(Part.GATES), gate, value))]
         m.d.sync += self.source.turn.eq(turn)
         s = Stage(m, 1 + SCRATCH_LATENCY)
-        floats = self.source.values.as_value()
+        asked = Timed(self.source.address[: self._config.width_bits], 1, "asked")
+        floats = element_of(
+            self._config, self.source.values, s[asked] if len(asked.value) else asked.value
+        )
         return s.wire("float", floats.word_select(s[Timed(lane, name="lane")], FLOAT.width))
 
     def _deliver(self, m: Module, step: Value, word: Value, room: Signal, drained: Signal) -> None:

@@ -25,7 +25,7 @@ class StateUnit(Protocol):
     write: stream.Interface
 
 
-def state_unit(config: Config, kind: type[Instruction]) -> dict[str, wiring.Member]:
+def state_unit(config: Config, kind: type[Instruction], words: int) -> dict[str, wiring.Member]:
     """It works on the vector unit's scratchpad, by `source` and `result`, while that rests."""
     return {
         "command": In(records.command(kind)),
@@ -34,7 +34,7 @@ def state_unit(config: Config, kind: type[Instruction]) -> dict[str, wiring.Memb
         "source": Out(scratch_read(config)),
         "result": Out(scratch_write(config)),
         "read": Out(read_port(config)),
-        "write": Out(stream.Signature(write_item(config.write_words))),
+        "write": Out(stream.Signature(write_item(words))),
     }
 
 

@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ...spec.isa import Recur
-from ...spec.state import EXPONENT_ROWS, SCALARS, STATE_BIAS, STATE_BITS, TILE_WORDS
+from ...spec.state import EXPONENT_ROWS, SCALARS, STATE_BIAS, STATE_BITS, TILE_WORDS, state_group
 from ..attention.heads import head_banks
 from ..bus.arbiter import share_read_port
 from ..bus.ports import ReadPort
@@ -16,7 +16,7 @@ from ..lib import records as common
 from ..lib.arithmetic import from_integer, multiply
 from ..lib.buffers import Queue, Ram, RamSize, count, fired
 from ..lib.pipeline import Stage, Timed, registered, shared
-from ..vector.flow import ScratchRead, lane_mask_and_turn
+from ..vector.flow import ScratchRead, lane_mask_and_turn, lanes_at
 from . import columns, records
 from .loader import Loader, two_heads
 from .operands import Operands, operand_rams
@@ -65,8 +65,8 @@ class RecurrentUnit(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        heads = In(stream.Signature(common.activations(config)))
-        super().__init__({**state_unit(config, Recur), "heads": heads})
+        heads = In(common.quantised(config))
+        super().__init__({**state_unit(config, Recur, state_group(config)), "heads": heads})
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
@@ -234,8 +234,9 @@ class RecurrentUnit(wiring.Component):
         op, s = self._op, Stage.after(m, result)
         place, first = s[at], registered(m, "first", op.destination + self._head * op.value_size)
         lane, turn = lane_mask_and_turn(self._config, place.entry.node)
+        lane = lanes_at(self._config, lane, first + place.column)
         m.d.sync += [
-            self.result.values.eq(s[result].replicate(self._config.vector_lanes)),
+            self.result.values.eq(s[result].replicate(len(self.result.values))),
             self.result.lanes.eq(Mux(s[valid] & place.last & place.entry.own, lane, 0)),
             self.result.turn.eq(turn),
             self.result.address.eq(first + place.column),
@@ -245,7 +246,7 @@ class RecurrentUnit(wiring.Component):
         """The log while the loader runs, and then the state. Returns whether any of that is
         left.
         """
-        words, log = self._config.write_words, loader.log
+        words, log = state_group(self._config), loader.log
         state = stream.Signature(self.write.payload.shape()).create()
         part, left = (
             Signal(range(leaving.payload.shape().size // (32 * words))),

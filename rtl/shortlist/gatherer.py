@@ -5,10 +5,11 @@ from typing import NamedTuple
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ...spec.config import BUCKETS, Config
 from ...spec.isa import Refine
-from ..bus.ports import span
+from ..bus.ports import span, weight_span
 from ..lib import records
 from ..lib.buffers import fired, outlet
 from ..lib.pipeline import Stage, Timed, registered
@@ -31,6 +32,8 @@ class Gatherer(wiring.Component):
 
     In a tile's last block, each row also gives its scale's address and its token. A token beyond
     the matrix is replaced by row 0, so whatever the buckets hold, no read leaves the matrix.
+
+    Buckets go to the engines in turn, as tokens do, so each engine has its own rows at hand.
     """
 
     command: stream.Interface
@@ -43,7 +46,7 @@ class Gatherer(wiring.Component):
     listed: stream.Interface
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self._engine_bits = config, exact_log2(config.engines)
         super().__init__(
             {
                 "command": In(records.command(Refine)),
@@ -51,7 +54,7 @@ class Gatherer(wiring.Component):
                 "nodes": In(range(config.tokens + 1)),
                 "entry": Out(entry(config)),
                 "token": In(records.INDEX_BITS),
-                "weights": Out(stream.Signature(span(3))),
+                "weights": Out(stream.Signature(weight_span(config, 3))),
                 "scales": Out(stream.Signature(span(1))),
                 "listed": Out(stream.Signature(LISTED)),
             }
@@ -68,9 +71,18 @@ class Gatherer(wiring.Component):
         op, config, place = self.command.payload, self._config, self.entry.as_value()
         tile, block = Signal(len(place) + 1), Signal(range(config.input_blocks + 1))
         first_row = Signal(range(config.input_blocks * config.max_vocab))
-        within_tile = registered(m, "within_tile", (op.tile_rows - 1)[: BUCKETS.bit_length()])
+        within_tile = registered(
+            m,
+            "within_tile",
+            (op.tile_rows.shift_left(self._engine_bits) - 1)[: BUCKETS.bit_length()],
+        )
         last_block, last_tile, step = Signal(), Signal(), Signal()
         last_row = place & within_tile == within_tile
+        own_rows = op.rows
+        if self._engine_bits:
+            own_rows = registered(
+                m, "own_rows", (op.rows + (config.engines - 1))[self._engine_bits :]
+            )
         with m.FSM():
             with m.State("idle"):
                 m.d.sync += [tile.eq(0), block.eq(1), first_row.eq(0)]
@@ -86,7 +98,7 @@ class Gatherer(wiring.Component):
                 with m.If(last_row):
                     m.next = "next"
             with m.State("next"):
-                m.d.sync += [block.eq(block + 1), first_row.eq(first_row + op.rows)]
+                m.d.sync += [block.eq(block + 1), first_row.eq(first_row + own_rows)]
                 m.next = "block"
                 with m.If(last_block):
                     m.d.sync += [tile.eq(place), block.eq(1), first_row.eq(0)]
@@ -108,13 +120,13 @@ class Gatherer(wiring.Component):
         s = s.next()
         token = s.register("token", Mux(s[real], s[token], 0))
         s = s.next()
-        row = s.register("row", s[cursor.first_row] + s[token])
+        row = s.register("row", s[cursor.first_row] + s[token][self._engine_bits :])
         s = s.next()
         # Shifts and adds, since a multiplier would take two blocks for so wide a row.
         odd, two, four = (Mux(bit, s[row] << n, 0) for n, bit in enumerate(op.planes))
         beat = s.register("beat", odd + (two | four))
         s = s.next()
-        start = registered(m, "start", (self.base + op.weights)[:32])
+        start = registered(m, "start", (self.base[self._engine_bits :] + op.weights)[:32])
         address = s.register("address", (start + s[beat] * self._config.port_bytes)[:32])
 
         s = s.next()
@@ -134,6 +146,11 @@ class Gatherer(wiring.Component):
             self.scales.payload.length.eq(1),
             self.listed.payload.eq(row.listed),
         ]
+        if self._config.channels > 1:
+            engines = self.weights.payload.engines
+            m.d.comb += engines.eq(turn := Signal(len(engines), init=1))
+            with m.If(fired(self.weights)):
+                m.d.sync += turn.eq(turn.rotate_left(1))
         m.d.sync += self.scales.payload.address.eq(scales + 4 * row.listed.token)
         with m.FSM():
             with m.State("weights"):

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
 from ...spec.isa import Matmul, Opcode
-from ..bus.ports import ReadPort, read_port, side_bus, span, write_item
+from ..bus.ports import ReadPort, read_port, side_bus, span, weight_span, write_item
 from ..lib import records
 from ..lib.arithmetic import to_word
 from ..lib.buffers import Queue, RamSize, fired
@@ -54,7 +54,7 @@ class ShortlistUnit(wiring.Component):
                 "address": In(32),
                 "i": In(stream.Signature(records.logits(config))),
                 "o": Out(stream.Signature(records.logits(config))),
-                "weights": Out(stream.Signature(span(3))),
+                "weights": Out(stream.Signature(weight_span(config, 3))),
                 "scales": Out(stream.Signature(span(1))),
                 "gathered": Out(1),
                 "read": Out(read_port(side_bus(config))),
@@ -134,7 +134,7 @@ class ShortlistUnit(wiring.Component):
 
     def _trace(self, m: Module) -> None:
         beat = self.o.payload
-        m.d.sync += self.probe.lanes.eq(fired(self.o).replicate(len(self.probe.lanes)))
+        m.d.sync += self.probe.lanes.eq(fired(self.o).replicate(len(beat.values)))
         m.d.sync += [
             self.probe.turn.eq(beat.turn),
             self.probe.words.eq(Cat(map(to_word, beat.values))),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -24,11 +24,14 @@ from ..lib.arithmetic import (
 )
 from ..lib.buffers import outlet
 from ..lib.pipeline import Stage, Timed, registered
+from ..lib.repeat import for_each
 from .flow import (
     SCRATCH_LATENCY,
     ScratchRead,
+    element_of,
     for_turn,
     lane_mask_and_turn,
+    lanes_at,
     scratch_read,
     scratch_write,
 )
@@ -47,6 +50,7 @@ class _Kind(NamedTuple):
     epilogue: Value
     sigmoid: Value
     bare: Value
+    wide: Value | int  # it takes `vector_width` elements a cycle; otherwise one, as the first
 
 
 class _Cursor(NamedTuple):
@@ -67,7 +71,7 @@ class _Held(NamedTuple):
 
 
 class Dequantiser(wiring.Component):
-    """epilogue(integer x constant x token scale + held), one element a lane and cycle.
+    """epilogue(integer x constant x token scale + held), `vector_width` elements a cycle.
 
     The constant is a row's scale. For EMBED and LOAD it is the value itself, and the other
     factors are 1, but that a LOAD's source stands in for the token scale. Twin of `load` and
@@ -84,15 +88,15 @@ class Dequantiser(wiring.Component):
     logits: stream.Interface
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self._width = config, config.vector_width
         self._group_scale = Signal(FLOAT, reset_less=True)
         super().__init__(
             {
                 "command": In(records.command()),
                 "batch": In(records.batch(config)),
                 "token_scales": In(data.ArrayLayout(FLOAT, config.tokens)),
-                "constants": In(stream.Signature(32)),
-                "products": In(stream.Signature(records.products(config))),
+                "constants": In(stream.Signature(32 * self._width)),
+                "products": In(stream.Signature(records.products(config, self._width))),
                 "held": Out(scratch_read(config)),
                 "write": Out(scratch_write(config)),
                 "logits": Out(stream.Signature(records.logits(config))),
@@ -131,6 +135,9 @@ class Dequantiser(wiring.Component):
             registered(m, "epilogue", Mux(matmul, op.epilogue, Mux(loading, load.epilogue, 0))),
             registered(m, "sigmoid", Mux(matmul, op.sigmoid, 0)),
             registered(m, "bare", matmul & op.bare),
+            registered(m, "wide", records.going_wide(self.command.payload, self._config))
+            if self._width > 1
+            else 0,
         )
 
     def _walk(self, m: Module, kind: _Kind, room: Value, drained: Value, empty: Value) -> _Cursor:
@@ -153,6 +160,11 @@ class Dequantiser(wiring.Component):
             self.constants.ready.eq(step & word_done | scaling),
             self.products.ready.eq(step & element_done & matmul),
         ]
+        stride: Value | int = 1
+        if bits := config.width_bits:
+            stride = Mux(kind.wide, self._width, 1)
+            with m.If(~kind.wide & ~index[:bits].all() & ~last_element):
+                m.d.comb += self.products.ready.eq(0)
         with m.FSM():
             with m.State("idle"):
                 m.d.sync += node.eq(0)
@@ -161,13 +173,19 @@ class Dequantiser(wiring.Component):
             with m.State("start"):
                 rows = Mux(kind.refine, self.batch.count * BUCKETS, op.rows)
                 elements = Mux(matmul, rows, transfer.count)
+                if bits:
+                    elements = Mux(kind.wide, elements[bits:], elements)
                 m.d.sync += [index.eq(0), left.eq(elements), last_element.eq(elements == 1)]
                 m.d.sync += [active.eq(1), last_node.eq(node + 1 == self.batch.count)]
                 m.next = "run"
             with m.State("run"), m.If(step):
                 m.d.sync += turn.eq(Mux(element_done, 0, turn + 1))
                 with m.If(element_done):
-                    m.d.sync += [index.eq(index + 1), left.eq(left - 1), last_element.eq(left == 2)]
+                    m.d.sync += [
+                        index.eq(index + stride),
+                        left.eq(left - 1),
+                        last_element.eq(left == 2),
+                    ]
                     with m.If(last_element):
                         m.d.sync += [active.eq(0), node.eq(node + 1)]
                         m.next = "start"
@@ -189,7 +207,7 @@ class Dequantiser(wiring.Component):
         scaling = kind.ternary & active & ~known
         m.d.sync += known.eq(Mux(scaling, self.constants.valid, known & ~group_end))
         with m.If(scaling):
-            m.d.sync += self._group_scale.eq(self.constants.payload[-FLOAT.width :])
+            m.d.sync += self._group_scale.eq(self.constants.payload[:32][-FLOAT.width :])
         return scaling
 
     def _choose_lanes(self, m: Module, kind: _Kind, cursor: _Cursor) -> tuple[Timed, Timed]:
@@ -204,26 +222,50 @@ class Dequantiser(wiring.Component):
         self, m: Module, kind: _Kind, cursor: _Cursor, turn: Timed
     ) -> tuple[list[Timed], Stage]:
         """integer x constant x token scale, and the stage that takes a source's floats."""
-        s, word = Stage(m, 0), self.constants.payload
+        config, s, word = self._config, Stage(m, 0), self.constants.payload[:32]
         bfloat = to_word(word.word_select(s[cursor.element][0], 16))
         present, negative = word.word_select(s[cursor.element][:4], 2)
         signed_scale = Cat(magnitude(self._group_scale), sign(self._group_scale) ^ negative)
         embedded = Mux(kind.ternary, Mux(present, to_word(signed_scale), 0), bfloat)
-        factor = s.register("factor", Mux(kind.embed, embedded, word))
-        factor = s.next().register("factor", from_word(factor.value))
+        words = (self.constants.payload.word_select(n, 32) for n in range(1, self._width))
+        factors = [s.register("factor", x) for x in (Mux(kind.embed, embedded, word), *words)]
+        factors = [s.next().register("factor", from_word(x.value)) for x in factors]
         integers = [
             s.register("integer", Mux(kind.matmul, product, 1))
-            for product in for_turn(self._config, list(self.products.payload), cursor.turn)
+            for product in self._products(cursor)
         ]
-        values = [multiply(m, from_integer(m, integer), factor) for integer in integers]
+        rows = [(x, factors[n // config.vector_lanes]) for n, x in enumerate(integers)]
+        values = for_each(m, "row_scale", _times_constant, rows, once=self._width > 1)
 
         s = Stage.after(m, *values).previous()
-        scales = for_turn(self._config, records.elements(self.token_scales), s[turn])
-        others = [Mux(kind.multiplying, x, constant(1.0)) for x in self.held.values]
+        scales = for_turn(config, records.elements(self.token_scales), s[turn]) * self._width
+        others = [Mux(kind.multiplying, x, constant(1.0)) for x in self._held(m)]
         return [
             multiply(m, value, s.register("token_scale", Mux(kind.matmul, scale, other)))
             for value, scale, other in zip(values, scales, others, strict=True)
         ], s
+
+    def _products(self, cursor: _Cursor) -> list[Value]:
+        """The turn's. The first element is the cursor's own."""
+        config, every = self._config, list(self.products.payload)
+        rows = [
+            for_turn(config, every[start:][: config.tokens], cursor.turn)
+            for start in range(0, len(every), config.tokens)
+        ]
+        if bits := config.width_bits:
+            rows[0] = [
+                Value.cast(Array(x)[cursor.element.value[:bits]]) for x in zip(*rows, strict=True)
+            ]
+        return [product for row in rows for product in row]
+
+    def _held(self, m: Module) -> list[Value]:
+        """What the scratchpad gives. The first element is the one whose address it was given."""
+        floats, lanes = records.elements(self.held.values), self._config.vector_lanes
+        if bits := self._config.width_bits:
+            asked = Stage(m, SCRATCH_LATENCY)[Timed(self.held.address[:bits], name="asked")]
+            first = element_of(self._config, self.held.values, asked)
+            floats[:lanes] = (first.word_select(lane, FLOAT.width) for lane in range(lanes))
+        return floats
 
     def _send_logits(
         self,
@@ -240,7 +282,7 @@ class Dequantiser(wiring.Component):
         out, has_room, is_empty = outlet(m, "outlet", self.logits, s.time + 1)
         m.d.comb += [
             out.valid.eq(s[logit]),
-            out.payload.values.eq(Cat(s[value] for value in values)),
+            out.payload.values.eq(Cat(s[value] for value in values[: self._config.vector_lanes])),
             out.payload.turn.eq(s[turn]),
             out.payload.index.eq(s[cursor.element]),
             room.eq(has_room),
@@ -260,7 +302,7 @@ class Dequantiser(wiring.Component):
         address = s.register("address", (first + element)[: len(self.held.address)])
         m.d.sync += self.held.turn.eq(Mux(for_source, early[turn], s[turn]))
         m.d.comb += self.held.address.eq(address.value)
-        return _Held(address, [arrival.wire("held", x) for x in self.held.values])
+        return _Held(address, [arrival.wire("held", x) for x in self._held(m)])
 
     def _store(
         self,
@@ -274,7 +316,9 @@ class Dequantiser(wiring.Component):
     ) -> Stage:
         """Epilogue, and write back. Returns the write's stage."""
         write = Stage(m, 0).wire("write", cursor.step & ~kind.head)
-        results = [self._finish(m, kind, *x) for x in zip(values, held.floats, strict=True)]
+        modes = kind.accumulating, kind.sigmoid, kind.epilogue, kind.bare
+        rows = [(*x, *modes) for x in zip(values, held.floats, strict=True)]
+        results = for_each(m, "epilogue", _finish, rows, once=self._width > 1)
 
         s = Stage.after(m, *results)
         m.d.comb += [
@@ -283,24 +327,43 @@ class Dequantiser(wiring.Component):
             self.write.turn.eq(s[turn]),
             self.write.address.eq(s[held.address]),
         ]
+        if self._width > 1:
+            first = Cat(s[x] for x in results[: self._config.vector_lanes]).replicate(self._width)
+            own = lanes_at(self._config, s[lanes], s[held.address])
+            m.d.comb += self.write.lanes.eq(Mux(s[write], Mux(kind.wide, -1, own), 0))
+            with m.If(~kind.wide):
+                m.d.comb += self.write.values.eq(first)
         return s
 
-    def _finish(self, m: Module, kind: _Kind, value: Timed, held: Timed) -> Timed:
-        """Accumulate, then multiply by whatever makes the activation function."""
-        s = Stage.after(m, held)
-        value = add(m, value, s.register("addend", Mux(kind.accumulating, s[held], 0)))
-        share = sigmoid(m, value, kind.sigmoid)
 
-        s = Stage.after(m, share)
-        factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]
-        with m.Switch(kind.epilogue):
-            with m.Case(Epilogue.SIGMOID):
-                m.d.sync += factor.eq(s[share])
-            with m.Case(Epilogue.RELU2):
-                m.d.sync += factor.eq(Mux(sign(v), 0, v))
-            with m.Case(Epilogue.GATE):
-                m.d.sync += factor.eq(gate)
-            with m.Default():
-                m.d.sync += factor.eq(constant(1.0))
-        value = s.register("value", Mux(kind.bare, constant(1.0), v))
-        return multiply(m, value, s.next().wire("factor", factor))
+def _times_constant(m: Module, integer: Timed, factor: Timed) -> Timed:
+    return multiply(m, from_integer(m, integer), factor)
+
+
+def _finish(
+    m: Module,
+    value: Timed,
+    held: Timed,
+    accumulating: Value,
+    which: Value,
+    epilogue: Value,
+    bare: Value,
+) -> Timed:
+    """Accumulate, then multiply by whatever makes the activation function."""
+    s = Stage.after(m, held)
+    value = add(m, value, s.register("addend", Mux(accumulating, s[held], 0)))
+    share = sigmoid(m, value, which)
+
+    s = Stage.after(m, share)
+    factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]
+    with m.Switch(epilogue):
+        with m.Case(Epilogue.SIGMOID):
+            m.d.sync += factor.eq(s[share])
+        with m.Case(Epilogue.RELU2):
+            m.d.sync += factor.eq(Mux(sign(v), 0, v))
+        with m.Case(Epilogue.GATE):
+            m.d.sync += factor.eq(gate)
+        with m.Default():
+            m.d.sync += factor.eq(constant(1.0))
+    value = s.register("value", Mux(bare, constant(1.0), v))
+    return multiply(m, value, s.next().wire("factor", factor))

@@ -19,14 +19,28 @@ SCRATCH_LATENCY = 1 + Ram.READ_LATENCY
 
 
 class Flow(NamedTuple):
-    """One element for each lane, in the cycles that `valid` marks. It cannot stall."""
+    """`vector_width` elements for each lane, in the cycles that `valid` marks. It cannot stall."""
 
     valid: Timed
     lanes: Sequence[Timed]
 
 
-def lane_floats(config: Config) -> data.ArrayLayout:
-    return data.ArrayLayout(FLOAT, config.vector_lanes)
+def lane_floats(config: Config, width: int = 1) -> data.ArrayLayout:
+    """Every lane's first element, then every lane's next, and so on."""
+    return data.ArrayLayout(FLOAT, width * config.vector_lanes)
+
+
+def element_of(config: Config, values: data.View, address: Value) -> Value:
+    """Of a word of the scratchpad, the lanes' floats at this address."""
+    every, bits = values.as_value(), config.width_bits
+    return every.word_select(address[:bits], len(every) >> bits) if bits else every
+
+
+def lanes_at(config: Config, lanes: Value, address: Value) -> Value:
+    """The mask that writes these lanes' floats at this address only."""
+    if not (bits := config.width_bits):
+        return lanes
+    return Cat(Mux(address[:bits] == n, lanes, 0)[: len(lanes)] for n in range(1 << bits))
 
 
 class ScratchRead(Protocol):
@@ -39,19 +53,20 @@ class ScratchRead(Protocol):
 
 
 def scratch_read(config: Config) -> wiring.Signature:
+    """It gives the aligned group of `vector_width` elements around the address."""
     return wiring.Signature(
         {
             "address": Out(range(config.scratch_words)),
             "turn": Out(range(config.token_groups)),
-            "values": In(lane_floats(config)),
+            "values": In(lane_floats(config, config.vector_width)),
         }
     )
 
 
 def scratch_write(config: Config) -> data.Layout:
     return struct(
-        values=(lane_floats(config), "a float of lane i"),
-        lanes=(config.vector_lanes, "bit i: write that of lane i"),
+        values=(lane_floats(config, config.vector_width), "a float of lane i"),
+        lanes=(config.vector_width * config.vector_lanes, "bit i: write that of lane i"),
         turn=(range(config.token_groups), "lane i holds token turn x vector_lanes + i"),
         address=(range(config.scratch_words), "the word of the scratchpad"),
     )

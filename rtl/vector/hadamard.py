@@ -2,6 +2,8 @@
 golden/vector.py.
 """
 
+from itertools import cycle
+
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
@@ -19,25 +21,26 @@ from ..lib.arithmetic import (
     significand,
 )
 from ..lib.buffers import RamSize
-from ..lib.pipeline import Stage, registered
+from ..lib.pipeline import Stage, Timed, registered
+from ..lib.repeat import for_each
 from .flow import Flow
 from .peak import BlockPeak, block_buffer
 
 
-def _points(lanes: int, width: int) -> data.StructLayout:
+def _points(config: Config, width: int) -> data.StructLayout:
     """Integers with their block's exponent. Those that are `negated` have the wrong sign."""
     return data.StructLayout(
         {
             "valid": 1,
             "negated": 1,
-            "values": data.ArrayLayout(signed(width), lanes),
-            "exponents": data.ArrayLayout(EXPONENT_BITS, lanes),
+            "values": data.ArrayLayout(signed(width), config.vector_width * config.vector_lanes),
+            "exponents": data.ArrayLayout(EXPONENT_BITS, config.vector_lanes),
         }
     )
 
 
 class Butterfly(wiring.Component):
-    """Maps the halves (a, b) of every 2^(order + 1) elements to (a + b, b - a).
+    """Maps the halves (a, b) of every 2^(order + 1) items to (a + b, b - a).
 
     One delay line holds the a's, and then the differences. Those leave on their own, one a
     cycle, so they are gone before the next b can arrive and the last block needs no flush.
@@ -50,10 +53,10 @@ class Butterfly(wiring.Component):
     i: data.View
     o: data.View
 
-    def __init__(self, lanes: int, width: int, order: int) -> None:
+    def __init__(self, config: Config, width: int, order: int) -> None:
         self._order = order
         super().__init__(
-            {"enable": In(1), "i": In(_points(lanes, width)), "o": Out(_points(lanes, width + 1))}
+            {"enable": In(1), "i": In(_points(config, width)), "o": Out(_points(config, width + 1))}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -95,17 +98,21 @@ class Butterfly(wiring.Component):
 
 def rotation_buffer(config: Config) -> RamSize:
     """The longest block, and what arrives while its peak is on its way."""
-    return block_buffer(config, config.max_hadamard + 8)
+    return block_buffer(config, config.max_hadamard // config.vector_width + 8)
 
 
 def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
     """Each block as integers that share the exponent of its peak."""
     m.submodules.align = blocks = BlockPeak(config, rotation_buffer(config), 4, EXPONENT_BITS)
-    blocks.take(m, flow, registered(m, "points", (1 << rotation)[: config.max_rotation + 1]))
+    blocks.take(
+        m,
+        flow,
+        registered(m, "points", (1 << rotation)[config.width_bits : config.max_rotation + 1]),
+    )
     m.d.comb += blocks.o.ready.eq(1)
 
     start, values, peaks = Stage(m, 0), [], []
-    for x, peak in zip(blocks.o.payload.values, blocks.o.payload.peaks, strict=True):
+    for x, peak in zip(blocks.o.payload.values, cycle(blocks.o.payload.peaks)):
         gap = (exponent(peak) - exponent(x))[:EXPONENT_BITS]
         distance = start.register("distance", Mux(gap[5:].any(), 31, gap[:5]))
         size = start.register(
@@ -118,11 +125,11 @@ def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
         values.append(s.register("point", negate_if(m, negative, s[aligned], ROTATION_BITS + 1)))
         peaks.append(start.wire("peak", exponent(peak)))
 
-    s, points = Stage.after(m, *values), Signal(_points(config.vector_lanes, ROTATION_BITS + 1))
+    s, points = Stage.after(m, *values), Signal(_points(config, ROTATION_BITS + 1))
     m.d.comb += [
         points.valid.eq(s[start.wire("valid", blocks.o.valid)]),
         points.values.eq(Cat(s[value] for value in values)),
-        points.exponents.eq(Cat(s[peak] for peak in peaks)),
+        points.exponents.eq(Cat(s[peak] for peak in peaks[: config.vector_lanes])),
     ]
     return points
 
@@ -130,17 +137,33 @@ def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
 def rotate(m: Module, config: Config, flow: Flow, rotation: Value) -> Flow:
     points = _align(m, config, flow, rotation)
     # The longest delay line comes first, where the numbers are narrowest.
-    for order in reversed(range(config.max_rotation)):
-        stage = Butterfly(config.vector_lanes, len(points.values[0]), order)
+    for order in reversed(range(config.max_rotation - config.width_bits)):
+        stage = Butterfly(config, len(points.values[0]), order)
         m.submodules[f"butterfly_{1 << order}"] = stage
-        m.d.sync += stage.enable.eq(rotation > order)
+        m.d.sync += stage.enable.eq(rotation > order + config.width_bits)
         m.d.comb += stage.i.eq(points)
         points = stage.o
 
     start, offset = Stage(m, 0), 1 - EXPONENT_BIAS - ROTATION_BITS
     negated = start.wire("negated", points.negated)
-    results = [
-        from_integer(m, start.wire("sum", value), start.wire("power", peak), offset, negated)
-        for value, peak in zip(points.values, points.exponents, strict=True)
-    ]
+    sums = _within_items(m, config, [start.wire("sum", value) for value in points.values])
+    powers = cycle([start.wire("power", peak) for peak in points.exponents])
+
+    def to_float(m: Module, value: Timed, power: Timed, negated: Timed) -> Timed:
+        return from_integer(m, value, power, offset, negated)
+
+    rows = [(value, power, negated) for value, power in zip(sums, powers, strict=False)]
+    results = for_each(m, "rotated", to_float, rows, once=config.vector_width > 1)
     return Flow(start.wire("valid", points.valid), results)
+
+
+def _within_items(m: Module, config: Config, values: list[Timed]) -> list[Timed]:
+    """The last stages, whose halves come side by side."""
+    for order in range(config.width_bits):
+        s, lanes, results = Stage.after(m, *values), config.vector_lanes, []
+        for index, value in enumerate(values):
+            element, lane = divmod(index, lanes)
+            own, other = s[value], s[values[(element ^ 1 << order) * lanes + lane]]
+            results.append(s.register("sum", other - own if element >> order & 1 else own + other))
+        values = results
+    return values

@@ -1,5 +1,7 @@
 """RMSNorm's factor for every block: 1 / sqrt(sum of squares + epsilon)."""
 
+from functools import partial
+
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
@@ -7,8 +9,9 @@ from ...spec.config import Config
 from ..lib.arithmetic import add, constant, inverse_root
 from ..lib.buffers import Queue
 from ..lib.pipeline import Stage, Timed, registered
+from ..lib.repeat import for_each
 from .flow import Flow, lane_floats, one_by_one
-from .squares import sum_as_float, sum_of_squares
+from .squares import sum_as_float, sum_of_groups, sum_of_squares
 
 
 class InverseLengths:
@@ -29,7 +32,10 @@ class InverseLengths:
 
     def measure(self, flow: Flow, first: Timed, end: Timed) -> None:
         m, most, epsilon = self._m, self._config.max_columns, self._op.epsilon
-        sums = [sum_of_squares(m, flow.valid, first, x, most) for x in flow.lanes]
+        lanes, wide = self._config.vector_lanes, self._config.vector_width > 1
+        rows = [(flow.valid, first, *flow.lanes[lane::lanes]) for lane in range(lanes)]
+        add_up = partial(sum_of_groups if wide else sum_of_squares, max_size=most)
+        sums = for_each(m, "squares", add_up, rows, once=wide)
         inverses = one_by_one(
             m, Flow(end, sums), lambda x: inverse_root(m, add(m, sum_as_float(m, x), epsilon))
         )
@@ -41,7 +47,9 @@ class InverseLengths:
     def crowded(self) -> Value:
         """No element may enter in the next cycle, or a short block would find the way taken."""
         m, lanes = self._m, self._config.vector_lanes
-        short = registered(m, "short", self._op.norm & (self._op.size < lanes))
+        short = registered(
+            m, "short", self._op.norm & (self._op.size < lanes * self._config.vector_width)
+        )
         return short & Cat(Stage(m, age)[self._end] for age in range(1, lanes - 1)).any()
 
     def hand_out(self, leaving: Timed, use_early: Value, early: Stage, late: Stage) -> Value:

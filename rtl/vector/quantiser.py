@@ -6,12 +6,13 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import SCALE_GROUP, Config
+from ...spec.config import SCALE_GROUP, Config, ceil_div
 from ...spec.isa import Opcode, Quantise, Transfer
 from ..lib import records
 from ..lib.arithmetic import constant, from_word, multiply, reciprocal, to_fixed
 from ..lib.buffers import Ram, RamSize, count, fired, outlet
 from ..lib.pipeline import Stage, Timed, registered
+from ..lib.repeat import for_each
 from .flow import (
     SCRATCH_LATENCY,
     Flow,
@@ -24,21 +25,22 @@ from .flow import (
 from .hadamard import rotate, rotation_buffer
 from .lengths import InverseLengths
 from .peak import BlockPeak, block_buffer
-from .rope import rope
+from .rope import rope, wide_rope
 
 _BLOCKS_IN_FLIGHT = 16
 
 
 def _peak_buffer(config: Config) -> RamSize:
-    return block_buffer(config, config.max_columns, config.uram)
+    return block_buffer(config, config.max_columns // config.vector_width, config.uram)
 
 
 def _frequencies(config: Config) -> RamSize:
-    return RamSize(32, config.max_head_size // 2)
+    pairs = max(config.vector_width // 2, 1)
+    return RamSize(32 * pairs, ceil_div(config.max_head_size // 2, pairs))
 
 
 class _Cursor(NamedTuple):
-    """The element that enters the pipeline, in the cycles that `step` marks."""
+    """The item that enters the pipeline, in the cycles that `step` marks."""
 
     step: Value
     element: Value  # within its block, or among the frequencies
@@ -62,7 +64,7 @@ class _Labels(NamedTuple):
 
 
 class Quantiser(wiring.Component):
-    """Scratchpad -> gains -> RoPE -> Hadamard -> absmax -> int8, one element a lane and cycle.
+    """Scratchpad -> gains -> RoPE -> Hadamard -> absmax -> int8, `vector_width` elements a cycle.
 
     A block leaves once all of it has entered, so one vector takes two passes of time and a run
     of heads little more than one. TRANSFORM leaves by `write`, as floats. Twin of `quantise`
@@ -77,14 +79,14 @@ class Quantiser(wiring.Component):
     write: data.View
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self._width = config, config.vector_width
         super().__init__(
             {
                 "command": In(records.command()),
                 "batch": In(records.batch(config)),
-                "constants": In(stream.Signature(32)),
+                "constants": In(stream.Signature(32 * self._width)),
                 "source": Out(scratch_read(config)),
-                "activations": Out(stream.Signature(records.activations(config))),
+                "activations": Out(records.quantised(config)),
                 "write": Out(scratch_write(config)),
             }
         )
@@ -98,7 +100,7 @@ class Quantiser(wiring.Component):
         config, op = self._config, records.fields_of(self.command.payload, Quantise)
         m.submodules.peak = peak = BlockPeak(config, _peak_buffer(config), _BLOCKS_IN_FLIGHT)
         space, drained = Signal(), Signal()
-        rounded = stream.Signature(records.activations(config)).create()
+        rounded = records.quantised(config).create()
         cursor = self._walk(m, op, space, drained)
 
         floats = [Timed(x, SCRATCH_LATENCY, "x") for x in self.source.values]
@@ -112,7 +114,7 @@ class Quantiser(wiring.Component):
         m.d.sync += space.eq(has_space & ~lengths.crowded())
         flow = self._apply_gains(m, flow)
         flow = self._apply_rope(m, op, cursor, flow)
-        peak.take(m, self._apply_hadamard(m, op, flow), op.size)
+        peak.take(m, self._apply_hadamard(m, op, flow), self._items(op))
 
         in_place = registered(
             m, "in_place", records.opcode(self.command.payload) == Opcode.TRANSFORM
@@ -123,6 +125,10 @@ class Quantiser(wiring.Component):
         room = self._send(m, op, in_place, scaled, labels, rounded)
         m.d.comb += peak.o.ready.eq(room & scaled.measured)
         return m
+
+    def _items(self, op: data.View) -> Value:
+        """Of a block."""
+        return op.size[self._config.width_bits :]
 
     def _walk(self, m: Module, op: data.View, space: Value, drained: Value) -> _Cursor:
         """Read every block of a turn from the scratchpad, turn by turn."""
@@ -150,14 +156,14 @@ class Quantiser(wiring.Component):
                     with m.If(left == 1):
                         m.next = "done"
             with m.State("turn"):
-                m.d.sync += [active.eq(1), blocks_left.eq(op.blocks), left.eq(op.size)]
+                m.d.sync += [active.eq(1), blocks_left.eq(op.blocks), left.eq(self._items(op))]
                 m.d.sync += self.source.address.eq(op.source)
                 m.next = "run"
             with m.State("run"), m.If(step):
                 m.d.sync += [
-                    self.source.address.eq(self.source.address + 1),
+                    self.source.address.eq(self.source.address + self._width),
                     element.eq(Mux(last, 0, element + 1)),
-                    left.eq(Mux(last, op.size, left - 1)),
+                    left.eq(Mux(last, self._items(op), left - 1)),
                     last.eq(left == 2),
                     blocks_left.eq(blocks_left - last),
                 ]
@@ -183,7 +189,7 @@ class Quantiser(wiring.Component):
         drained: Signal,
     ) -> Value:
         """Whether the buffers have space for more: the stages before them cannot stall."""
-        most = self._config.max_columns
+        most = _peak_buffer(self._config).depth
         elements_inside = Signal(range(most + 3))
         blocks_inside = Signal(range(_BLOCKS_IN_FLIGHT + 1))
         count(m, elements_inside, cursor.step, fired(blocks))
@@ -193,12 +199,15 @@ class Quantiser(wiring.Component):
 
     def _apply_gains(self, m: Module, flow: Flow) -> Flow:
         s = Stage(m, 0)
-        gain = Mux(self._gained, from_word(self.constants.payload), constant(1.0))
-        gain = s.register("gain", gain)
-        return Flow(flow.valid, [multiply(m, x, gain) for x in flow.lanes])
+        words = (self.constants.payload.word_select(n, 32) for n in range(self._width))
+        gains = [s.register("gain", Mux(self._gained, from_word(x), constant(1.0))) for x in words]
+        rows = [(x, gains[n // self._config.vector_lanes]) for n, x in enumerate(flow.lanes)]
+        return Flow(flow.valid, for_each(m, "gain", multiply, rows, once=self._width > 1))
 
     def _apply_rope(self, m: Module, op: data.View, cursor: _Cursor, flow: Flow) -> Flow:
         config, s = self._config, Stage(m, 0)
+        if self._width > 1:
+            return choose(m, op.rope, self._turn_pairs(m, op, cursor, flow), flow)
         frequencies = Ram.of(m, "frequencies", _frequencies(config))
         frequencies.write(cursor.loading, cursor.element, self.constants.payload)
         positions = for_turn(config, [node.position for node in self.batch.nodes], self.source.turn)
@@ -210,6 +219,20 @@ class Quantiser(wiring.Component):
             [s.register("position", position) for position in positions],
         )
         return choose(m, op.rope, with_rope, flow)
+
+    def _turn_pairs(self, m: Module, op: data.View, cursor: _Cursor, flow: Flow) -> Flow:
+        config, s, pairs = self._config, Stage(m, 0), self._width // 2
+        ram, bits = Ram.of(m, "frequencies", _frequencies(config), 32), config.width_bits - 1
+        enables = Mux(cursor.loading, 1 << cursor.element[:bits], 0)
+        ram.write(enables, cursor.element[bits:], self.constants.payload[:32].replicate(pairs))
+        words = ram.read(s.wire("pairs", cursor.element))
+        positions = for_turn(config, [node.position for node in self.batch.nodes], self.source.turn)
+        return wide_rope(
+            m,
+            flow._replace(valid=s.wire("valid", cursor.step & op.rope)),
+            [Timed(words.value.word_select(n, 32), words.time, "frequency") for n in range(pairs)],
+            [s.register("position", position) for position in positions],
+        )
 
     def _apply_hadamard(self, m: Module, op: data.View, flow: Flow) -> Flow:
         rotating = registered(m, "rotating", op.rotation.any())
@@ -233,9 +256,12 @@ class Quantiser(wiring.Component):
         reciprocals = [reciprocal(m, peak) for peak in peaks]
         early, floats = Stage.after(m, *reciprocals), []
         target = registered(m, "target", Mux(in_place, op.factor, constant(127.0)))
-        for x, to_one, inverse in zip(item.values, reciprocals, lengths.oldest, strict=True):
+        lanes, values = len(peaks), records.elements(item.values)
+        for lane, (to_one, inverse) in enumerate(zip(reciprocals, lengths.oldest, strict=True)):
             first = early.register("first", Mux(in_place, inverse, early[to_one]))
-            floats.append(multiply(m, s.wire("x", x), multiply(m, first, target)))
+            stretch = multiply(m, first, target)
+            floats.append([multiply(m, s.wire("x", x), stretch) for x in values[lane::lanes]])
+        floats = [x for element in zip(*floats, strict=True) for x in element]
         integers = [to_fixed(m, x, 8) for x in floats]
 
         # The scales take their lengths at the last moment, so that a block waits for them least.
@@ -269,7 +295,7 @@ class Quantiser(wiring.Component):
         s, write = Stage.after(m, *scaled.floats), self.write
         before, address = s.previous(), Signal.like(write.address, reset_less=True)
         with m.If(before[scaled.valid]):
-            m.d.sync += address.eq(Mux(labels.first.value, op.source, address + 1))
+            m.d.sync += address.eq(Mux(labels.first.value, op.source, address + self._width))
         m.d.comb += [
             write.values.eq(Cat(s[x] for x in scaled.floats)),
             write.lanes.eq(Mux(s[scaled.valid] & in_place, -1, 0)),
@@ -289,7 +315,7 @@ class Quantiser(wiring.Component):
         """Returns whether there is room for more."""
         s = Stage.after(m, *scaled.integers)
         out, room, _ = outlet(m, "outlet", rounded, s.time + 1)
-        column = Signal(range(SCALE_GROUP))
+        column = Signal(range(SCALE_GROUP // self._width))
         with m.If(out.valid & op.grouped):
             m.d.sync += column.eq(column + 1)
         m.d.comb += [

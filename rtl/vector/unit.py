@@ -1,12 +1,13 @@
 """The vector unit: a scratchpad of floats between a dequantiser and a quantiser."""
 
 from collections.abc import Iterable
+from itertools import cycle
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...spec.config import Config
+from ...spec.config import Config, ceil_div
 from ...spec.isa import Opcode, Quantise
 from ..lib import records
 from ..lib.arithmetic import FLOAT, to_word
@@ -18,6 +19,7 @@ from .flow import (
     ScratchRead,
     lane_floats,
     lane_mask_and_turn,
+    lanes_at,
     scratch_read,
     scratch_write,
 )
@@ -25,7 +27,8 @@ from .quantiser import Quantiser
 
 
 def _scratchpad(config: Config) -> RamSize:
-    return RamSize(lane_floats(config), config.scratch_words * config.token_groups, config.uram)
+    depth = ceil_div(config.scratch_words, config.vector_width) * config.token_groups
+    return RamSize(lane_floats(config, config.vector_width), depth, config.uram)
 
 
 class VectorUnit(wiring.Component):
@@ -33,7 +36,9 @@ class VectorUnit(wiring.Component):
 
     It runs EMBED, LOAD, FREQUENCIES, QUANTISE, TRANSFORM and the float half of MATMUL and HEAD.
     What an instruction names in memory arrives on `constants`: EMBED's rows node by node, gains
-    once per turn, and anything else once. `attended` writes to the scratchpad between commands.
+    once per turn, and anything else once. It comes `vector_width` words at once if the instruction
+    is `going_wide`, and otherwise in the first of those words.
+    `attended` writes to the scratchpad between commands.
 
     If it is `lending`, another unit may use the scratchpad between commands: while `lent` is high,
     it reads by `guest_source` and writes by `guest_result`.
@@ -64,10 +69,10 @@ class VectorUnit(wiring.Component):
             {
                 "command": In(records.command()),
                 "batch": In(records.batch(config)),
-                "constants": In(stream.Signature(32)),
-                "products": In(stream.Signature(records.products(config))),
+                "constants": In(stream.Signature(32 * config.vector_width)),
+                "products": In(stream.Signature(records.products(config, config.vector_width))),
                 "attended": In(stream.Signature(records.attended(config))),
-                "activations": Out(stream.Signature(records.activations(config))),
+                "activations": Out(records.quantised(config)),
                 "logits": Out(stream.Signature(records.logits(config))),
                 "probe": Out(records.trace(config)),
                 "probe_address": Out(range(config.scratch_words)),
@@ -132,6 +137,7 @@ class VectorUnit(wiring.Component):
             merged, copies = config.merge_lanes, config.vector_lanes // config.merge_lanes
             if merged > 1:
                 lane = Cat(Mux(lane[merged * k], item.mask, 0) for k in range(copies))
+            lane, copies = lanes_at(config, lane, item.address), copies * config.vector_width
             m.d.sync += [write.lanes.eq(lane), write.turn.eq(turn), write.address.eq(item.address)]
             m.d.sync += write.values.eq(Value.cast(item.value).replicate(copies))
         return write
@@ -140,7 +146,7 @@ class VectorUnit(wiring.Component):
         self, m: Module, write: data.View, quantiser: Quantiser, dequantiser: Dequantiser
     ) -> None:
         def word(port: ScratchRead | data.View) -> Value:
-            return port.address * self._config.token_groups + port.turn
+            return port.address[self._config.width_bits :] * self._config.token_groups + port.turn
 
         scratch = Ram.of(m, "scratch", _scratchpad(self._config), granularity=FLOAT.width)
         scratch.write(write.lanes, word(write), write.values)
@@ -161,8 +167,9 @@ class VectorUnit(wiring.Component):
 
         m.d.sync += self.probe_address.eq(write.address)
         with m.If(fired(self.activations)):
-            show(-1, made.turn, map(Cat, made.values, made.scales))
+            show(-1, made.turn, map(Cat, made.values, cycle(made.scales)))
         with m.Elif(fired(self.logits)):
-            show(-1, logits.turn, map(to_word, logits.values))
+            first = -1 if self._config.vector_width == 1 else (1 << len(logits.values)) - 1
+            show(first, logits.turn, map(to_word, logits.values))
         with m.Else():
             show(write.lanes, write.turn, map(to_word, write.values))

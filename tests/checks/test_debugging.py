@@ -26,7 +26,7 @@ from tercet.rtl.lib import arithmetic
 from tercet.rtl.lib.convert import to_verilog
 from tercet.sim.designs import core_verilog
 from tercet.spec import isa
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tercet.checks.fuzz.cores import core_of
 from tercet.checks.fuzz.programs import random_program
 from tercet.checks.fuzz.run import Fuzzer
 from tercet.spec import isa
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 TINY = PRESETS["tiny"]
 

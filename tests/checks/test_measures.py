@@ -10,7 +10,7 @@ from tercet.checks.fuzz.case import draw_cases
 from tercet.checks.mutation.mutants import SWITCH
 from tercet.checks.mutation.run import Campaign
 from tercet.sim.instrument import unit_of
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 CORE = ("--config", "tiny", "--set", "tokens=4")
 CATCH_RATE = 0.93  # the gate follows from this alone

@@ -21,8 +21,8 @@ from tercet.cli.main import main
 from tercet.golden.verify import verify
 from tercet.rtl.lib.records import INDEX_BITS, batch
 from tercet.rtl.verify.path import STOPS
-from tercet.spec.config import PRESETS
 from tercet.spec.passes import Node, Pass
+from tercet.spec.presets import PRESETS
 
 
 @pytest.fixture

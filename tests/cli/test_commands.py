@@ -22,7 +22,7 @@ from tercet.host import loading
 from tercet.model.checkpoint import read_architecture
 from tercet.model.forward import FloatModel
 from tercet.model.provenance import provenance_of
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError, TercetError
 
 RUN = ("run", "--backend", "golden", "--max-new", "8")

@@ -9,7 +9,7 @@ from tercet.fpga.flow.synth import synthesise
 from tercet.rtl import MatmulEngine
 from tercet.rtl.core import Core
 from tercet.rtl.lib.convert import to_rtlil
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 
 def test_check_passes_on_the_exported_core(tercet, tmp_path):

@@ -9,7 +9,8 @@ from compiled import compiled
 from families import FAMILIES
 
 from tercet.model.random import random_model
-from tercet.spec.config import PRESETS, TooLargeError
+from tercet.spec.config import TooLargeError
+from tercet.spec.presets import PRESETS
 
 SHAPE = {"model_type": "llama", "hidden_size": 512, "num_attention_heads": 8, "vocab_size": 999}
 

@@ -24,7 +24,8 @@ from tercet.compiler.rounding import storage
 from tercet.model.architecture import rope_frequencies
 from tercet.model.forward import FloatModel
 from tercet.model.shapes import SHAPES
-from tercet.spec.config import PRESETS, SEGMENT
+from tercet.spec.config import SEGMENT
+from tercet.spec.presets import PRESETS
 
 NARROW = CacheFormat(key_bits=4, value_bits=4)
 NARROW_VALUES = CacheFormat(value_bits=4)

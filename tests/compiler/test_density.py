@@ -6,7 +6,7 @@ from tercet.compiler.lowering.executable import lower
 from tercet.compiler.pipeline import open_model, outline
 from tercet.golden.accesses import constants_of
 from tercet.model.shapes import SHAPES
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -25,7 +25,7 @@ from tercet.model.architecture import rope_frequencies
 from tercet.model.forward import FloatModel
 from tercet.model.random import random_model
 from tercet.model.shapes import SHAPES
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError
 
 SHAPE = replace(

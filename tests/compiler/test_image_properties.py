@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tercet.compiler.image_file import load_image, save_image
 from tercet.model.architecture import rope_frequencies
 from tercet.model.shapes import SHAPES
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError
 
 SHAPE = replace(

@@ -21,7 +21,7 @@ from tercet.fpga.litex.virtual import virtual_board
 from tercet.fpga.litex.virtual_network import _checksum
 from tercet.fpga.litex_description import describe
 from tercet.fpga.protocol import MAX_PAYLOAD, REQUEST, REQUEST_PREFIX, Operation, Register
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError, TercetError
 
 CONFIG = PRESETS["trellisboard"]

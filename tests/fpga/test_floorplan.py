@@ -8,7 +8,7 @@ import pytest
 
 from tercet.fpga.flow import floorplan, route
 from tercet.fpga.flow.synth import map_design
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 CHIP = ["--85k", "--package", "CABGA381", "--speed", "6"]
 SMALL = """

@@ -18,7 +18,7 @@ from tercet.fpga.protocol import PLACEMENTS, Crossing, Placement, Register
 from tercet.fpga.targets.board_files import find_board
 from tercet.fpga.virtual_board import VirtualBoard
 from tercet.host import load
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import TercetError
 
 pytestmark = pytest.mark.long

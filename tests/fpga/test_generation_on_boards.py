@@ -22,7 +22,7 @@ from tercet.host import load
 from tercet.rtl.core import Core
 from tercet.sim.device import SimulatedCore
 from tercet.sim.harness import SimulatorBuild
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import TercetError
 
 pytestmark = pytest.mark.long

@@ -18,7 +18,7 @@ from tercet.fpga.flow.netlist import Area
 from tercet.fpga.kits import kv260 as kit
 from tercet.sim.designs import ZYNQ_CORE, unit_verilog
 from tercet.sim.tools import require_verilator
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 TOP = "tercet_core_zynq"
 # The pins of AMD's blocks that the design may use, as designs exported from Vivado name them.

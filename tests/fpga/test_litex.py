@@ -31,7 +31,7 @@ from tercet.fpga.simulation import SerialSimulation
 from tercet.fpga.targets import find_target
 from tercet.fpga.targets.protocol import Flags
 from tercet.host import load
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError
 
 ROOT = Path(__file__).parents[2]

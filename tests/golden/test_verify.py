@@ -8,9 +8,9 @@ import pytest
 from tercet.golden.memory import OutOfRangeError
 from tercet.golden.verify import verify
 from tercet.golden.verify_arithmetic import threefry
-from tercet.spec.config import PRESETS
 from tercet.spec.numbers import round_float
 from tercet.spec.passes import Node, Pass, place_nodes
+from tercet.spec.presets import PRESETS
 from tercet.spec.sampling import Distribution, Sampler, draft_seed, make_sampler
 from tercet.support.errors import InputError
 

@@ -9,9 +9,9 @@ import pytest
 from tercet.golden import verify_arithmetic as arithmetic
 from tercet.golden.verify import verify
 from tercet.golden.verify_distribution import Odds, describe, passes, residual, survivors
-from tercet.spec.config import PRESETS
 from tercet.spec.numbers import SCORE_FRACTION, round_float
 from tercet.spec.passes import Node, Pass
+from tercet.spec.presets import PRESETS
 from tercet.spec.sampling import draft_seed, make_sampler
 from tercet.spec.verify import GUMBEL, OCTAVE_BITS, Purpose
 

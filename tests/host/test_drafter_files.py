@@ -9,7 +9,7 @@ from tercet.cli.main import main
 from tercet.host import load
 from tercet.host.drafting import Auto
 from tercet.sim.device import SimulatedCore
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 COUNTING = """
 import time

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 DOCS = Path(__file__).parents[2] / "docs"
 

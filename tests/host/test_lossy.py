@@ -8,8 +8,8 @@ from host_helpers import PROMPT, Spy, draft_image, golden, headed_image, image
 
 from tercet.golden.verify import verify
 from tercet.host import InputError, load
-from tercet.spec.config import PRESETS
 from tercet.spec.passes import Node, Pass
+from tercet.spec.presets import PRESETS
 from tercet.spec.sampling import make_sampler
 
 

@@ -18,7 +18,8 @@ from tercet.model.architecture import rope_frequencies
 from tercet.model.shapes import SHAPES
 from tercet.perf.bench.passes import PassBench
 from tercet.perf.estimates.activity import count_activity
-from tercet.spec.config import PRESETS, SEGMENT
+from tercet.spec.config import SEGMENT
+from tercet.spec.presets import PRESETS
 from tercet.spec.sampling import Sampler
 
 BENCH = ("bench", "--config", "tiny")

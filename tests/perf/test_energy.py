@@ -9,7 +9,7 @@ from tercet.compiler.lowering.workload import Workload, prefill
 from tercet.model.shapes import SHAPES
 from tercet.perf import estimate
 from tercet.perf.estimates.activity import count_activity
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 PRICED = {
     "dram_byte_pj": "dram_bytes",

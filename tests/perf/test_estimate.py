@@ -19,7 +19,7 @@ from tercet.model.checkpoint import open_checkpoint, read_architecture
 from tercet.perf import estimate
 from tercet.perf.estimates.estimator import HEAD_GAIN
 from tercet.sim.designs import build_unit
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.spec.settings import load_config, to_toml
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

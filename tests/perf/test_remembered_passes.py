@@ -13,7 +13,7 @@ from host_helpers import demo
 
 from tercet.compiler.lowering.workload import Workload
 from tercet.perf.bench import passes as bench
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.sources import source_files
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +22,7 @@ from tercet.compiler.lowering.executable import lower
 from tercet.compiler.pipeline import make_image, open_model
 from tercet.compiler.lowering.workload import Workload
 from tercet.perf.bench.passes import PassBench
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 with PassBench(lower(make_image(open_model()), PRESETS["tiny"])) as bench:
     print(bench.measure(Workload(1)).remembered)

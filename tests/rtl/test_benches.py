@@ -6,7 +6,7 @@ import pytest
 
 from tercet.checks.cosim import cosimulate
 from tercet.sim.designs import UNITS
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 TINY = PRESETS["tiny"]
 # Two lanes in three turns, more attention lanes than the port has bytes, groups of three, and

@@ -8,7 +8,7 @@ from amaranth.sim import Simulator
 
 from tercet.rtl.bus.master import AxiMaster
 from tercet.rtl.bus.readers import WordReader
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 SIZE = 8192
 

@@ -15,7 +15,8 @@ from tercet.host import load
 from tercet.model.architecture import rope_frequencies
 from tercet.model.shapes import SHAPES
 from tercet.sim.device import SimulatedCore
-from tercet.spec.config import PRESETS, SEGMENT
+from tercet.spec.config import SEGMENT
+from tercet.spec.presets import PRESETS
 
 # One window ends within a tree. The other straddles the segment boundary for a while.
 SHAPE = replace(

@@ -17,7 +17,7 @@ from tercet.host import load
 from tercet.host.drafting import DRAFTERS
 from tercet.model.checkpoint import open_checkpoint
 from tercet.perf.bench.passes import PassBench
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 CONFIG = PRESETS["ecpix5"]
 

@@ -6,8 +6,9 @@ import pytest
 from amaranth.sim import Simulator
 
 from tercet.rtl.shortlist.gatherer import Gatherer
-from tercet.spec.config import BUCKETS, PRESETS
+from tercet.spec.config import BUCKETS
 from tercet.spec.isa import Refine
+from tercet.spec.presets import PRESETS
 
 CONFIG, BASE = PRESETS["ecpix5"], 0x8000_0000
 

@@ -9,7 +9,7 @@ from amaranth.sim import Simulator
 
 from tercet.rtl.bus.interleaver import Interleaver
 from tercet.rtl.four_ports import FourPortCore
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.support.errors import InputError
 
 WIDE, NARROW = 64, 16

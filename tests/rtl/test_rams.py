@@ -11,7 +11,7 @@ from tercet.rtl import AttentionUnit, MatmulEngine, VectorUnit, Verifier
 from tercet.rtl.lib.convert import to_verilog
 from tercet.rtl.recurrent.unit import RecurrentUnit
 from tercet.rtl.shortlist.unit import ShortlistUnit
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 # Tables and queues up to this size count as logic.
 SMALL_DEPTH, SMALL_BITS = 64, 4096

@@ -13,7 +13,7 @@ from tercet.compiler.lowering.limits import exceeded_limits
 from tercet.host import load
 from tercet.sim.designs import unit_verilog
 from tercet.sim.device import SimulatedCore
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 TOKENS = FAMILIES["demo"].tokens[:9]
 

@@ -12,7 +12,7 @@ from tercet.sim import harness
 from tercet.sim.designs import core_verilog, unit_verilog
 from tercet.sim.device import SimulatedCore
 from tercet.sim.sleep import with_sleeping_units
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 
 TINY = PRESETS["tiny"]
 UNITS = ["attention", "batch_builder", "shortlist", "vector", "verify"]

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tercet.spec.config import PRESETS
+from tercet.spec.presets import PRESETS
 from tercet.spec.settings import load_config, parse_overrides, to_toml
 from tercet.support.errors import InputError
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet.spec.config import PRESETS, Config
+from tercet.spec.config import Config
+from tercet.spec.presets import PRESETS
 from tercet.spec.registers import config_from_identity, identity_words
 from tercet.spec.settings import load_config, parse_overrides, to_toml
 from tercet.support.errors import InputError
