@@ -62,6 +62,7 @@ def op_record(op: isa.Instruction, config: Config, matrix: Unpacked | None) -> t
     if isinstance(op, isa.Recur):
         state = StateLayout.of(op.key_size, op.value_size, config)
         values |= {"state_rows": state.rows, "log": state.log, "entry_bytes": state.entry_bytes}
+        values["width"] = state.group
     if isinstance(op, isa.Embed):
         values["row_bytes"] = op.row_bytes
     if isinstance(op, isa.CacheAccess):

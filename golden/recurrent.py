@@ -146,9 +146,9 @@ def recur(
         for node in range(1, op.tokens):
             if root.replay >> node & 1:
                 entry = held + op.log + (node - 1) * op.entry_bytes
-                words = array_at(entry + size, op.value_size + SCALARS, np.uint32)
+                words = array_at(entry + size, op.value_size + SCALARS * op.width, np.uint32)
                 for k in range(SCALARS):
-                    logged[k] = value_of(words[op.value_size + k])
+                    logged[k] = value_of(words[op.value_size + k * op.width])
                 key = array_at(entry, size, np.int8)
                 update(state, key, value_of(words[column]), logged, state)
         for node in span:
@@ -166,10 +166,10 @@ def recur(
 @inlined
 def _log(op: Op, entry: Address, key: Codes, values: Reals, scalars: Reals, own: range) -> None:
     codes = array_at(entry, op.state_rows, np.int8)
-    words = array_at(entry + op.state_rows, op.value_size + SCALARS, np.uint32)
+    words = array_at(entry + op.state_rows, op.value_size + SCALARS * op.width, np.uint32)
     for k in range(op.state_rows):
         codes[k] = key[k]
     for k in own:
         words[k] = word_of(values[k])
-    for k in range(SCALARS):
-        words[op.value_size + k] = word_of(scalars[k])
+    for k in range(SCALARS * op.width):
+        words[op.value_size + k] = 0 if k % op.width else word_of(scalars[k // op.width])

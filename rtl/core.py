@@ -72,6 +72,7 @@ class Core(wiring.Component):
             for index, port in enumerate(fabric.channels):
                 wiring.connect(m, port, wiring.flipped(getattr(self, f"m_axi{index}")))
             m.d.comb += fabric.limit.eq(registers.request.launch.limit)
+            m.d.comb += registers.reading.eq(fabric.reading)
             guards.append(fabric)
         wiring.connect(m, datapath.read, master.read)
         wiring.connect(m, datapath.write, master.write)

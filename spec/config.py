@@ -292,7 +292,7 @@ class Config:
     @property
     def bus_words(self) -> int:
         """The most words that any unit writes in a cycle."""
-        return min(self.write_words * self.vector_width, self.beat_words)
+        return self.beat_words if self.vector_width > 1 else self.write_words
 
     @property
     def max_rotation(self) -> int:
@@ -432,7 +432,7 @@ class Config:
             "ddr3_ratio": [2, 4],
             "weight_queue": range(65537),
             "max_taps": [0, *range(2, MAX_TAPS + 1)],
-            "recurrent_lanes": [0, *powers(8, 64)],
+            "recurrent_lanes": [0, *powers(8, 128)],
             "max_hadamard": powers(64, 512),
         }
         for key, allowed in choices.items():

@@ -315,6 +315,7 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
             *(rule for size, most in sizes for rule in (size != 0, size <= most)),
             x.key_size & 7 == 0,
             x.heads != 0,
+            *_aligned(config, x.source | x.value_size, 0),
             (x.offset | x.stride) & STATE_ALIGNMENT - 1 == 0,
         ]
     if issubclass(kind, Quantise):

@@ -21,6 +21,7 @@ REQUEST = 0x100
 OUTCOME = 0x400
 COUNTERS = 0x408
 STATES = 0x480  # part of the request: a StateBuffers for each sequence
+CHANNELS = 0x580  # with several: for each, the cycles of the last pass in which it owed a read
 PROPOSALS = 0x600  # a block of REPORT_STRIDE for each sequence
 REPORTS = 0x800
 REPORT_STRIDE = 0x80

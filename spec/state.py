@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .config import Config, ceil_div, next_power_of_two, round_up
+from .config import Config, next_power_of_two, round_up
 from .curves import Curve
 from .record import Record, bits
 
@@ -81,6 +81,11 @@ def state_group(config: Config) -> int:
     return min(config.bus_words, max(config.recurrent_lanes // 2, config.write_words))
 
 
+def operand_group(config: Config) -> int:
+    """Words of a key, a query or the values that the recurrent unit loads in a cycle."""
+    return min(config.vector_width, config.write_words, max(config.recurrent_lanes // 4, 1))
+
+
 def tap_order(taps: NDArray, config: Config) -> NDArray:
     """A convolution's weights, given as [channel, tap], in memory's order."""
     return taps.reshape(-1, config.vector_width, taps.shape[1]).swapaxes(1, 2).ravel()
@@ -93,16 +98,18 @@ def past_beats(config: Config) -> int:
 
 class StateLayout(NamedTuple):
     """One head's share of a buffer: its state column by column, then a log entry for each of nodes
-    1 and up. An entry is the key as int8, the values, and the scalars."""
+    1 and up. An entry is the key as int8, the values, and the scalars, each of which
+    starts a `group` of words that are otherwise zero."""
 
     rows: int  # of a column or a key, padded with zeros
     columns: int
     entries: int
+    group: int
 
     @classmethod
     def of(cls, key_size: int, value_size: int, config: Config) -> Self:
         lanes = max(config.recurrent_lanes, EXPONENT_ROWS)
-        return cls(ceil_div(key_size, lanes) * lanes, value_size, config.tokens - 1)
+        return cls(round_up(key_size, lanes), value_size, config.tokens - 1, operand_group(config))
 
     @property
     def log(self) -> int:
@@ -110,7 +117,7 @@ class StateLayout(NamedTuple):
 
     @property
     def entry_bytes(self) -> int:
-        return self.rows + 4 * (self.columns + SCALARS)
+        return self.rows + 4 * (self.columns + SCALARS * self.group)
 
     @property
     def size(self) -> int:

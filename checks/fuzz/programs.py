@@ -415,11 +415,12 @@ class _Writer:
     def _recur(self) -> None:
         """The gates, the values and the results each have a third of the scratchpad."""
         draws, config, third = self._draws, self._config, len(self._scratch) // 3
+        third &= -config.vector_width
         if (longest := min(config.max_key_size, third) // _key_step(config)) == 0:
             return
         key_size, value_size = (
             _key_step(config) * draws.between(1, longest),
-            draws.size(min(config.max_head_size, third)),
+            draws.size(min(config.max_head_size, third), config.vector_width),
         )
         heads = draws.between(1, min(third // max(value_size, 3), 3))
         stride = StateLayout.of(

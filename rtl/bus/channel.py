@@ -47,6 +47,7 @@ class Channel(wiring.Component):
     written: stream.Interface
     halt: Signal
     quiet: Signal
+    reading: Signal
     failed: Signal
     m_axi: Axi
 
@@ -62,6 +63,7 @@ class Channel(wiring.Component):
                 "written": Out(stream.Signature(0)),
                 "halt": In(1),
                 "quiet": Out(1),
+                "reading": Out(1),
                 "failed": Out(1),
                 "m_axi": Out(axi4(config.axi_bytes)),
             }
@@ -92,12 +94,13 @@ class Channel(wiring.Component):
         m.d.comb += [bus.rready.eq(1), bus.bready.eq(1)]
         m.d.sync += self.failed.eq(bus.rvalid & bus.rresp[1] | bus.bvalid & bus.bresp[1])
         m.d.sync += self.quiet.eq(self.halt & (arbiter.outstanding == 0) & ~arbiter.owners.i.valid)
+        m.d.sync += self.reading.eq(arbiter.outstanding.any())
         self._read(m, arbiter.read)
         self._write(m)
         return m
 
     def _length(self, extra_beats: Value) -> Value:
-        return Cat(Const(-1, exact_log2(self._parts)), extra_beats)
+        return Cat(Const(self._parts - 1, exact_log2(self._parts)), extra_beats)
 
     def _read(self, m: Module, port: ReadPort) -> None:
         bus, request, response = self.m_axi, port.request, port.response

@@ -35,6 +35,7 @@ class Fabric(wiring.Component):
     out_of_range: Signal
     bus_error: Signal
     quiet: Signal
+    reading: Signal  # bit n: channel n owes a read
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -48,6 +49,7 @@ class Fabric(wiring.Component):
                 "out_of_range": Out(1),
                 "bus_error": Out(1),
                 "quiet": Out(1),
+                "reading": Out(config.channels),
             }
         )
 
@@ -62,6 +64,7 @@ class Fabric(wiring.Component):
             m.d.comb += channel.halt.eq(halt)
         m.d.sync += self.bus_error.eq(Cat(x.failed for x in channels).any())
         m.d.sync += self.quiet.eq(Cat(x.quiet for x in channels).all())
+        m.d.comb += self.reading.eq(Cat(x.reading for x in channels))
         self._ask_for_weights(m)
         for group, out in zip(self._groups, self.weight_beats, strict=True):
             slices = [x.weights for x in group]

@@ -49,7 +49,8 @@ def report_port(config: Config) -> wiring.Signature:
 
 
 class Registers(wiring.Component):
-    """`control` pulses with what is written there. Each of `events` has a counter."""
+    """`control` pulses with what is written there. Each of `events` has a counter, and so has
+    each channel that may be `reading`."""
 
     bus: Axi
     request: data.View
@@ -58,6 +59,7 @@ class Registers(wiring.Component):
     control: Signal
     outcome: data.View
     events: data.View
+    reading: Signal
     reports: Any
 
     def __init__(self, config: Config, report_latency: int, address_bits: int = 32) -> None:
@@ -72,6 +74,7 @@ class Registers(wiring.Component):
                 "outcome": In(layout_of(at.Outcome)),
                 "events": In(data.StructLayout(dict.fromkeys(at.COUNTER_NAMES, 1))),
                 "reports": Out(report_port(config)),
+                **({"reading": In(config.channels)} if config.channels > 1 else {}),
             }
         )
 
@@ -110,9 +113,12 @@ class Registers(wiring.Component):
     def _count(self, m: Module) -> list[Signal]:
         start = self.control[exact_log2(at.Control.START)]
         starting = registered(m, "starting", start & ~self.outcome.busy)
-        counters = [Signal(32, name=name) for name in at.COUNTER_NAMES]
-        for counter, name in zip(counters, at.COUNTER_NAMES, strict=True):
-            event = registered(m, f"{name}_event", self.events[name])
+        events = {name: self.events[name] for name in at.COUNTER_NAMES}
+        if self._config.channels > 1:
+            events |= {f"channel_{n}": self.reading[n] for n in range(self._config.channels)}
+        counters = [Signal(32, name=name) for name in events]
+        for counter, name in zip(counters, events, strict=True):
+            event = registered(m, f"{name}_event", events[name])
             with m.If(starting):
                 m.d.sync += counter.eq(0)
             with m.Elif(event):
@@ -142,8 +148,10 @@ class Registers(wiring.Component):
             blocks = {
                 at.IDENTITY: [Const(word, 32) for word in identity],
                 at.WINDOW: [self.window],
-                at.OUTCOME: [*outcome, *counters],
+                at.OUTCOME: [*outcome, *counters[: len(at.COUNTER_NAMES)]],
             }
+            if channels := counters[len(at.COUNTER_NAMES) :]:
+                blocks[at.CHANNELS] = channels
             m.d.sync += bus.rdata.eq(
                 Mux(address.as_value() >= at.PROPOSALS // 4, self.reports.data, 0)
             )

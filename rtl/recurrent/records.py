@@ -9,7 +9,7 @@ from amaranth.lib import data, enum
 from amaranth.utils import exact_log2
 
 from ...spec.config import Config, ceil_div, next_power_of_two
-from ...spec.state import STATE_BITS, TILE_WORDS
+from ...spec.state import STATE_BITS, TILE_WORDS, operand_group
 
 
 class Part(enum.Enum, shape=3):
@@ -38,9 +38,10 @@ def entry(config: Config) -> data.StructLayout:
 
 
 def operand(config: Config) -> data.StructLayout:
-    """One 32-bit word of an entry: four int8, or a float."""
+    """One group of an entry's 32-bit words, which are four int8 or a float."""
     most = max(config.max_head_size, config.recurrent_lanes, 4)
-    fields = {"valid": 1, "entry": entry(config), "part": Part, "index": range(most), "word": 32}
+    fields = {"valid": 1, "entry": entry(config), "part": Part, "index": range(most)}
+    fields["word"] = 32 * operand_group(config)
     return data.StructLayout(fields)
 
 
@@ -64,11 +65,11 @@ def measure(m: Module, config: Config, op: data.View) -> data.View:
     lanes, chunks = config.recurrent_lanes, max_chunks(config)
     fields = {
         "chunks": range(chunks + 1),
-        "key_words": range(chunks * lanes // 4 + 1),
+        "key_words": range(chunks * lanes // 4 + 1),  # in groups
         "words": range(chunks * config.max_head_size + 1),
     }
     shape = Signal(data.StructLayout(fields), name="shape", reset_less=True)
     m.d.sync += shape.chunks.eq((op.key_size + (lanes - 1))[exact_log2(lanes) :])
-    m.d.sync += shape.key_words.eq(shape.chunks * (lanes // 4))
+    m.d.sync += shape.key_words.eq(shape.chunks * (lanes // 4 // operand_group(config)))
     m.d.sync += shape.words.eq(shape.chunks * op.value_size)
     return shape

@@ -3,14 +3,13 @@
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In
-from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ...spec.isa import Recur
 from ...spec.state import EXPONENT_ROWS, SCALARS, STATE_BIAS, STATE_BITS, TILE_WORDS, state_group
 from ..attention.heads import head_banks
 from ..bus.arbiter import share_read_port
-from ..bus.ports import ReadPort
+from ..bus.ports import ReadPort, widened
 from ..bus.readers import WordReader
 from ..lib import records as common
 from ..lib.arithmetic import from_integer, multiply
@@ -268,12 +267,10 @@ class RecurrentUnit(wiring.Component):
             out.i.payload.eq(state.payload),
             *(x.ready.eq(out.i.ready) for x in (state, log)),
         ]
+        logged = widened(m, log.payload, words)
         with m.If(log.valid):
-            item, one = out.i.payload, log.payload
-            m.d.comb += [item.address.eq(one.address), item.last.eq(one.last)]
-            m.d.comb += item.word.eq(one.word.replicate(words))
-            if words > 1:
-                m.d.comb += item.mask.eq(1 << one.address[2:][: exact_log2(words)])
+            names = ["address", "last", "word", "mask"][: 3 + (words > 1)]
+            m.d.comb += [out.i.payload[name].eq(logged[name]) for name in names]
         return left.any() | out.stored.any() | out.o.valid
 
 
