@@ -23,7 +23,7 @@ def add_arguments(parser: argparse._ActionsContainer) -> None:
         "--port-shares",
         type=_shares,
         metavar="A,B,C,D",
-        help="divide memory_rate among four ports in these proportions (default: evenly)",
+        help="divide memory_rate among the ports in these proportions (default: evenly)",
     )
 
 
@@ -31,15 +31,28 @@ def has_four(args: argparse.Namespace, config: Config) -> bool:
     """Whether UNIT is the core with four ports."""
     if args.unit != "core" and args.axi_ports:
         raise InputError(f"only the core has AXI masters; leave out --axi-ports for {args.unit}")
-    return args.unit == "core" and (args.axi_ports or usual_ports(config)) == 4
+    _check_count(args, config)
+    return (
+        args.unit == "core"
+        and config.channels == 1
+        and (args.axi_ports or usual_ports(config)) == 4
+    )
 
 
 def shares_from(args: argparse.Namespace, config: Config) -> list[float]:
     """Each port's part of the sustained rate."""
+    _check_count(args, config)
     shares = args.port_shares or [1.0] * (args.axi_ports or usual_ports(config))
+    if args.port_shares and len(shares) != (
+        count := 4 if config.channels == 1 else config.channels
+    ):
+        raise InputError(
+            f"--port-shares has {len(shares)} numbers; give one for each of {count} ports"
+        )
     if args.axi_ports not in (None, len(shares)):
         raise InputError("--port-shares is for four ports; leave out --axi-ports 1")
-    fastest, width = config.memory_rate * max(shares) / sum(shares), config.port_bytes / len(shares)
+    fastest = config.memory_rate * max(shares) / sum(shares)
+    width = config.channels * config.axi_bytes / len(shares)
     if args.port_shares and fastest > width:
         raise InputError(
             f"--port-shares asks {fastest:.3g} bytes a cycle of a port that is {width:g} wide; "
@@ -48,7 +61,10 @@ def shares_from(args: argparse.Namespace, config: Config) -> list[float]:
     return shares
 
 
+def _check_count(args: argparse.Namespace, config: Config) -> None:
+    if args.axi_ports and config.channels > 1:
+        raise InputError("this core has an AXI master for each channel; leave out --axi-ports")
+
+
 def _shares(text: str) -> list[float]:
-    if len(parts := text.split(",")) != 4:
-        raise argparse.ArgumentTypeError(f"'{text:.40}' is not four numbers, such as 4,3,4,3")
-    return [number(0.1, 100)(part) for part in parts]
+    return [number(0.1, 100)(part) for part in text.split(",")]

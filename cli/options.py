@@ -208,7 +208,9 @@ def add_backend_arguments(parser: argparse.ArgumentParser, default: str | None =
         default=default,
         help=f"(default: {default or 'board with --port, otherwise golden'})",
     )
-    parser.add_argument("--port", help="of a board: a serial device, udp://HOST or uio:NAME")
+    parser.add_argument(
+        "--port", help="of a board: a serial device, udp://HOST, uio:NAME or xdma:N"
+    )
     add_key_argument(parser)
 
 

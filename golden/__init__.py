@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..spec.config import MAX_PLANES, Config, ceil_div
 from ..spec.isa import Matmul
-from ..spec.weights import pack_matrix
+from ..spec.weights import by_engine, matmul_beats, pack_matrix
 from ..support.errors import InputError
 
 __all__ = ["PackedWeights", "multiply", "pack_weights"]
@@ -18,7 +18,7 @@ _MOST_ROWS = 2**19 - 1  # what a command's `rows` can hold
 
 class PackedWeights(NamedTuple):
     command: dict[str, int]  # the fields of the engine's `command`
-    beats: list[int]  # the items of its `weights`
+    beats: list[int]  # the items of its `weights`; several engines take them in turn
 
 
 def multiply(weights: ArrayLike, inputs: ArrayLike) -> NDArray[np.int64]:
@@ -32,7 +32,7 @@ def pack_weights(weights: ArrayLike, config: Config) -> PackedWeights:
     """A matrix as the engine takes it, in as few planes as hold it."""
     matrix = checked_weights(weights, config)
     rows, columns = matrix.shape
-    largest, tile_rows = np.abs(matrix).max(), min(rows, config.tile_rows)
+    largest, tile_rows = np.abs(matrix).max(), min(ceil_div(rows, config.engines), config.tile_rows)
     planes = next(n for n in range(1, MAX_PLANES + 1) if largest <= 3**n // 2)
     blocks = ceil_div(columns, config.block_columns)
     command: dict = {"rows": rows, "tile_rows": tile_rows, "blocks": blocks, "planes": planes}
@@ -42,7 +42,9 @@ def pack_weights(weights: ArrayLike, config: Config) -> PackedWeights:
 def weight_beats(
     weights: NDArray[np.int8], op: Matmul, config: Config, factors: NDArray | None = None
 ) -> list[int]:
-    beats = pack_matrix(weights, op, config, factors).reshape(-1, config.port_bytes)
+    shares = by_engine(pack_matrix(weights, op, config, factors), config)
+    shares = shares.reshape(config.engines, -1, config.port_bytes)[:, : matmul_beats(op, config)]
+    beats = shares.swapaxes(0, 1).reshape(-1, config.port_bytes)
     return [int.from_bytes(beat.tobytes(), "little") for beat in beats]
 
 

@@ -24,7 +24,8 @@ def check_backend(backend: str, port: str | None, key: str | Path | None = None)
         )
     if backend == "board" and port is None:
         raise InputError(
-            "The board backend needs a serial port, udp://HOST or uio:NAME. Give it with --port."
+            "The board backend needs a serial port, udp://HOST, uio:NAME or xdma:N. Give it with "
+            "--port."
         )
     if backend != "board" and port is not None:
         raise InputError(f"The {backend} backend has no port. Add --backend board, or drop --port.")

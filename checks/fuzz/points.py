@@ -38,7 +38,16 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
     quantise = op if isinstance(op, isa.Quantise) else isa.Quantise()
     attend = op if isinstance(op, isa.Attend) else isa.Attend()
     recur = op if isinstance(op, isa.Recur) else isa.Recur()
+    tile, wide = matmul.tile_rows * config.engines, all(isa.going_wide(type(op), op, config))
+    widths = {
+        **{f"wide: {x.__name__} in groups": type(op) is x and wide for x in (isa.Load, isa.Matmul)},
+        **{
+            f"wide: {x.__name__} singly": type(op) is x and not wide for x in (isa.Load, isa.Matmul)
+        },
+        "wide: an engine has a spare row": matmul.rows % config.engines > 0,
+    }
     return {
+        **(widths if config.is_wide else {}),
         **{f"opcode: {code.name}": op.OPCODE == code for code in isa.Opcode},
         **{f"matmul: {n} planes": matmul.planes == n for n in range(1, MAX_PLANES + 1)},
         **{f"matmul: epilogue {x.name}": matmul.epilogue == x for x in isa.Epilogue if x},
@@ -52,13 +61,12 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "shortlist: empty buckets": isinstance(op, isa.Refine) and op.rows < BUCKETS,
         "matmul: a short last block": matmul.short > 0,
         "matmul: one row": matmul.rows == 1,
-        "matmul: short last tile": matmul.rows > matmul.tile_rows
-        and matmul.rows % matmul.tile_rows > 0,
+        "matmul: short last tile": matmul.rows > tile and matmul.rows % tile > 0,
         "matmul: later first block": matmul.first_block > 0,
         "matmul: saturated result": matmul.rows > 0 and bool((magnitudes == FLOAT_MAX).any()),
         **{
             f"quantise: rotation {n}": quantise.rotation == n
-            for n in range(1, config.max_rotation + 1)
+            for n in range(config.width_bits + 1, config.max_rotation + 1)
         },
         "quantise: norm and RoPE": quantise.norm and quantise.rope,
         "quantise: block of zeros": quantise.size > 0 and bool((magnitudes == 0).any()),

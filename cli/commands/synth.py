@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     memory_ports.add_count_argument(parser)
     parser.add_argument(
         "--family",
-        choices=("ecp5", "ice40", "gowin", "xcup"),
+        choices=("ecp5", "ice40", "gowin", "xcup", "xc7"),
         default="ecp5",
         help="(default: ecp5)",
     )

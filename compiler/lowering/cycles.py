@@ -1,8 +1,8 @@
 """The cycles of a pass by formula: each instruction in turn, beside the queue of fetched weights.
 
 Weights are fetched whenever the port is free and the queue has room. So the model carries one
-number from each instruction to the next: the beats queued. An instruction that is chained to a
-QUANTISE starts with a `lead` of so many cycles before that retires.
+number from each instruction to the next: an engine's beats queued. An instruction that is
+chained to a QUANTISE starts with a `lead` of so many cycles before that retires.
 The small constants are pipeline latencies, read off the RTL's timelines.
 """
 
@@ -42,13 +42,16 @@ class CycleModel:
         self._leads = [0, *(_lead(*pair, config) for pair in pairwise(self._program)), 0]
 
         self._depth = config.prefetch_beats
-        self._latency = config.memory_latency + 12  # with the core's own registers
-        self._in_flight = config.outstanding_bursts * config.burst_beats
+        # With the core's own registers.
+        self._latency = config.memory_latency + (12 if config.channels == 1 else 30)
+        self._in_flight = config.channel_bursts * config.burst_beats
         self._beat_rate = min(
-            config.memory_rate / config.port_bytes,
-            self._in_flight / (self._latency + config.burst_beats),
+            config.engine_rate / config.port_bytes,
+            self._in_flight / (config.memory_latency + 12 + config.burst_beats),
         )
-        self._byte_rate = self._beat_rate * config.port_bytes
+        # Of the bus that all but weights take, and the share of the memory's time that it needs.
+        self._byte_rate = min(self._beat_rate * config.engines, 1) * config.port_bytes
+        self._bus_share = self._byte_rate / (self._beat_rate * config.engines * config.port_bytes)
 
     def cycles(self, work: Workload) -> int:
         return sum(self.by_unit(work).values())
@@ -103,7 +106,9 @@ class CycleModel:
             case _:
                 assert isinstance(op, isa.Transfer)
                 cost = self._transfer(op, work, turns)
-        return cost.cycles, self._fetch(queued, cost.cycles - cost.port_cycles - next_lead)
+        return cost.cycles, self._fetch(
+            queued, cost.cycles - self._bus_share * cost.port_cycles - next_lead
+        )
 
     def _fetch(self, queued: float, cycles: float, used: float = 0) -> float:
         return min(queued + cycles * self._beat_rate - used, self._depth)
@@ -121,9 +126,10 @@ class CycleModel:
         row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
         row_beats /= config.port_bytes
         row_beats += _TURNAROUND * scores / config.write_words
-        pace = max(turns, scores // config.write_words, row_beats / self._beat_rate)
-        for row in range(0, op.rows, op.tile_rows):
-            rows = min(op.tile_rows, op.rows - row)
+        pace = max(turns, scores // config.write_words) * config.engines / _stride(op, config)
+        pace, own_rows = max(pace, row_beats / self._beat_rate), ceil_div(op.rows, config.engines)
+        for row in range(0, own_rows, op.tile_rows):
+            rows = min(op.tile_rows, own_rows - row)
             for block in blocks:
                 busy = rows * op.planes
                 beats = block_beats(block, busy, config)
@@ -146,11 +152,12 @@ class CycleModel:
         config = self._config
         bursts = 1 + (op.planes - 1) / config.burst_beats
         charged = max(op.planes * config.port_bytes, bursts * MIN_BURST_BYTES)
-        in_flight = bursts * (self._latency + op.planes + 24) / config.outstanding_bursts
-        row = max(charged / config.memory_rate, in_flight, 2 + 5 * bursts)
+        in_flight = bursts * (self._latency + op.planes + 24) / config.channel_bursts
+        row = max(charged / config.engine_rate, in_flight, 2 + 5 * bursts, 3 * config.engines)
         # In the last block a row also reads its scale, and writes its logit.
-        extra = 2 * max(MIN_BURST_BYTES, config.port_bytes) / config.memory_rate
-        last = max(row + extra, in_flight + self._latency / config.outstanding_bursts, turns)
+        extra = 2 * max(MIN_BURST_BYTES, config.port_bytes) / config.engine_rate
+        last = max(row + extra, in_flight + self._latency / config.channel_bursts, turns)
+        last = max(last, 7 * config.engines)
         blocks = [row] * (op.blocks - 1) + [last]
         tile = sum(max(op.tile_rows * cycles, config.fill_cycles) for cycles in blocks)
         words = score_pitch(work.tokens, config)
@@ -159,14 +166,17 @@ class CycleModel:
         group = max((self._latency + 12 + burst) / (2 * burst), 4 / self._byte_rate, 1)
         replay = op.rows * words / config.write_words * group
         fixed = max(config.fill_cycles, lead) + 3 * self._latency + 30 * work.tokens + 150
-        return work.tokens * BUCKETS / op.tile_rows * tile + replay + fixed
+        return work.tokens * BUCKETS / config.engines / op.tile_rows * tile + replay + fixed
 
     def _quantise(self, op: isa.Quantise, turns: int) -> Cost:
-        """Every element enters, and then the last block leaves."""
-        elements = turns * op.blocks * op.size
-        gains = 4 * elements / self._byte_rate if op.has_gains else 0
-        latency = 48 + 6 * op.rope + (2 << op.rotation if op.rotation else 0)
-        return Cost(max(elements, gains) + op.size + latency, gains)
+        """Blocks go through at the pace of the slower side, and one takes its time on the other."""
+        config, blocks = self._config, turns * op.blocks
+        entering, leaving = op.size // config.vector_width, _leaving(op, config)
+        gains = 4 * blocks * op.size / self._byte_rate if op.has_gains else 0
+        latency = 48 + 6 * op.rope + (2 << op.rotation >> config.width_bits if op.rotation else 0)
+        latency += 3 * config.width_bits * (1 + bool(op.rotation))
+        busy = max(max(blocks * entering, gains) + leaving, entering + blocks * leaving)
+        return Cost(busy + latency, gains)
 
     def _transfer(self, op: isa.Transfer, work: Workload, turns: int) -> Cost:
         match op:
@@ -174,7 +184,8 @@ class CycleModel:
                 steps, size = work.tokens * op.count, work.tokens * op.row_bytes
                 wait = 2 * self._latency + 60
             case isa.Load():
-                steps, size, wait = turns * op.count * (1 + op.multiply), 4 * op.count, 40
+                steps = turns * op.count * (1 + op.multiply) // _stride(op, self._config)
+                size, wait = 4 * op.count, 40
             case _:
                 steps, size, wait = op.count, 4 * op.count, 6
         return Cost(max(steps, size / self._byte_rate) + wait, size / self._byte_rate)
@@ -185,9 +196,25 @@ def _lead(first: isa.Instruction, second: isa.Instruction, config: Config) -> in
     if not isinstance(first, isa.Quantise) or isinstance(first, isa.Transform):
         return 0
     if first.to_attention:
-        return (first.blocks - 1) * first.size * isinstance(second, (isa.Store, isa.Attend))
+        return (
+            (first.blocks - 1)
+            * _leaving(first, config)
+            * isinstance(second, (isa.Store, isa.Attend))
+        )
     block = _block_inputs(first.grouped, config)
     return max(first.size - block, 0) * isinstance(second, isa.Matmul)
+
+
+def _leaving(op: isa.Quantise, config: Config) -> int:
+    """The cycles in which a block leaves the quantiser."""
+    if isinstance(op, isa.Transform) or config.vector_width == 1:
+        return op.size // config.vector_width
+    return op.size // min(config.vector_width, 4) + 1 if op.to_attention else op.size
+
+
+def _stride(op: isa.Instruction, config: Config) -> int:
+    """The elements that it takes in a cycle."""
+    return config.vector_width if all(isa.going_wide(type(op), op, config)) else 1
 
 
 def _block_inputs(grouped: bool, config: Config) -> int:

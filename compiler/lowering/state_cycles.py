@@ -2,7 +2,15 @@
 
 from ...spec import isa
 from ...spec.config import Config, ceil_div
-from ...spec.state import SCALARS, STATE_BITS, TILE_WORDS, StateLayout, channel_words
+from ...spec.state import (
+    SCALARS,
+    STATE_BITS,
+    TILE_WORDS,
+    StateLayout,
+    channel_group,
+    channel_words,
+    state_group,
+)
 from .attention_cycles import Cost, PortModel
 from .workload import Workload
 
@@ -16,7 +24,7 @@ def convolve(op: isa.Convolve, work: Workload, config: Config, port: PortModel) 
     # The reader holds two bursts, and asks for the next when one has gone.
     burst = config.burst_beats * config.port_bytes / (4 * words)
     waiting = (port.latency + config.burst_beats) / burst
-    channel = max(op.taps * turns, words // config.write_words, waiting)
+    channel = max(op.taps * turns / config.vector_width, words // channel_group(config), waiting)
     each = max(op.count * channel, traffic) + 2 * port.latency + config.tokens + 30
     return Cost(work.sequences * each + port.queueing, work.sequences * traffic)
 
@@ -27,13 +35,13 @@ def recur(op: isa.Recur, work: Workload, config: Config, port: PortModel) -> Cos
         max(config.recurrent_lanes, 8),
     )
     replayed, logged = len(work.replayed), 0 if work.prompt else work.nodes - 1
-    key, entry = layout.rows // 4 + 1, layout.entry_bytes // 4 + 1
-    node = 2 * key + 2 * SCALARS + max(op.value_size, _GATES - key) + 8
+    key, entry = (size // (4 * layout.group) + 1 for size in (layout.rows, layout.entry_bytes))
+    node = 2 * key + 2 * SCALARS + max(op.value_size // layout.group, _GATES - key) + 8
     load = replayed * entry + bool(replayed) * (port.latency + config.tokens) + work.nodes * node
     load += config.tokens + 10
 
     chunks, steps = layout.rows // lanes, replayed + work.nodes
-    writing = lanes * STATE_BITS / 8 / min(4 * config.write_words, port.byte_rate / 2)
+    writing = lanes * STATE_BITS / 8 / min(4 * state_group(config), port.byte_rate / 2)
     full, rest = divmod(op.value_size, TILE_WORDS // chunks)
     tiles = [TILE_WORDS // chunks * chunks] * full + [rest * chunks] * bool(rest)
     walk = sum(max(steps * max(words, _LOOP + chunks) + 3, words * writing) for words in tiles)

@@ -1,4 +1,4 @@
-"""Reading area and logic depth from a flat netlist in Yosys's JSON."""
+"""Reading area and logic depth from a netlist in Yosys's JSON, flat but for repeated parts."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
 
+from ...rtl.lib.repeat import PREFIX
 from .families import ChipFamily
 from .origins import origin_of
 
@@ -41,8 +42,13 @@ class LogicPath:
 
 class Netlist:
     def __init__(self, path: Path, family: ChipFamily) -> None:
-        modules = json.loads(path.read_text())["modules"].values()
-        top = next(module for module in modules if "top" in module["attributes"])
+        modules = json.loads(path.read_text())["modules"]
+        top = next(module for module in modules.values() if "top" in module["attributes"])
+        self._parts = {
+            name: Counter(cell["type"] for cell in module["cells"].values())
+            for name, module in modules.items()
+            if PREFIX in name
+        }
         self.ports: dict[str, dict] = top["ports"]
         self.cells: dict[str, dict] = top["cells"]
         self._cost = functools.cache(lambda kind: _match(family.costs, kind))
@@ -97,7 +103,10 @@ class Netlist:
 
     def _total(self, cells: Iterable[str]) -> Area:
         totals: dict[str, float] = defaultdict(float)
-        for kind, number in Counter(self.cells[cell]["type"] for cell in cells).items():
+        kinds = Counter(self.cells[cell]["type"] for cell in cells)
+        for part, inside in self._parts.items():
+            kinds.update({kind: number * kinds[part] for kind, number in inside.items()})
+        for kind, number in kinds.items():
             if cost := self._cost(kind):
                 totals[cost[0]] += number * cost[1]
         return Area(**{resource: math.ceil(total) for resource, total in totals.items()})

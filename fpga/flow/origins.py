@@ -7,6 +7,10 @@ go into `src`, the one attribute that Yosys's passes carry along.
 import re
 from typing import NamedTuple
 
+from ...rtl.lib.repeat import PREFIX
+
+_PART = re.compile(rf"{re.escape(PREFIX)}(\w+)")
+
 
 class Origin(NamedTuple):
     submodule: str  # a dotted path; the top is ""
@@ -15,13 +19,18 @@ class Origin(NamedTuple):
 
 def mark_origins(rtlil: str, top: str) -> str:
     """Amaranth's RTLIL with a mark on every cell."""
-    submodule = ""
+    submodule, homes = "", {}  # a repeated part's module follows the one that has its copies
 
     def mark(match: re.Match) -> str:
         nonlocal submodule
         if match["module"]:
             submodule = _path(match["module"], top)
+            if part := _PART.match(submodule):
+                submodule = homes[part[1]] + submodule[part.end() :]
             return match[0]
+        if part := _PART.search(match[0].split()[1]):
+            homes[part[1]] = f"{submodule}.{part[1]}".lstrip(".")
+            return f'  attribute \\src "origin={homes[part[1]]}:"\n{match[0]}'
         output = re.search(r"connect \\Q (?:\{ )?\\([\w.$]+)", match[0])
         return f'  attribute \\src "origin={submodule}:{output[1] if output else ""}"\n{match[0]}'
 

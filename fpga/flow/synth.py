@@ -9,6 +9,7 @@ from pathlib import Path
 from amaranth.lib import wiring
 
 from ...rtl.lib.convert import to_rtlil
+from ...rtl.lib.repeat import PREFIX
 from ...support.cache import cached_build
 from ...support.errors import InputError
 from ...support.process import announce
@@ -20,6 +21,13 @@ from .tools import require_tool
 
 Design = wiring.Component | str  # a component, or Verilog text
 NETLIST = "netlist.json"
+# A repeated part is mapped once. Its first copy is then flattened, to show the paths through it.
+_REPEATED = rf"^module \\(\S+\.{re.escape(PREFIX)}\w+)\s"
+_ONE_COPY_IN_PLACE = (
+    "setattr -mod -unset keep_hierarchy",
+    f"setattr -set keep_hierarchy 1 t:*.{PREFIX}* c:*_0 %d",
+    "flatten",
+)
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,15 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
     rtlil = {
         name: mark_origins(text, top) for name, text in sources.items() if name.endswith(".il")
     }
+    parts = {x for text in sources.values() for x in re.findall(_REPEATED, text, re.M)}
     script = [
         *(f"read_rtlil {name}" for name in rtlil),
         *(f"read_verilog {name}" for name in verilog),
         "proc",
         *(step for text in verilog.values() for step in marking_commands(text, top)),
+        *(f"setattr -mod -set keep_hierarchy 1 {part}" for part in sorted(parts)),
         *flow.script(f"{options} -top {top}"),
+        *_ONE_COPY_IN_PLACE * bool(parts),
         "delete t:$scopeinfo",
         "blackbox =A:whitebox",
         "check -noinit",

@@ -32,6 +32,14 @@ def check_ratio(config: Config, divider: Divider | None, board: str) -> None:
         )
 
 
+def check_one_channel(config: Config, board: str) -> None:
+    if config.channels > 1:
+        raise InputError(
+            f"channels is {config.channels}, and the memory of {board} has one: set engines and "
+            "channels to 1, or choose the board ypcb or fk33"
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class MemoryShape:
     """What the gateware needs to know of the memory behind a native port."""
@@ -47,6 +55,7 @@ class MemoryShape:
 
     def check(self, config: Config, board: str) -> None:
         """Refuse a core that this memory cannot serve."""
+        check_one_channel(config, board)
         for key, limit in {"port_bytes": self.word_bytes, "memory_bytes": self.bytes}.items():
             if (value := getattr(config, key)) > limit:
                 raise InputError(

@@ -102,10 +102,15 @@ def _engine(op: isa.Matmul, config: Config) -> Iterator[tuple[str, float]]:
     blocks = op.blocks * (config.band_blocks if op.grouped else 1)
     group, sums = config.table_group, op.rows * blocks
     lookups = sums * op.planes * config.tables
-    fills = ceil_div(op.rows, op.tile_rows) * blocks * config.tables * 3**group * (group > 1)
+    tiles = ceil_div(op.rows, op.tile_rows * config.engines)
+    fills = tiles * blocks * config.tables * 3**group * (group > 1)
     entry_bits = ((128 * group).bit_length() + 1) * (group > 1)
-    bits = (lookups + fills) * entry_bits + 8 * fills + 2 * sums * config.accumulator_bits
-    yield "dram_bytes", op.beats * config.port_bytes + 4 * op.rows
+    bits = (
+        (lookups + config.engines * fills) * entry_bits
+        + 8 * fills
+        + 2 * sums * config.accumulator_bits
+    )
+    yield "dram_bytes", op.beats * config.engines * config.port_bytes + 4 * op.rows
     yield "ram_bytes", config.tokens * bits / 8
     yield "adds", config.tokens * (lookups + fills + sums)
 

@@ -36,8 +36,7 @@ class AxiStreamPorts(wiring.Component):
 
 def _renamed(interface: Any, prefix: str = "") -> Iterator[tuple[str, wiring.Member, Any]]:
     """Each outer port's name and member, with the inner port that it stands for."""
-    for name, member in interface.signature.members.items():
-        port = getattr(interface, name)
+    for name, member, port in _members(interface):
         if member.is_port:
             yield prefix + name, member, port
         elif isinstance(member.signature, stream.Signature):
@@ -48,6 +47,16 @@ def _renamed(interface: Any, prefix: str = "") -> Iterator[tuple[str, wiring.Mem
             yield f"{bus}_tdata", payload.flow(_whole_bytes(payload.shape)), port.payload
         else:
             yield from _renamed(port, f"{prefix}{name}_")
+
+
+def _members(interface: Any) -> Iterator[tuple[str, wiring.Member, Any]]:
+    """Those of an array are numbered."""
+    for name, member in interface.signature.members.items():
+        port = getattr(interface, name)
+        if member.dimensions:
+            yield from ((f"{name}{index}", member, x) for index, x in enumerate(port))
+        else:
+            yield name, member, port
 
 
 def _whole_bytes(shape: ShapeLike) -> ShapeLike:

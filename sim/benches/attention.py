@@ -15,7 +15,15 @@ from ...spec.config import SEGMENT, ceil_div
 from ...spec.layout import SCALE_PAIR_BYTES, HeadLayout, row_pitch
 from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float
 from ...spec.passes import Node, Pass, place_nodes
-from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
+from .common import (
+    TRAFFIC,
+    assert_equal,
+    block_size,
+    drain,
+    generator,
+    pack_activations,
+    pack_batch,
+)
 from .streams import MemoryResponder, Sink, Source, bench_config, reset, start_clock
 
 MEMORY_BYTES = 16 << 20
@@ -61,7 +69,8 @@ class AttentionBench:
     ) -> tuple[int, int]:
         """Store, attend and commit. Returns ATTEND's cycles and the beats that it read."""
         config = self.config
-        size, group = min(size, config.max_head_size), min(group, config.max_query_group)
+        size = block_size(config, min(size, config.max_head_size))
+        group = min(group, config.max_query_group)
         if kv_heads * group * size > config.max_hidden:
             kv_heads = group = 1
         rows: dict = {"head_size": size, "narrow_keys": narrow[0], "narrow_values": narrow[1]}

@@ -9,7 +9,7 @@ from cocotb.triggers import ClockCycles, FallingEdge
 from numpy.typing import NDArray
 
 from ...rtl.lib import records
-from ...spec.config import Config
+from ...spec.config import Config, round_up
 from ...spec.numbers import Reals, to_words
 from ...spec.passes import Node, place_nodes
 from .streams import Sink, pack
@@ -37,20 +37,37 @@ def pack_batch(config: Config, nodes: Sequence[Node], stale: Sequence[dict] = ()
     return pack(records.batch(config), fields)
 
 
-def pack_activations(config: Config, values: NDArray[np.int8], scales: Reals) -> Iterator[int]:
-    """Values [tokens, blocks, size] and scales [tokens, blocks], as the vector unit sends them."""
-    layout, lanes = records.activations(config), config.vector_lanes
-    words = to_words(scales) >> 8
+def pack_activations(
+    config: Config, values: NDArray[np.int8], scales: Reals, width: int = 0
+) -> Iterator[int]:
+    """Values [tokens, blocks, size] and scales [tokens, blocks], as the vector unit sends them, or
+    `width` at a time."""
+    width, lanes = width or config.vector_width, config.vector_lanes
+    layout, words = records.activations(config, width), to_words(scales) >> 8
+    values = np.pad(values, ((0, -len(values) % lanes), (0, 0), (0, 0)))
+    items = values.reshape(*values.shape[:2], -1, width)
     for turn, token in enumerate(range(0, len(values), lanes)):
-        for block, element in np.ndindex(*values.shape[1:]):
+        for block, index in np.ndindex(*items.shape[1:3]):
             item = {
-                "values": values[token : token + lanes, block, element].tolist(),
+                "values": items[token : token + lanes, block, index].T.ravel().tolist(),
                 "scales": words[token : token + lanes, block].tolist(),
                 "turn": turn,
-                "first": block == element == 0,
-                "block_end": element == values.shape[2] - 1,
+                "first": block == index == 0,
+                "block_end": index == items.shape[2] - 1,
             }
             yield pack(layout, item)
+
+
+def in_groups(words: Any, width: int) -> list[int]:
+    """32-bit words, so many to an item."""
+    groups = np.asarray(words, np.uint32).reshape(-1, width)
+    return [int.from_bytes(group.tobytes(), "little") for group in groups]
+
+
+def block_size(config: Config, size: int) -> int:
+    """The nearest that the quantiser can give, within the largest head."""
+    step = 2 * config.vector_width
+    return size if step == 2 else min(round_up(size, step), config.max_head_size // step * step)
 
 
 async def drain(dut: Any, sink: Sink) -> list[int]:

@@ -7,32 +7,33 @@ from typing import Any
 import cocotb
 
 from ...spec import isa
-from ...spec.config import ceil_div
+from ...spec.config import ceil_div, round_up
 from ...spec.numbers import to_words
 from ...spec.passes import Node
-from ...spec.state import STATE_ALIGNMENT, channel_words
-from .common import TRAFFIC
+from ...spec.state import STATE_ALIGNMENT, channel_group, channel_words
+from .common import TRAFFIC, in_groups
 from .state_driver import StateBench
-from .streams import Source, reset
+from .streams import Source, bench_config, reset
 
 
 class ConvolutionBench(StateBench):
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
-        super().__init__(dut, gaps, stalls)
+        super().__init__(dut, channel_group(bench_config()), gaps, stalls)
         self.constants = Source(dut, "constants", gaps)
 
     async def convolve(self, nodes: Sequence[Node], count: int, taps: int = 0, **more: Any) -> int:
-        taps = taps or self.config.max_taps
+        taps, width = taps or self.config.max_taps, self.config.vector_width
+        count = round_up(count, width)
         weights = to_words(self.floats(count * taps))
         self.memory[: weights.nbytes] = weights.view("u1")
         golden, first = self.begin(nodes, **more), random.choice([0, 3, -count])
         op = isa.Convolve(
-            destination=first % self.config.scratch_words,
+            destination=first % self.config.scratch_words & -width,
             count=count,
             taps=taps,
             offset=3 * STATE_ALIGNMENT,
         )
-        self.constants.send(weights.tolist() * sum(node.root for node in nodes))
+        self.constants.send(in_groups(weights, width) * sum(node.root for node in nodes))
         cycles = await self.run(op, golden, 200 * count * len(nodes))
         assert not self.constants.pending, op
         return cycles
@@ -82,10 +83,14 @@ async def terms_of_every_size(dut: Any, spread: int) -> None:
 async def a_tap_or_a_word_every_cycle(dut: Any) -> None:
     bench = ConvolutionBench(dut)
     await reset(dut)
-    config, count = bench.config, min(100, bench.config.scratch_words - 3)
+    config, count = (
+        bench.config,
+        min(100, bench.config.scratch_words - 3) & -bench.config.vector_width,
+    )
     words = channel_words(config)
     beats = ceil_div(4 * words, config.port_bytes)
     waiting = beats * (2 + config.memory_latency / config.burst_beats) / 2
-    each = max(config.max_taps * config.token_groups, words // config.write_words, waiting)
+    summing = config.max_taps * config.token_groups / config.vector_width
+    each = max(summing, words // channel_group(config), waiting)
     cycles = await bench.convolve(bench.tree(7, config.tokens), count)
     assert cycles <= 1.1 * count * each + 2 * config.memory_latency + 100

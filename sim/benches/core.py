@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cocotb
@@ -18,7 +19,8 @@ from ...golden.machine import Machine
 from ...model.architecture import Architecture, rope_frequencies
 from ...model.random import random_model
 from ...spec import registers as at
-from ...spec.config import BUCKETS
+from ...spec.channels import address_of, image_alignment
+from ...spec.config import BUCKETS, Config, round_up
 from ...spec.isa import INSTRUCTION_BYTES, Opcode
 from ...spec.passes import DeviceFaultError, Node, Pass, Status
 from ...spec.sampling import REPORT_WORDS, NodeReport, Reports, make_sampler
@@ -41,7 +43,7 @@ SHAPE = Architecture(
     qk_norms=True,
     qkv_bias=True,
 )
-BASE, CACHE, SPILL, MEMORY_BYTES = 0xF80, 0x10000, 0x18FF4, 0x20000
+BASE, CACHE, SPILL, MEMORY_BYTES = 0xF80, 0x30000, 0x38FF4, 0x40000
 
 
 def pauses(share: float) -> Iterator[bool]:
@@ -49,27 +51,57 @@ def pauses(share: float) -> Iterator[bool]:
         yield random.random() < share
 
 
+class _Channel:
+    """One channel's share of the memory, a beat at a time."""
+
+    def __init__(self, memory: MemoryRegion, index: int, config: Config) -> None:
+        self._memory, self._address = memory, partial(address_of, index, config=config)
+
+    async def read(self, offset: int, length: int) -> Any:
+        return await self._memory.read(self._address(offset), length)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        await self._memory.write(self._address(offset), data)
+
+
 class CoreBench:
     def __init__(self, dut: Any, stalls: float = 0.0, shortlist: bool = False) -> None:
         self.dut, self.config = dut, bench_config()
         start_clock(dut)
-        for bus in ("m_axi", "s_axil"):
+        config, step = self.config, 2 * self.config.vector_width
+        masters = (
+            [f"m_axi{n}" for n in range(config.channels)] if config.channels > 1 else ["m_axi"]
+        )
+        for bus in (*masters, "s_axil"):
             logging.getLogger(f"cocotb.{dut._name}.{bus}").setLevel(logging.ERROR)
         self.memory = MemoryRegion(MEMORY_BYTES)
-        slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.clk, dut.rst, target=self.memory)
+        slaves = [
+            AxiSlave(
+                AxiBus.from_prefix(dut, x),
+                dut.clk,
+                dut.rst,
+                target=_Channel(self.memory, n, config),
+            )
+            for n, x in enumerate(masters)
+        ]
         self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
-        for side in (slave, self.host) if stalls else ():
+        for side in (*slaves, self.host) if stalls else ():
             for name in ("aw", "w", "b", "ar", "r"):
                 half = side.read_if if name.endswith("r") else side.write_if
                 getattr(half, f"{name}_channel").set_pause_generator(pauses(stalls))
 
         # With a shortlist, a few buckets have two tokens.
-        shape = replace(SHAPE, hidden=8, vocab=min(BUCKETS + 20, self.config.max_vocab))
+        shape = SHAPE
+        if step > SHAPE.head_size:
+            shape = replace(shape, head_size=step, rope_frequencies=rope_frequencies(step, 100))
+        if shortlist:
+            shape = replace(shape, hidden=max(8, step), vocab=min(BUCKETS + 20, config.max_vocab))
         options = CompileOptions(planes=2, head="shortlist" if shortlist else "full")
-        image = outline(random_model("bench", shape if shortlist else SHAPE), options)
+        image = outline(random_model("bench", shape), options)
         self.model = lower(image, self.config)
         self.golden = Machine(self.config)
-        self.upload(BASE, self.model.link())
+        self.base = round_up(BASE, image_alignment(config))
+        self.upload(self.base, self.model.link())
 
     def upload(self, address: int, contents: Any) -> None:
         self.memory[address : address + len(contents)] = contents.tobytes()
@@ -77,8 +109,8 @@ class CoreBench:
 
     def request(self, *nodes: Node, **fields: Any) -> Pass:
         whole = Pass(
-            base=BASE,
-            program=BASE,
+            base=self.base,
+            program=self.base,
             instructions=self.model.length(),
             nodes=nodes or (Node(token=3, root=True, cache=CACHE),),
             writable=range(CACHE, MEMORY_BYTES),
@@ -187,6 +219,8 @@ async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
 async def the_window_moves_every_address(dut: Any) -> None:
     bench, page = CoreBench(dut), 1 << at.WINDOW_SHIFT
     await reset(dut)
+    if bench.config.channels > 1:
+        return  # it has no window
     bench.memory[:] = bytes(page) + bench.memory[:-page]
     await bench.host.write_dword(at.WINDOW, 1)
     bench.golden.run(bench.request())
@@ -239,12 +273,12 @@ async def illegal_instructions_and_addresses(dut: Any) -> None:
     for index, word, value in ((0, 0, 0), (2, 0, 0), (3, 2, 0), (1, 7, 1 << 31), *bare):
         damaged = program.copy()
         damaged[index * INSTRUCTION_BYTES :].view("<u4")[word] = value
-        bench.upload(BASE, damaged)
+        bench.upload(bench.base, damaged)
         outcome = await bench.expect_fault(bench.request(), Status.ILLEGAL_INSTRUCTION)
         assert outcome.instruction == index
-    bench.upload(BASE, program)
+    bench.upload(bench.base, program)
 
-    for writable in (range(CACHE + 0x8000, MEMORY_BYTES), range(0, BASE + 0x400)):
+    for writable in (range(CACHE + 0x8000, MEMORY_BYTES), range(0, bench.base + 0x400)):
         await bench.expect_fault(bench.request(writable=writable), Status.ADDRESS_OUT_OF_RANGE)
         bench.check_memory()
     await bench.check(bench.request())

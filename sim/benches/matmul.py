@@ -127,10 +127,15 @@ async def every_entry_and_a_beat_every_cycle(dut: Any) -> None:
     config, columns = bench.config, bench.columns(3)
     rows = min(config.tile_rows, max(config.fill_cycles // 4, 243))
     await bench.load(bench.random(config.tokens, columns, 127))
-    # The lowest plane of row r holds code r in every group.
-    trits = np.arange(rows)[:, None] // 3 ** (np.arange(columns) % config.table_group) % 3 - 1
-    weights = (3 * bench.random(rows, columns, 40) + trits).astype(np.int8)
+    # The lowest plane of each engine's row r holds code r in every group.
+    codes = np.arange(rows).repeat(config.engines)[:, None]
+    trits = codes // 3 ** (np.arange(columns) % config.table_group) % 3 - 1
+    weights = (3 * bench.random(len(trits), columns, 40) + trits).astype(np.int8)
     await bench.check(weights, MAX_PLANES, tile_rows=rows)
     block_cycles = max(rows * MAX_PLANES, config.fill_cycles + 12) + 4
     blocks = ceil_div(columns, config.block_columns)
-    assert bench.cycles <= config.fill_cycles + blocks * block_cycles + 30
+    leaving = max(rows * config.engines // config.vector_width - block_cycles, 0)
+    assert (
+        bench.cycles
+        <= config.fill_cycles + blocks * block_cycles + leaving + 30 + 10 * config.is_wide
+    )

@@ -22,9 +22,9 @@ class MatmulDriver:
             raise InputError(f"gaps is {gaps} and stalls is {stalls}; keep both from 0 to below 1")
         self._dut, self._config = dut, bench_config()
         self._command = Source(dut, "command")
-        self._activations, self._weights = (
-            Source(dut, x, gaps) for x in ("activations", "weights")
-        )
+        engines = range(self._config.engines) if self._config.is_wide else [""]
+        self._activations = Source(dut, "activations", gaps)
+        self._weights = [Source(dut, f"weights{n}", gaps) for n in engines]
         self._products = Sink(dut, "products", stalls)
         self._patience = round(30 / (1 - max(gaps, stalls)))  # cycles an item, before it is a hang
         self._tokens = 0
@@ -46,11 +46,12 @@ class MatmulDriver:
     async def _load(self, inputs: NDArray[np.int8]) -> None:
         self._tokens = len(inputs)
         scales = np.ones((len(inputs), 1))
-        self._activations.send(pack_activations(self._config, inputs[:, None], scales))
+        self._activations.send(pack_activations(self._config, inputs[:, None], scales, width=1))
         await self._activations.finish(self._patience * (inputs.size + 10))
 
     async def _run(self, op: Matmul, beats: list[int]) -> NDArray[np.int64]:
-        self._weights.send(beats)
+        for index, source in enumerate(self._weights):
+            source.send(beats[index :: len(self._weights)])
         self._command.send([op.pack()])
         fills = op.blocks * (self._config.band_blocks if op.grouped else 1)
         fills *= ceil_div(op.rows, op.tile_rows)
@@ -58,8 +59,9 @@ class MatmulDriver:
             self._patience * (op.rows * op.planes * fills + 10)
             + fills * (self._config.fill_cycles + 99)
         )
-        assert not self._weights.pending, "the command ended before its weights"
-        layout: Any = records.products(self._config)
+        assert not any(x.pending for x in self._weights), "the command ended before its weights"
+        layout: Any = records.products(self._config, width := self._config.vector_width)
         items = await drain(self._dut, self._products)
-        assert len(items) == op.rows, f"{len(items)} products came of {op.rows} rows"
-        return np.array([list(layout.from_bits(item)) for item in items]).T[: self._tokens]
+        assert len(items) == ceil_div(op.rows, width), f"{len(items)} items came of {op.rows} rows"
+        rows = np.array([list(layout.from_bits(x)) for x in items]).reshape(-1, self._config.tokens)
+        return rows[: op.rows, : self._tokens].T

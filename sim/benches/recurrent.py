@@ -8,17 +8,17 @@ import cocotb
 import numpy as np
 
 from ...spec import isa
-from ...spec.config import ceil_div
+from ...spec.config import ceil_div, round_up
 from ...spec.passes import Node
-from ...spec.state import STATE_ALIGNMENT, TILE_WORDS, StateLayout
-from .common import TRAFFIC, pack_activations
+from ...spec.state import STATE_ALIGNMENT, TILE_WORDS, StateLayout, state_group
+from .common import TRAFFIC, block_size, pack_activations
 from .state_driver import StateBench
-from .streams import Source, reset
+from .streams import Source, bench_config, reset
 
 
 class RecurrentBench(StateBench):
     def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
-        super().__init__(dut, gaps, stalls)
+        super().__init__(dut, state_group(bench_config()), gaps, stalls)
         self.heads = Source(dut, "heads", gaps)
 
     async def recur(
@@ -31,10 +31,12 @@ class RecurrentBench(StateBench):
         **more: Any,
     ) -> int:
         config, golden = self.config, self.begin(nodes, **more)
-        key_size = min(key_size, config.max_key_size // 8 * 8)
-        value_size = min(
-            value_size, config.max_head_size, (config.scratch_words - 12) // 2 // heads
+        key_size, width = (
+            block_size(config, min(key_size, config.max_key_size // 8 * 8)),
+            config.vector_width,
         )
+        room = min(config.max_head_size, (config.scratch_words - 16) // 2 // heads) & -width
+        value_size = min(round_up(value_size, width), room)
         codes = self.rng.integers(-128, 128, (len(nodes), 2, key_size), np.int8)
         scales = np.abs(self.floats(len(nodes), 2)) / 512
         scales[scales < 2.0**-120] = 0
@@ -43,8 +45,8 @@ class RecurrentBench(StateBench):
         self.heads.send(pack_activations(config, codes, scales))
         await self.heads.finish(100 * codes.size)
         op = isa.Recur(
-            destination=random.choice([12, config.scratch_words - heads * value_size]),
-            source=12,
+            destination=random.choice([16, config.scratch_words - heads * value_size]),
+            source=16,
             gates=1,
             pitch=3,
             heads=heads,
@@ -102,12 +104,13 @@ async def the_largest_state_is_read_once_whatever_the_tree(dut: Any) -> None:
     bench = RecurrentBench(dut)
     await reset(dut)
     config = bench.config
-    rows, columns = config.max_key_size // 8 * 8, min(config.max_head_size, 32)
+    rows = block_size(config, config.max_key_size // 8 * 8)
+    columns = min(config.max_head_size, 32) & -config.vector_width
     cycles = await bench.recur(bench.tree(1, config.tokens), rows, columns, replay=0)
     state = StateLayout.of(rows, columns, config)
     assert bench.port.beats_read == ceil_div(state.log, config.port_bytes)
     words = state.rows // config.recurrent_lanes * columns
     walking = config.tokens * (ceil_div(words, TILE_WORDS) + 1) * (TILE_WORDS + 10)
     loading = config.tokens * (rows + columns + 100)
-    moving = state.log // min(4 * config.write_words, config.port_bytes)
+    moving = state.log // min(4 * state_group(config), config.port_bytes)
     assert cycles <= loading + walking + moving + 2 * config.memory_latency + 200

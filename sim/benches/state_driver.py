@@ -14,6 +14,7 @@ from ...golden.execution import Execution
 from ...rtl.lib import records
 from ...rtl.vector.flow import SCRATCH_LATENCY, lane_floats, scratch_write
 from ...spec import isa
+from ...spec.config import round_up
 from ...spec.numbers import Reals, round_float, to_words
 from ...spec.passes import Node, Pass
 from ...spec.state import StateBuffers
@@ -26,17 +27,18 @@ BUFFER_BYTES = 1 << 17
 class StateBench:
     """Memory holds constants in its first buffer, and then two buffers for each sequence."""
 
-    def __init__(self, dut: Any, gaps: float = 0.0, stalls: float = 0.0) -> None:
+    def __init__(self, dut: Any, words: int, gaps: float = 0.0, stalls: float = 0.0) -> None:
         self.dut, self.config, self.rng = dut, bench_config(), generator()
         start_clock(dut)
         self.command = Source(dut, "command")
         self.spread = 2
-        words = to_words(self.floats((1 + 2 * self.config.tokens) * BUFFER_BYTES // 4))
-        self.memory = words.view(np.uint8)
+        floats = to_words(self.floats((1 + 2 * self.config.tokens) * BUFFER_BYTES // 4))
+        self.memory = floats.view(np.uint8)
         self.port = MemoryResponder(
-            dut, self.config, self.memory, words=self.config.write_words, stalls=max(gaps, stalls)
+            dut, self.config, self.memory, words=words, stalls=max(gaps, stalls)
         )
-        self._scratch = np.zeros((self.config.tokens, self.config.scratch_words), np.uint32)
+        length = round_up(self.config.scratch_words, self.config.vector_width)
+        self._scratch = np.zeros((self.config.tokens, length), np.uint32)
         self._passes = 0
         cocotb.start_soon(self._serve_scratchpad())
 
@@ -76,27 +78,31 @@ class StateBench:
     async def run(self, op: isa.Instruction, golden: Execution, limit: int) -> int:
         """Check the whole scratchpad of each node, and all of memory. Returns the cycles."""
         scratch, width = golden.chip.scratch, self.config.scratch_words
-        self._scratch[: len(scratch)] = to_words(scratch[:, :width]) >> 8
+        self._scratch[: len(scratch), :width] = to_words(scratch[:, :width]) >> 8
         golden.step(op)
         self.command.send([op.pack()])
         cycles = await self.command.finish(limit + 5000)
         await ClockCycles(self.dut.clk, 2, FallingEdge)
         await self.port.finish()
-        assert_equal(op, self._scratch[: len(scratch)], to_words(scratch[:, :width]) >> 8)
+        assert_equal(op, self._scratch[: len(scratch), :width], to_words(scratch[:, :width]) >> 8)
         assert_equal(op, self.memory, self._expected)
         return cycles
 
     async def _serve_scratchpad(self) -> None:
         config, dut = self.config, self.dut
-        by_turn = self._scratch.reshape(config.token_groups, config.vector_lanes, -1)
-        on_the_way, floats = deque([0] * SCRATCH_LATENCY), lane_floats(config)
+        width, lanes = config.vector_width, config.vector_lanes
+        by_turn = self._scratch.reshape(config.token_groups, lanes, -1, width)
+        on_the_way, floats = deque([0] * SCRATCH_LATENCY), lane_floats(config, width)
         while True:
             await FallingEdge(dut.clk)
             turn = int(dut.source_turn.value) if config.token_groups > 1 else 0
-            read = by_turn[turn % len(by_turn), :, int(dut.source_address.value) % by_turn.shape[2]]
-            on_the_way.append(pack(floats, read.tolist()))
+            word = int(dut.source_address.value) // width % by_turn.shape[2]
+            on_the_way.append(
+                pack(floats, by_turn[turn % len(by_turn), :, word].T.ravel().tolist())
+            )
             dut.source_values.value = on_the_way.popleft()
             result = scratch_write(config).from_bits(int(dut.result.value))
-            for lane in range(config.vector_lanes):
-                if result.lanes >> lane & 1:
-                    by_turn[result.turn, lane, result.address] = result.values[lane]
+            for index in range(width * lanes):
+                if result.lanes >> index & 1:
+                    place = index % lanes, result.address // width, index // lanes
+                    by_turn[result.turn, *place] = result.values[index]

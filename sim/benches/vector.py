@@ -16,7 +16,7 @@ from ...golden.vector import dequantise
 from ...rtl.lib import records
 from ...spec import isa
 from ...spec.activations import SIGMOIDS
-from ...spec.config import SCALE_GROUP, ceil_div
+from ...spec.config import SCALE_GROUP, ceil_div, round_up
 from ...spec.numbers import (
     FLOAT_MAX,
     FLOAT_MIN,
@@ -27,7 +27,7 @@ from ...spec.numbers import (
 )
 from ...spec.passes import Node, Pass
 from ...support.jit import compiled
-from .common import TRAFFIC, assert_equal, drain, generator, pack_activations, pack_batch
+from .common import TRAFFIC, assert_equal, drain, generator, in_groups, pack_activations, pack_batch
 from .streams import Sink, Source, bench_config, pack, reset, start_clock
 
 _dequantise = compiled(dequantise)
@@ -93,10 +93,13 @@ class VectorBench:
         return await self._step(op, to_words(self.floats(count, spread=spread)))
 
     async def set_frequencies(self, count: int) -> None:
+        count = max(count, self.config.vector_width)
         await self._step(isa.Frequencies(count=count), self.rng.integers(0, 1 << 32, count))
 
     async def quantise(self, **fields: Any) -> int:
-        op = isa.Quantise(epsilon=float_bits(1e-5), factor=float_bits(0.03), **fields)
+        op = await self._legal(
+            isa.Quantise(epsilon=float_bits(1e-5), factor=float_bits(0.03), **fields)
+        )
         cycles, chip = await self._step(op, self._gains(op), self.turns), self.golden.chip
         values = (chip.heads if op.to_attention else chip.inputs)[:, : op.blocks * op.size]
         scales = (chip.head_scales if op.to_attention else chip.input_scales)[:, : op.blocks]
@@ -108,9 +111,21 @@ class VectorBench:
         return cycles
 
     async def transform(self, **fields: Any) -> None:
-        op = isa.Transform(epsilon=float_bits(1e-5), factor=float_bits(0.7), **fields)
+        op = await self._legal(
+            isa.Transform(epsilon=float_bits(1e-5), factor=float_bits(0.7), **fields)
+        )
         await self._step(op, self._gains(op), self.turns)
         assert not await drain(self.dut, self.activations), op
+
+    async def _legal(self, op: isa.Quantise) -> isa.Quantise:
+        """The nearest that a wide unit takes. What it reads beyond the original gets values."""
+        width, asked = self.config.vector_width, range(op.source, op.source + op.blocks * op.size)
+        size, source = round_up(op.size, 2 * width), op.source & -width
+        blocks, rotation = ceil_div(len(asked), size), op.rotation * (1 << op.rotation > width)
+        for start, stop in ((source, asked.start), (asked.stop, source + blocks * size)):
+            if start < stop:
+                await self.put(start, self.floats(self.tokens, stop - start))
+        return replace(op, source=source, size=size, blocks=blocks, rotation=rotation)
 
     def _gains(self, op: isa.Quantise) -> Any:
         return to_words(self.floats(op.blocks * op.size * op.has_gains, spread=1))
@@ -140,7 +155,10 @@ class VectorBench:
         if cancel:
             await self.put(op.destination, 0.0 - self._dequantised(isa.Matmul(), *terms))
         values = self._dequantised(op, *terms)
-        self.products.send(pack(records.products(self.config), row) for row in products.T.tolist())
+        width = self.config.vector_width
+        rows = np.pad(products, ((0, self.config.tokens - self.tokens), (0, -op.rows % width))).T
+        items = rows.reshape(-1, width * self.config.tokens).tolist()
+        self.products.send(pack(records.products(self.config, width), item) for item in items)
         cycles = await self._run(op, to_words(scales).tolist(), to_words(values))
         layout = records.logits(self.config)
         sent = [layout.from_bits(item) for item in await drain(self.dut, self.logits)]
@@ -151,7 +169,8 @@ class VectorBench:
         return cycles
 
     async def _run(self, op: isa.Instruction, constants: Iterable[int], expected: Any) -> int:
-        self.constants.send(constants)
+        wide = all(isa.going_wide(type(op), op, self.config))
+        self.constants.send(in_groups([*constants], self.config.vector_width if wide else 1))
         self.command.send([op.pack()])
         cycles = await self.command.finish(60 * (expected.size + len(self.constants.pending)) + 500)
         assert not self.constants.pending and not self.products.pending, op
@@ -169,9 +188,9 @@ class VectorBench:
         while True:
             await FallingEdge(self.dut.clk)
             item = layout.from_bits(int(self.dut.probe.value))
-            for lane in range(lanes):
-                if item.lanes >> lane & 1:
-                    self._traced[item.turn * lanes + lane].append(item.words[lane])
+            for index in range(lanes * self.config.vector_width):
+                if item.lanes >> index & 1:
+                    self._traced[item.turn * lanes + index % lanes].append(item.words[index])
 
 
 @cocotb.test()
@@ -314,9 +333,13 @@ async def a_residual_that_cancels(dut: Any) -> None:
 async def an_element_every_cycle(dut: Any) -> None:
     bench = VectorBench(dut, tokens=min(bench_config().tokens, bench_config().vector_lanes + 1))
     await reset(dut)
-    size = bench.config.max_columns // 2 * 2
+    width = bench.config.vector_width
+    size = bench.config.max_columns & -2 * width
+    items, latency = size // width, 50 + 6 * bench.config.width_bits
     await bench.load(0, size)
-    assert await bench.quantise(blocks=1, size=size, norm=True) <= (bench.turns + 1) * (size + 50)
-    assert await bench.project(isa.Matmul(rows=size)) <= bench.turns * size + 60
+    assert await bench.quantise(blocks=1, size=size, norm=True) <= (bench.turns + 1) * (
+        items + latency
+    )
+    assert await bench.project(isa.Matmul(rows=size)) <= bench.turns * items + 60
     half = size // 2
-    assert await bench.load(0, half, multiply=True, source=half) <= bench.turns * size + 60
+    assert await bench.load(0, half, multiply=True, source=half) <= bench.turns * items + 60

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from wide import WIDE
 
 from tercet.checks.cosim import cosimulate
 from tercet.sim.designs import UNITS
@@ -26,7 +27,20 @@ UNEVEN = replace(
     max_taps=5,
     recurrent_lanes=16,
 )
+# Four engines with only the tables that groups reach, and a vector unit of twice their number.
+WIDEST = replace(
+    UNEVEN,
+    port_bytes=32,
+    tokens=4,
+    table_group=5,
+    trim_tables=True,
+    engines=4,
+    channels=4,
+    vector_width=8,
+)
 CASES = {
+    **{f"{unit}-wide": (unit, WIDEST) for unit in UNITS if unit not in ("core", "verify")},
+    "core-wide": ("core", WIDE),
     **{f"{unit}-tiny": (unit, TINY) for unit in UNITS},
     **{f"{unit}-uneven": (unit, UNEVEN) for unit in UNITS if unit != "core"},
     "vector-four-lanes": ("vector", replace(TINY, tokens=4, vector_lanes=4)),
