@@ -7,7 +7,13 @@ from .c_headers import core_header
 from .fusesoc import core_file
 from .lint import waiver_file
 from .ports import port_sections, ports_of
-from .reference import instruction_sections, instructions_of, markdown, register_sections
+from .reference import (
+    channel_sections,
+    instruction_sections,
+    instructions_of,
+    markdown,
+    register_sections,
+)
 from .xilinx import with_interfaces
 
 
@@ -18,7 +24,7 @@ def design_files(design: str, config: Config) -> dict[str, tuple[str, str]]:
     ports = ports_of(design, config)
     page += port_sections(ports)
     if is_core(design):
-        page += register_sections()
+        page += channel_sections(config) + register_sections()
     elif own := instructions_of(design):
         page += ["## Instructions", "`s_axis_command_tdata` carries one."]
         page += instruction_sections(own)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import astuple, fields
 from typing import TYPE_CHECKING
 
 from ..spec import registers as at
@@ -31,8 +31,10 @@ _ACCESSORS = """\
 def core_header(config: Config) -> str:
     identity = at.identity_words(config)
     keys = [
-        (f"CONFIG_{key.name}", word, "in thousandths" if key.type is float else "")
-        for key, word in zip(fields(Config), identity[2:], strict=True)
+        (f"CONFIG_{key.name}", round(1000 * value), "in thousandths")
+        if key.type is float
+        else (f"CONFIG_{key.name}", int(value), "")
+        for key, value in zip(fields(Config), astuple(config), strict=True)
     ]
     offsets = {
         "identity": (at.IDENTITY, "read: TERCET_IDENTITY_VALUES"),
@@ -46,6 +48,7 @@ def core_header(config: Config) -> str:
         "penalty": (at.REQUEST + 4 * at.penalty_word(config), "write, if the sampler penalises"),
         "states": (at.STATES, "write, if the model has state: STATEBUFFERS for each sequence"),
         "outcome": (at.OUTCOME, "read"),
+        "channels": (at.CHANNELS, "read, if there are several: cycles in which each owed a read"),
         "proposals": (at.PROPOSALS, "read: levels of candidates; a REPORT_STRIDE a sequence"),
         "reports": (at.REPORTS, "read: a SUMMARY, a DISTRIBUTION and candidates for each node"),
     }

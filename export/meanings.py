@@ -48,7 +48,7 @@ _HANDSHAKE = {"valid": "an item is offered", "ready": "the item is taken, if one
 def meaning_of(port: str) -> str:
     if stream := re.fullmatch(r"[sm]_axis_(\w+)_t(valid|ready|data)", port):
         return _HANDSHAKE.get(stream[2]) or _PORTS.get(stream[1], "")
-    if bus := re.fullmatch(r"(m_axi\d?|s_axil)_(\w+)", port):
+    if bus := re.fullmatch(r"(m_axi\d*|s_axil)_(\w+)", port):
         owner = "AXI4-Lite, the registers" if bus[1] == "s_axil" else "AXI4, to memory"
         return f"{owner}: {bus[2].upper()}"
     return _PORTS.get(port, "")

@@ -23,7 +23,10 @@ class Port(NamedTuple):
 
 
 def ports_of(design: str, config: Config) -> list[Port]:
-    component = build_exported(design, config)
+    return component_ports(build_exported(design, config))
+
+
+def component_ports(component: wiring.Component) -> list[Port]:
     ports = [Port("clk", True, 1), Port("rst", True, 1)]
     for path, member, _ in component.signature.flatten(component):
         if width := Shape.cast(member.shape).width:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from ..spec import isa
 from ..spec import registers as at
+from ..spec.channels import channel_size, stripe_bytes
+from ..spec.config import Config
 from ..spec.passes import MAX_STOP_IDS, Node, Status
 from ..spec.record import Record
 from ..spec.sampling import (
@@ -77,15 +79,38 @@ def instruction_sections(
     return parts
 
 
+def channel_sections(config: Config) -> list[str]:
+    if config.channels == 1:
+        return []
+    parts, burst = config.engine_channels, config.burst_beats * config.slice_bytes
+    return [
+        "## Channels",
+        f"Each of the {config.channels} masters needs {channel_size(config):,} bytes of its own, "
+        "and counts its addresses from 0: add the channel's base outside the core. Bursts have at "
+        f"most {burst // config.axi_bytes} beats, and RREADY and BREADY are always high. Hold "
+        "`rst` for at least 4 cycles.",
+        f"A host must spread its data likewise. Stripes of {stripe_bytes(config):,} bytes go to "
+        f"the {config.engines} engines in turn. Of every {config.port_bytes} bytes of engine e's "
+        f"stripes, channel {parts} e + k holds the {config.slice_bytes} from byte "
+        f"{config.slice_bytes} k on.",
+    ]
+
+
 def register_sections() -> list[str]:
     blocks = [
-        (at.IDENTITY, "read", "`TRCT`, the interface version, then each configuration key"),
+        (
+            at.IDENTITY,
+            "read",
+            "`TRCT`, the interface version, then a word for each configuration key. The upper "
+            "halves of the first of those hold `memory_bytes` >> 32, and then the keys that have "
+            "no word, each XOR its default",
+        ),
         (
             at.WINDOW,
             "read, write",
             f"The window: added to every address on the bus, in pages of {1 << at.WINDOW_SHIFT:,} "
             "bytes. It has as many bits as the bus needs, starts at 0, and keeps its value through "
-            "a reset and a pass",
+            "a reset and a pass. A core of several channels has none",
         ),
         (at.CONTROL, "write", ", ".join(f"{x.name} = {x:d}" for x in at.Control)),
         (at.REQUEST, "write", "Launch"),
@@ -103,6 +128,12 @@ def register_sections() -> list[str]:
         ),
         (at.OUTCOME, "read", "Outcome"),
         (at.COUNTERS, "read", "Counters"),
+        (
+            at.CHANNELS,
+            "read",
+            "With several channels, a word for each: the cycles of the last pass in which it owed "
+            "a read",
+        ),
         (
             at.PROPOSALS,
             "read",

@@ -4,12 +4,12 @@ They change no logic, and other tools pass over the interfaces' attributes.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ..spec.config import MAX_OUTSTANDING
 from .ports import Port
 
-_BUS_PORT = re.compile(r"(m_axi\d?|s_axil|[ms]_axis_\w+)_([a-z]+)")
+_BUS_PORT = re.compile(r"(m_axi\d*|s_axil?|[ms]_axis_\w+)_([a-z]+)")
 _INPUT_OR_OUTPUT = re.compile(r"^  (?:in|out)put (?:\[\d+:0\] )?(\w+);", re.MULTILINE)
 _MEMORY = re.compile(
     r"^(?P<attributes>(?: *\(\*.*\*\)\n)*)"
@@ -20,7 +20,7 @@ _MEMORY = re.compile(
 
 def with_interfaces(verilog: str, ports: Sequence[Port]) -> str:
     """The top module, which comes first, with its buses, clock, reset and interrupt named."""
-    attributes = dict(_attributes([port.name for port in ports]))
+    attributes = dict(_attributes({port.name: port.width for port in ports}))
     top, end, rest = verilog.partition("endmodule")
     return _INPUT_OR_OUTPUT.sub(lambda x: attributes.get(x[1], "") + x[0], top) + end + rest
 
@@ -41,12 +41,12 @@ def with_ram_styles(verilog: str, blocks: Collection[tuple[int, int]]) -> str:
     return "endmodule".join(_MEMORY.sub(styled, module) for module in verilog.split("endmodule"))
 
 
-def _attributes(names: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _attributes(widths: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     buses: list[str] = []
-    for match in filter(None, map(_BUS_PORT.fullmatch, names)):
+    for match in filter(None, map(_BUS_PORT.fullmatch, widths)):
         bus, kind = match[1], "axis" if "_axis_" in match[1] else "aximm"
         info = f"interface:{kind}:1.0 {bus} {match[2].upper()}"
-        yield match[0], _lines(info, None if bus in buses else _bus_parameters(bus))
+        yield match[0], _lines(info, None if bus in buses else _bus_parameters(bus, widths))
         buses += [] if bus in buses else [bus]
     clocked = f"ASSOCIATED_BUSIF {':'.join(buses)}, ASSOCIATED_RESET rst"
     yield "clk", _lines("signal:clock:1.0 clk CLK", clocked)
@@ -54,13 +54,14 @@ def _attributes(names: Sequence[str]) -> Iterator[tuple[str, str]]:
     yield "irq", _lines("signal:interrupt:1.0 irq INTERRUPT", "SENSITIVITY LEVEL_HIGH")
 
 
-def _bus_parameters(bus: str) -> str | None:
+def _bus_parameters(bus: str, widths: Mapping[str, int]) -> str | None:
     if "_axis_" in bus:
         return None
     if bus == "s_axil":
         return "PROTOCOL AXI4LITE"
     limits = (f"NUM_{way}_OUTSTANDING {MAX_OUTSTANDING}" for way in ("READ", "WRITE"))
-    return ", ".join(["PROTOCOL AXI4", "SUPPORTS_NARROW_BURST 0", *limits])
+    protocol = "AXI3" if widths[f"{bus}_arlen"] == 4 else "AXI4"
+    return ", ".join([f"PROTOCOL {protocol}", "SUPPORTS_NARROW_BURST 0", *limits])
 
 
 def _lines(info: str, parameters: str | None) -> str:
