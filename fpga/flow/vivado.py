@@ -12,7 +12,8 @@ def run_vivado(folder: Path, script: str, log: str, bitstream: str) -> Path | No
     if not (vivado := shutil.which("vivado")):
         return None
     announce(f"Running Vivado; its log is {folder / log}")
-    (folder / bitstream).unlink(missing_ok=True)
+    for stale in (bitstream, log):  # an old log's error would be reported again
+        (folder / stale).unlink(missing_ok=True)
     command = [Path(vivado).absolute(), "-mode", "batch", "-nojournal", "-nolog", "-source", script]
     run_tool("Vivado", command, folder / log, private=True)  # a design may hold a link's key
     if not (folder / bitstream).exists():

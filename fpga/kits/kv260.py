@@ -1,56 +1,37 @@
 """The KV260 kit: the core, and what Vivado, Linux and a C host need around it."""
 
 import re
-from collections.abc import Collection
 from importlib.metadata import requires
 
-from ...sim.designs import ZYNQ_CORE, top_name
+from ...sim.designs import ZYNQ_CORE
 from ...spec.config import Config
 from ...support.sources import PACKAGE
-from ..flow.families import SHORTEST_SHIFT_REGISTER
 from . import kv260_memory as kv260
+from . import project
+from .project import Blocks
 
-BITSTREAM, LOG = "tercet.bit.bin", "build.log"
-_TOP = top_name(ZYNQ_CORE)
-_HEADER, _REQUIREMENTS = "tercet_core.h", "requirements.txt"
-_FOLDERS = PACKAGE / "fpga" / "kits" / "kv260_files", PACKAGE / "export" / "c"
-_SOURCES = sorted(x for folder in _FOLDERS for x in folder.iterdir())
+BITSTREAM = "tercet.bit.bin"
+_REQUIREMENTS = "requirements.txt"
+_FOLDERS = project.KITS / "kv260_files", PACKAGE / "export" / "c"
 # The width of an HP port in bits, and its code in `config-afi`.
 PORT_WIDTHS = {128: 0, 64: 1, 32: 2}
 
 
 def file_names() -> list[str]:
-    design = [_TOP + suffix for suffix in (".v", ".md", ".toml")]
-    return [*design, _HEADER, _REQUIREMENTS, *(path.name for path in _SOURCES)]
+    return [*project.file_names(ZYNQ_CORE, _FOLDERS), _REQUIREMENTS]
 
 
-def kit_files(config: Config, blocks: Collection[tuple[int, int]]) -> dict[str, str]:
-    """Each file's text, by its name. `blocks` has the widths and depths of the block RAMs."""
-    from ...export.bundle import design_files
-    from ...export.xilinx import with_ram_styles
-
-    design, values = design_files(ZYNQ_CORE, config), _values(config)
-    files = dict(design[role] for role in ("verilog", "page", "config"))
-    files[f"{_TOP}.v"] = with_ram_styles(files[f"{_TOP}.v"], blocks)
-    files |= {
-        _HEADER: design["header"][1],
-        _REQUIREMENTS: "\n".join(
-            ["# What Tercet needs to drive a board.", *host_packages().values(), ""]
-        ),
-    }
-    for path in _SOURCES:
-        files[path.name] = re.sub(r"@([A-Z_]+)@", lambda x: values[x[1]], path.read_text())
-    return files
+def kit_files(config: Config, blocks: Blocks) -> dict[str, str]:
+    """Each file's text, by its name."""
+    files = project.project_files(ZYNQ_CORE, config, blocks, _FOLDERS, _values(config))
+    packages = ["# What Tercet needs to drive a board.", *host_packages().values(), ""]
+    return files | {_REQUIREMENTS: "\n".join(packages)}
 
 
 def _values(config: Config) -> dict[str, str]:
     bits, base = 2 * config.port_bytes, kv260.MEMORY_BASE
     return {
-        "TOP": _TOP,
         "NAME": kv260.DEVICE_NAME,
-        "MHZ": str(config.clock_mhz),
-        "HZ": str(round(config.clock_mhz * 1e6)),
-        "SHIFT_REGISTER": str(SHORTEST_SHIFT_REGISTER),
         "PORT_BITS": str(bits),
         "PORT_WIDTHS": ", ".join(f"<{index} {PORT_WIDTHS[bits]}>" for index in range(4, 12)),
         "REGISTERS": f"{kv260.REGISTERS:#x}",

@@ -4,11 +4,12 @@ from ...spec.presets import PRESETS
 from ...support.errors import InputError
 from ..protocol import LITEX_PREFIX
 from .board_files import BoardTarget, board_names, find_board, is_board_file
+from .cards import Fk33, Ypcb
 from .kv260 import Kv260
 from .litex import LitexTarget
 from .protocol import Target
 
-_KITS = {"kv260": Kv260}
+_KITS = {"kv260": Kv260, "ypcb": Ypcb, "fk33": Fk33}
 # The LiteX targets that a preset is named after.
 _ALIASES = {
     "ecpix5-ddr600": "litex:lambdaconcept_ecpix5",

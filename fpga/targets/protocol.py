@@ -93,7 +93,8 @@ class Target(ABC):
         """
         base, own = load_config(source or self.config), self.config
         config = load_config(base, {x: overrides[x] for x in overrides if x not in _BOARD_KEYS})
-        rate = own.memory_rate * min(config.port_bytes / own.port_bytes, 1)
+        width, own_width = (x.channels * x.axi_bytes for x in (config, own))
+        rate = own.memory_rate * min(width / own_width, 1)
         brought = {key: getattr(own, key) for key in _BOARD_KEYS} | {"memory_rate": rate}
         if config.ddr3_ratio != own.ddr3_ratio:
             if self.mismatch(replace(config, **brought | {"memory_rate": config.memory_rate})):

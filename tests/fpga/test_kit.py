@@ -2,15 +2,14 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from four_ports import FLAGS, SMALL
-from kit_tools import DEVICE_TREE, TCL
+from kit_tools import DEVICE_TREE
+from vivado import calls_in, use_stand_in
 
 from tercet.fpga.area.memories import Ram, memory_area
 from tercet.fpga.area.model import estimate_area
@@ -60,14 +59,7 @@ def build(tercet, folder):
 
 @pytest.fixture
 def vivado(tmp_path, monkeypatch):
-    mock = [TCL.program("tclsh"), Path(__file__).with_name("vivado.tcl")]
-    program = tmp_path / "bin" / "vivado"
-    program.parent.mkdir()
-    program.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, mock))} "$@"\n')
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
-    for name, value in {"FREQMHZ": "24.99975", "PROGRESS": "100%", "SLACK": "0.1"}.items():
-        monkeypatch.setenv(f"MOCK_{name}", value)
+    use_stand_in(tmp_path, monkeypatch)
 
 
 @pytest.fixture
@@ -126,7 +118,7 @@ def test_the_verilog_is_the_simulated_one_and_each_ram_has_the_models_style(buil
 def test_the_tcl_connects_every_input_and_no_pin_that_is_not_there(build, folder, vivado):
     status, result = build()
     assert (status, result["bitstream"]) == (0, str(folder / "tercet.bit.bin"))
-    calls = [line.split("\t") for line in (folder / "build.log").read_text().splitlines()]
+    calls = calls_in(folder)
     assert ["create_bd_cell", "-type", "module", "-reference", TOP, "core"] in calls
     assert all((folder / x[-1]).is_file() for x in calls if x[0] == "add_files")
 
@@ -209,7 +201,7 @@ def test_installing_reserves_the_memory_at_boot_and_the_overlay_applies(
     named = subprocess.check_output(["fdtget", loaded, "/fpga-full", "firmware-name"], text=True)
     assert {x.name for x in firmware.iterdir()} == {named.strip(), "tercet.dtbo", "shell.json"}
     assert cells(loaded, "/axi/tercet@a0000000", "reg") == [0, 0xA000_0000, 0, 0x1000]
-    assert "-offset 0xa0000000 -range 0x1000" in (folder / "block_design.tcl").read_text()
+    assert "core/s_axil/reg0 0xa0000000 0x1000" in (folder / "block_design.tcl").read_text()
     assert cells(loaded, "/axi/tercet@a0000000", "interrupts") == [0, 89, 4]
     rate = PRESETS["kv260"].clock_mhz * 10**6
     assert cells(loaded, "/axi/tercet-clock", "assigned-clock-rates") == [rate]

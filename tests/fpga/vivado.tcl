@@ -8,31 +8,39 @@ proc note {args} {
 
 foreach name {
     add_files apply_bd_automation assign_bd_address connect_bd_intf_net connect_bd_net
-    create_bd_design create_project generate_target launch_runs make_wrapper open_run
-    report_timing_summary report_utilization save_bd_design set_property update_compile_order
-    validate_bd_design wait_on_run write_bitstream
+    connect_hw_server create_bd_design generate_target launch_runs make_wrapper open_hw_manager
+    open_hw_target open_run program_hw_devices report_timing_summary report_utilization
+    save_bd_design set_param set_property update_compile_order validate_bd_design wait_on_run
 } {
     interp alias {} $name {} note $name
 }
 
 foreach name {
     current_fileset current_project get_bd_addr_segs get_bd_addr_spaces get_bd_intf_pins get_bd_pins
-    get_board_parts get_files get_ipdefs get_runs get_timing_paths
+    get_board_parts get_drc_checks get_files get_hw_devices get_ipdefs get_ips get_runs get_timing_paths
 } {
     proc $name {args} {lindex $args end}
 }
 
-proc create_bd_cell {args} {
-    note create_bd_cell {*}$args
-    lindex $args end
+foreach name {create_bd_cell create_bd_intf_port create_bd_port} {
+    proc $name {args} "note $name {*}\$args; lindex \$args end"
+}
+
+proc create_project {args} {
+    note create_project {*}$args
+    file mkdir [lindex $args end]
+}
+
+proc get_parts {args} {
+    lsearch -all -inline $::env(MOCK_PARTS) [lindex $args end]
 }
 
 proc get_property {name object} {
     return $::env(MOCK_[lindex [split $name _] end])
 }
 
-proc write_cfgmem {args} {
-    close [open [lindex $args end] w]
+foreach name {write_bitstream write_cfgmem} {
+    proc $name {args} {close [open [lindex $args end] w]}
 }
 
 source [lindex $argv end]

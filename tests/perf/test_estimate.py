@@ -83,7 +83,7 @@ def test_the_kv260_preset_keeps_its_speed(capsys, shape, planes, context, least)
 def test_a_board_brings_its_memory_and_clock(capsys, tmp_path, board):
     def megahertz(*flags):
         result = tercet(capsys, "estimate", "--board", board, *flags)[1]
-        return round(result["tokens_per_second"] * result["decode_cycles"] / 1e6)
+        return round(result["tokens_per_second"] * result["decode_cycles"] / 1e6, 2)
 
     own = find_target(board).config
     (tmp_path / "own.toml").write_text(to_toml(replace(own, clock_mhz=40)))

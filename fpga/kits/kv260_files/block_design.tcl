@@ -1,24 +1,9 @@
 # The processor, the core, and the wires between them. build.tcl sources this in an open project.
 
-proc add_ip {kind name} {
-    set versions [lsort -dictionary [get_ipdefs xilinx.com:ip:${kind}:*]]
-    return [create_bd_cell -type ip -vlnv [lindex $versions end] $name]
-}
-
-proc join_pins {driver args} {
-    foreach pin $args {
-        connect_bd_net [get_bd_pins $driver] [get_bd_pins $pin]
-    }
-}
-
-proc join_buses {master slave} {
-    connect_bd_intf_net [get_bd_intf_pins $master] [get_bd_intf_pins $slave]
-}
-
 create_bd_design system
 create_bd_cell -type module -reference @TOP@ core
 add_ip proc_sys_reset reset
-set_property -dict {CONFIG.NUM_SI 1 CONFIG.NUM_MI 1} [add_ip smartconnect control]
+add_ip smartconnect control {NUM_SI 1 NUM_MI 1}
 
 set processor [add_ip zynq_ultra_ps_e processor]
 apply_bd_automation -rule xilinx.com:bd_rule:zynq_ultra_ps_e -config {apply_board_preset 1} $processor
@@ -50,8 +35,7 @@ join_pins core/irq processor/pl_ps_irq0
 
 join_buses processor/M_AXI_HPM0_FPD control/S00_AXI
 join_buses control/M00_AXI core/s_axil
-assign_bd_address -offset @REGISTERS@ -range 0x1000 \
-    -target_address_space [get_bd_addr_spaces processor/Data] [get_bd_addr_segs core/s_axil/reg0]
+map_segment processor/Data core/s_axil/reg0 @REGISTERS@ 0x1000
 
 # The core's masters already suit the HP ports, so no interconnect stands between them.
 foreach port {0 1 2 3} {
@@ -62,6 +46,3 @@ foreach port {0 1 2 3} {
             [get_bd_addr_segs processor/SAXIGP[expr {$port + 2}]/HP${port}_DDR_$half]
     }
 }
-
-validate_bd_design
-save_bd_design
