@@ -15,7 +15,8 @@ from ...sim.designs import ZYNQ_CORE, unit_verilog
 from ...sim.harness import Harness
 from ...spec import registers as at
 from ...spec.config import Config
-from ...spec.sampling import REPORT_WORDS
+from ...spec.sampling import CANDIDATES, MAX_LEVELS, PROPOSED_SEQUENCES, REPORT_WORDS
+from ...spec.state import StateBuffers
 from ..link.uio import PREFIX
 from . import kv260_memory as kv260
 
@@ -109,9 +110,12 @@ class VirtualKv260:
         registers, harness = self._registers, self.harness
         control, registers[at.CONTROL // 4] = registers[at.CONTROL // 4], 0
         if starts := bool(control & at.Control.START):
-            request = registers[at.REQUEST // 4 :][: at.request_length(self._config)].tolist()
-            harness.write_registers(at.WINDOW, [registers[at.WINDOW // 4]])
-            harness.write_registers(at.REQUEST, request)
+            for offset, count in (
+                (at.WINDOW, 1),
+                (at.REQUEST, at.request_length(self._config)),
+                (at.STATES, self._config.tokens * StateBuffers.word_count()),
+            ):
+                harness.write_registers(offset, registers[offset // 4 :][:count].tolist())
             harness.begin(0, record=False)
         harness.write_registers(at.CONTROL, [control])
         harness.read_registers(at.IDENTITY, 1)  # the order takes a few cycles to act
@@ -120,6 +124,8 @@ class VirtualKv260:
 
     def _publish_results(self) -> None:
         self._publish(at.COUNTERS, len(at.COUNTER_NAMES))
+        for sequence in range(PROPOSED_SEQUENCES):
+            self._publish(at.PROPOSALS + sequence * at.REPORT_STRIDE, MAX_LEVELS * CANDIDATES)
         for node in range(self._config.tokens):
             self._publish(at.REPORTS + node * at.REPORT_STRIDE, REPORT_WORDS)
         self._publish(at.OUTCOME, at.Outcome.word_count())

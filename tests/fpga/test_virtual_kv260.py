@@ -15,16 +15,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled import compiled
 from four_ports import FLAGS, SMALL
 from kit_tools import CROSS, QEMU
 
 from tercet.cli.main import main
+from tercet.compiler.draft_head.weights import DraftHead
 from tercet.fpga.kits.kv260 import host_packages
 from tercet.fpga.kits.kv260_memory import MEMORY_BASE
 from tercet.fpga.kits.virtual_kv260 import VirtualKv260
 from tercet.fpga.link import uio
 from tercet.fpga.link.device import open_device
 from tercet.fpga.link.dma_buffer import DmaBuffer
+from tercet.golden.machine import Machine
 from tercet.host import load, load_config
 from tercet.model.checkpoint import open_checkpoint
 from tercet.sim.designs import ZYNQ_CORE, unit_verilog
@@ -134,6 +137,23 @@ def test_a_draft_model_and_a_penalty(board, golden):
     options = {"max_new": 3, "repetition_penalty": 1.5}
     with load(backend="board", port=board.port, draft=open_checkpoint(), draft_planes=2) as runner:
         assert runner.generate([7], **options).tokens == golden.generate([7], **options).tokens
+
+
+def test_a_hybrid_s_states_and_a_draft_head_s_proposals_cross(board):
+    weights = open_checkpoint("hybrid-demo")
+    image = DraftHead.random(weights.architecture).added_to(compiled(weights, SMALL))
+
+    def generated(device):
+        run, results = device.run, []
+        with closing(device), load(image, backend=device, draft="head") as runner:
+            runner.factory.levels = lambda model, guesses: model.image.levels
+            device.run = lambda *arguments: results.append(run(*arguments)) or results[-1]
+            tokens = runner.generate([7], max_new=3).tokens
+        return tokens, results[0].proposals
+
+    tokens, proposals = generated(Machine(SMALL))
+    assert any(proposals[0])
+    assert generated(open_device(SMALL, board.port)) == (tokens, proposals)
 
 
 def test_an_image_runs_on_a_board_with_less_memory_and_another_clock(
