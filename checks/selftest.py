@@ -1,9 +1,9 @@
 """Checks a board from its host, and measures its memory as the core sees it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,20 +11,23 @@ from ..compiler.lowering.executable import lower
 from ..compiler.lowering.memory_plan import plan_memory
 from ..compiler.pipeline import outline
 from ..golden.machine import Machine
+from ..host.driver import CoreDriver
 from ..model.architecture import Architecture, rope_frequencies
 from ..model.random import random_model
-from ..spec.config import MAX_PLANES, Config, ceil_div, round_up
+from ..spec.channels import image_alignment
+from ..spec.config import MAX_MEMORY_BYTES, Config
 from ..spec.device import Device
-from ..spec.isa import INSTRUCTION_BYTES, Frequencies, Instruction, Matmul, Quantise
+from ..spec.isa import Frequencies
 from ..spec.passes import DeviceFaultError, Node, Pass, Result, Status
 from ..spec.sampling import make_sampler
 from ..support.errors import InputError, TercetError
+from . import memory_probes as probes
+from .memory_probes import MOST_MATMULS, PAGE, run_program, weight_stream
 
-_PAGE = 4096
 _SAMPLE_BYTES = 64
-_STREAM_BEATS = 1 << 14  # at least, in one MATMUL: enough to outlast the prefetched weights
-_MOST_MATMULS = 1024
 _TIMED_SECONDS = 0.2
+_SLOW = 0.9  # of the fastest channel's rate
+_NOMINAL_VOLTS, _LOW = 0.85, 0.97
 _SHAPE = Architecture(
     family="llama",
     layers=1,
@@ -62,7 +65,12 @@ class Check:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
-Finding = tuple[str, dict[str, Any]]
+@runtime_checkable
+class _Monitored(Protocol):
+    def core_volts(self) -> float | None: ...
+
+
+Finding = tuple[str, dict[str, Any]] | None  # None if the device has no such part
 
 
 def selftest(connect: Callable[[], Device]) -> Iterator[Check]:
@@ -74,7 +82,8 @@ def selftest(connect: Callable[[], Device]) -> Iterator[Check]:
             errors = device.line_errors
             before = errors()
             for name, check in _CHECKS.items():
-                yield Check(name, True, *check(device))
+                if finding := check(device):
+                    yield Check(name, True, *finding)
             if before:
                 name = "link"
                 yield Check(name, True, *_link(before, errors()))
@@ -92,10 +101,33 @@ def _identity(device: Device) -> Finding:
     return found, {"config": asdict(config)}
 
 
+def _supply(device: Device) -> Finding:
+    """It comes early, since a low one may be why a later check fails."""
+    if not isinstance(device, _Monitored) or (volts := device.core_volts()) is None:
+        return None
+    found = f"VCCINT is {volts:.3f} V"
+    if volts < _LOW * _NOMINAL_VOLTS:
+        found += f", below the {_NOMINAL_VOLTS} V that timing was checked for. "
+        found += "Raise it, or build with a lower clock_mhz"
+    return found, {"vccint": round(volts, 3)}
+
+
+def _channel_data(device: Device) -> Finding:
+    if (channels := device.config.channels) == 1:
+        return None
+    if wrong := probes.channels_that_forget(device):
+        raise TercetError(
+            f"{_channels(wrong)} did not keep what was written. Likely, the memory there is faulty "
+            "or not calibrated, or the design maps two channels to one"
+        )
+    return f"each of {channels} keeps what is written at both its ends", {}
+
+
 def _memory(device: Device) -> Finding:
     """A sample for each address line. All are written before any is read, to show aliases."""
     size = device.config.memory_bytes
-    lines = (1 << bit for bit in range(6, 32) if (1 << bit) + 2 * _SAMPLE_BYTES <= size)
+    bits = range(6, MAX_MEMORY_BYTES.bit_length())
+    lines = (1 << bit for bit in bits if (1 << bit) + 2 * _SAMPLE_BYTES <= size)
     random = np.random.default_rng()  # so that an earlier run's bytes cannot pass
     samples = {
         address: random.integers(256, size=_SAMPLE_BYTES, dtype=np.uint8)
@@ -113,13 +145,14 @@ def _memory(device: Device) -> Finding:
 
 
 def _known_answer(device: Device) -> Finding:
-    """A small random model, at the top of the memory, so that the core uses every address line."""
+    """A small random model, as high as a cache can lie, so that the core uses its address lines."""
     config = device.config
-    shape = replace(_SHAPE, vocab=min(config.max_vocab, 64), context=min(config.max_context, 16))
+    shape = _shape(config)
     model = lower(outline(random_model("selftest", shape)), config)
     plan = plan_memory(model)
     first, end = plan.segments.start, plan.segments.start + plan.segments.step
-    base = (config.memory_bytes - end) // _PAGE * _PAGE
+    alignment = max(PAGE, image_alignment(config))
+    base = (config.near_bytes - end) // alignment * alignment
     nodes = [Node(token=1, root=True, cache=base + first, seed=1)]
     count = min(config.tokens, shape.context)
     nodes += [Node(token=k % 2, forced=True, parent=k - 1, seed=k) for k in range(1, count)]
@@ -152,10 +185,39 @@ def _known_answer(device: Device) -> Finding:
     return f"{model.length()} instructions on {count} tokens equal golden", {}
 
 
+def _shape(config: Config) -> Architecture:
+    size = max(_SHAPE.head_size, 2 * config.vector_width)
+    return replace(
+        _SHAPE,
+        heads=_SHAPE.hidden // size,
+        kv_heads=_SHAPE.hidden // size,
+        head_size=size,
+        rope_frequencies=rope_frequencies(size, 100),
+        vocab=min(config.max_vocab, 64),
+        context=min(config.max_context, 16),
+    )
+
+
+def _weights(device: Device) -> Finding:
+    """The little model's are too few to reach every channel, and lie below 4 GiB."""
+    if (config := device.config).channels == 1:
+        return None
+    if engines := probes.engines_that_misread(device):
+        each = config.engine_channels
+        suspects = [engine * each + part for engine in engines for part in range(each)]
+        raise TercetError(
+            f"the core reads other weights than the host wrote, within {_channels(suspects)}. "
+            "Likely, the core and the host reach different memory there, or its port misses timing"
+        )
+    return "every engine reads the top of its channels as golden does", {}
+
+
 def _latency(device: Device) -> Finding:
-    program = [Frequencies(address=_PAGE // 2, count=1)]
+    program = [Frequencies(address=PAGE // 2, count=1)]
     # The least of several, since a refresh or the processor may get in the way of one.
-    empty, reading = (min(_cycles(_run(device, program[:n])) for _ in range(8)) for n in (0, 1))
+    empty, reading = (
+        min(_cycles(run_program(device, program[:n])) for _ in range(8)) for n in (0, 1)
+    )
     cycles = (reading - empty) // 2  # it reads an instruction, and then a constant
     found = (
         f"about {cycles} cycles with the core's own stages; the configuration assumes "
@@ -167,12 +229,12 @@ def _latency(device: Device) -> Finding:
 def _bandwidth(device: Device) -> Finding:
     """From the difference between a short stream of weights and a long one, as is the clock."""
     config, count = device.config, 1
-    short = long = _run(device, _stream(config, count))
-    while count < 3 or (_seconds(long) < _TIMED_SECONDS and count < _MOST_MATMULS):
-        count = min(count * 4 - 1, _MOST_MATMULS)
-        long = _run(device, _stream(config, count))
+    short = long = run_program(device, weight_stream(config, count))
+    while count < 3 or (_seconds(long) < _TIMED_SECONDS and count < MOST_MATMULS):
+        count = min(count * 4 - 1, MOST_MATMULS)
+        long = run_program(device, weight_stream(config, count))
     cycles = _cycles(long) - _cycles(short)
-    rate = round((_beats(long) - _beats(short)) * config.port_bytes / cycles, 3)
+    rate = round((_beats(long, config) - _beats(short, config)) * config.port_bytes / cycles, 3)
     mhz = cycles / max(_seconds(long) - _seconds(short), 1e-9) / 1e6
     found = (
         f"{rate:g} bytes a cycle; the configuration assumes {config.memory_rate:g}. By the host's "
@@ -180,39 +242,32 @@ def _bandwidth(device: Device) -> Finding:
     )
     if not 0.9 < mhz / config.clock_mhz < 1.1:
         found += f", not {config.clock_mhz:g}: the board is virtual, or its clock was not set"
-    return found, {"memory_rate": rate, "clock_mhz": round(mhz, 3)}
+    # Several engines may take less than their channels could give.
+    name = "memory_rate" if config.channels == 1 else "stream_rate"
+    return found, {name: rate, "clock_mhz": round(mhz, 3)}
 
 
-def _link(before: dict[str, int], after: dict[str, int]) -> Finding:
+def _channel_rates(device: Device) -> Finding:
+    """All channels hold equal shares of a matrix, so the slowest sets the memory's rate."""
+    config = device.config
+    if config.channels == 1 or not isinstance(device, CoreDriver):
+        return None
+    rates = [round(rate, 3) for rate in probes.channel_rates(device)]
+    found = (
+        f"{', '.join(f'{rate:.3g}' for rate in rates)} bytes a cycle; the configuration assumes "
+        f"{config.memory_rate / config.channels:.3g} of each"
+    )
+    if slow := [channel for channel, rate in enumerate(rates) if rate < _SLOW * max(rates)]:
+        found += f". The others wait for {_channels(slow)}"
+    rate = round(min(rates) * config.channels, 3)
+    return found, {"memory_rate": rate, "channel_rates": rates, "slow_channels": slow}
+
+
+def _link(before: dict[str, int], after: dict[str, int]) -> tuple[str, dict[str, Any]]:
     """Looking for the board's rate makes errors too, so only those since then count."""
     counts = {name: (after[name] - before[name]) % 2**16 for name in before}
     found = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
     return found + " during these checks", counts
-
-
-def _stream(config: Config, count: int) -> list[Instruction]:
-    """MATMULs that do little but read, one after the other through whatever the memory holds."""
-    start = round_up((_MOST_MATMULS + 1) * INSTRUCTION_BYTES, _PAGE)
-    room = (config.memory_bytes - start) // config.port_bytes // MAX_PLANES
-    rows = max(min(config.tile_rows, config.scratch_words, room), 1)
-    widest = min(ceil_div(config.max_columns, config.block_columns), room // rows)
-    blocks = max(min(ceil_div(_STREAM_BEATS, rows * MAX_PLANES), widest), 1)
-    size = rows * blocks * MAX_PLANES * config.port_bytes
-    places = range(start, config.memory_bytes - size + 1, size) or [start]
-    matmul = Matmul(planes=MAX_PLANES, rows=rows, tile_rows=rows, blocks=blocks, scales=start)
-    matmul = replace(matmul, beats=size // config.port_bytes)
-    matmuls = (replace(matmul, weights=places[k % len(places)]) for k in range(count))
-    return [Quantise(size=16, blocks=1), *matmuls]
-
-
-def _run(device: Device, program: Sequence[Instruction]) -> Result:
-    device.upload(0, np.frombuffer(b"".join(x.encode() for x in program), np.uint8))
-    end = device.config.memory_bytes
-    nodes = (Node(token=0, root=True),)
-    request = Pass(
-        base=0, program=0, instructions=len(program), nodes=nodes, writable=range(end, end)
-    )
-    return device.run(request)
 
 
 def _cycles(result: Result) -> int:
@@ -223,14 +278,23 @@ def _seconds(result: Result) -> float:
     return result.seconds or 0
 
 
-def _beats(result: Result) -> int:
-    return sum(count for name, count in result.counters.items() if name.endswith("_beats"))
+def _beats(result: Result, config: Config) -> int:
+    beats = sum(count for name, count in result.counters.items() if name.endswith("_beats"))
+    return beats + (config.engines - 1) * result.counters["weight_beats"]
+
+
+def _channels(numbers: list[int]) -> str:
+    return f"channel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 _CHECKS = {
     "identity": _identity,
+    "supply": _supply,
+    "channel data": _channel_data,
     "memory": _memory,
+    "weights": _weights,
     "known answer": _known_answer,
     "latency": _latency,
     "bandwidth": _bandwidth,
+    "channel rates": _channel_rates,
 }

@@ -9,7 +9,9 @@ _FILE_NAMES = ("selftest.json", "selftest.toml")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", required=True, help="a serial device, udp://HOST or uio:NAME")
+    parser.add_argument(
+        "--port", required=True, help="a serial device, udp://HOST, uio:NAME or xdma:N"
+    )
     options.add_key_argument(parser)
     options.add_output_argument(parser, lambda args: _FILE_NAMES)
 
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict:
     import json
     import platform
+    from dataclasses import replace
     from importlib.metadata import version
 
     from ...checks.selftest import selftest
@@ -40,8 +43,9 @@ def run(args: argparse.Namespace) -> dict:
     report, config = (args.output / name for name in _FILE_NAMES)
     texts = {report: json.dumps(found, indent=2) + "\n"}
     if passed:
-        rate = min(figures["memory_rate"], core["port_bytes"])
-        texts[config] = to_toml(Config(**core | {"memory_rate": rate}))
+        built = Config(**core)
+        rate = min(figures["memory_rate"], built.channels * built.axi_bytes)
+        texts[config] = to_toml(replace(built, memory_rate=rate))
     make_folder(args.output)
     if not passed:
         remove_output(config)  # an earlier run's would pass for this one's
