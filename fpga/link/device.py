@@ -1,4 +1,4 @@
-"""The `board` backend: a core at the far end of a link, or in the processor's own chip."""
+"""The `board` backend: a core at the far end of a link, on a card, or in the processor's chip."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -9,12 +9,19 @@ from ...host.driver import Bus, CoreDriver, Span
 from ...spec import registers as at
 from ...spec.config import Config
 from ...spec.device import Meanwhile
-from ...spec.passes import Pass, Result
+from ...spec.passes import Pass, Result, Status
 from ...support.errors import TercetError
 from ..protocol import COPROCESSOR_MAGIC
+from . import uio, xdma
 from .bus import LinkBus
+from .card_bus import CardBus, CardMemory
 from .traffic import link_seconds
-from .uio import PREFIX, UioBus
+from .uio import UioBus
+
+# A core of several channels ignores its WINDOW, which is 0 once the bitstream is loaded.
+_CLEARED = 0xC1EA2
+# The FK33 has the System Management wizard beside the core. Its readings are 16 bits of 3 V.
+FK33_CHANNELS, VCCINT, VOLTS_A_STEP = 32, 0x10404, 3 / 2**16
 
 
 class BoardCore(CoreDriver):
@@ -93,13 +100,40 @@ class UioCore(BoardCore):
             super().close()
 
 
+class CardCore(BoardCore):
+    """With ECC, a read of a word that was never written hangs the card. So all are written once."""
+
+    def __init__(self, bus: CardBus) -> None:
+        super().__init__(bus, bus.virtual)
+        bus.memory = CardMemory(bus, self.config)
+        # The mark outlives a reset, as at a reboot, and the memory may not. Nor does an outcome.
+        outcome, marked = bus.outcome(), bus.read_registers(at.WINDOW, 1) == [_CLEARED]
+        if not marked or not outcome.done or outcome.status == Status.RESET:
+            bus.memory.clear()
+            bus.write_registers(at.WINDOW, [_CLEARED])
+
+    def start(self, request: Pass) -> None:
+        # Or the first poll, which may overtake the START, would see the last pass's end.
+        self.bus.write_registers(at.CONTROL, [at.Control.ACKNOWLEDGE])
+        super().start(request)
+
+    def core_volts(self) -> float | None:
+        if self.config.channels != FK33_CHANNELS:
+            return None
+        return (self.bus.read_registers(VCCINT, 1)[0] & 0xFFFF) * VOLTS_A_STEP
+
+
 def open_device(config: Config, port: str, key: str | Path | None = None) -> BoardCore:
     """`config` is not used: the bitstream has its own."""
     with ExitStack() as on_failure:
-        if port.startswith(PREFIX):
-            uio = UioBus(port)
-            on_failure.callback(uio.close)
-            core = UioCore(uio)
+        if port.startswith(uio.PREFIX):
+            chip = UioBus(port)
+            on_failure.callback(chip.close)
+            core = UioCore(chip)
+        elif port.startswith(xdma.PREFIX):
+            card = CardBus(port)
+            on_failure.callback(card.close)
+            core = CardCore(card)
         else:
             link = LinkBus(port, key)
             on_failure.callback(link.transport.close)
