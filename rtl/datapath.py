@@ -139,7 +139,7 @@ class Datapath(wiring.Component):
         self._hand_out_request(m)
         self._share_reads(m)
         self._prefetch(m)
-        self._element = self._one_element(m)
+        self._inputs = self._for_tables(m)
         self._issue(m)
         self._join_units(m)
         self._join_state_units(m)
@@ -222,8 +222,8 @@ class Datapath(wiring.Component):
             ]
             wiring.connect(m, queue.o, reader)
 
-    def _one_element(self, m: Module) -> data.View:
-        """Of what the vector unit has quantised."""
+    def _for_tables(self, m: Module) -> data.View:
+        """What the vector unit has quantised, as the tables take it."""
         made = self.vector.activations
         if self._config.vector_width == 1:
             return made.payload
@@ -251,7 +251,7 @@ class Datapath(wiring.Component):
             proposals.level.eq(records.fields_of(issuer.verify.payload, Matmul).destination),
             self.decoder.judged.eq(fired(verify)),
             self.decoder.chosen.eq(proposals.chosen),
-            issuer.made.eq(self._element),
+            issuer.made.eq(self._inputs),
             issuer.making.eq(self.vector.activations.valid),
             issuer.writing.eq(self.writing),
             self.retired.eq(issuer.retired),
@@ -301,7 +301,7 @@ class Datapath(wiring.Component):
             m.d.comb += [
                 buffer.valid.eq(vector.activations.valid & chosen),
                 buffer.payload.eq(
-                    self._element if buffer is matmul.activations else vector.activations.payload
+                    self._inputs if buffer is matmul.activations else vector.activations.payload
                 ),
             ]
 
@@ -345,6 +345,8 @@ class Datapath(wiring.Component):
             self.probe.eq(Mux(shortlist.refining, shortlist.probe, self.vector.probe)),
             self.probe_address.eq(self.vector.probe_address),
         ]
+        if self._config.has_sieve:
+            m.d.sync += shortlist.bars.eq(self.verifier.bars)
 
     def _share_writes(self, m: Module) -> None:
         """Only one unit writes at a time."""

@@ -172,6 +172,17 @@ class Config:
         return max(self.block_columns // (later + 1), self.block_columns - 3**5 * later) + 4
 
     @property
+    def fillers(self) -> int:
+        return self.tables // self.tables_per_filler
+
+    @property
+    def table_inputs(self) -> int:
+        """Elements of a vector that the tables take in a cycle. Several must go to as many of the
+        fillers' RAMs, from which the fillers must then all be able to read at once."""
+        apart = math.gcd(self.fillers, self.table_group) == 1 and self.fillers >= self.vector_width
+        return self.vector_width if apart and not self.staging_cycles else 1
+
+    @property
     def max_columns(self) -> int:
         return max(self.max_hidden, self.max_ffn)
 
@@ -293,6 +304,11 @@ class Config:
     def bus_words(self) -> int:
         """The most words that any unit writes in a cycle."""
         return self.beat_words if self.vector_width > 1 else self.write_words
+
+    @property
+    def has_sieve(self) -> bool:
+        """Whether REFINE can pass over the logits that no list would take."""
+        return self.shortlist and self.vector_width > 1 and self.port_bytes > 2
 
     @property
     def max_rotation(self) -> int:

@@ -55,6 +55,12 @@ class Sampler(Record):
         return config.foresight and bool(float_value(self.inverse_temperature))
 
     @property
+    def needs_only_lists(self) -> bool:
+        """Whether nothing depends on a logit that is not among its node's best."""
+        listed = self.top_k if float_value(self.inverse_temperature) else not self.margin
+        return bool(listed) and not (self.spill or self.penalise)
+
+    @property
     def cuts_vocabulary(self) -> bool:
         """Top-p or min-p without top-k. It spills unasked, and judges no sampled draft."""
         filters = (self.top_p or self.min_p_gap) and not self.top_k

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...sim.device import SimulatedCore
 from ...sim.harness import FAST, RESULT, RETIRE, WRITE, HungError, SimulatorBuild
 from ...spec.config import Config
 from ...spec.device import Bytes, Device, Meanwhile
-from ...spec.isa import Attend, Head, Opcode, Propose, Store
+from ...spec.isa import Attend, Head, Opcode, Propose, Refine, Store
 from ...spec.passes import DeviceFaultError, Pass, Result
 from ...spec.sampling import CANDIDATES, proposals_from
 from ...support.errors import TercetError
@@ -102,6 +102,7 @@ def check_pass(
         result, stopped = Result(), str(error)
 
     *done, unfinished = _by_instruction(rtl.harness.events(), steps)
+    sieved = rtl.config.has_sieve and request.sampler.needs_only_lists
     heads = [k for k, step in enumerate(steps) if isinstance(step.instruction, Head)]
     ops = (step.instruction for step in steps)
     proposing = {op.destination: k for k, op in enumerate(ops) if isinstance(op, Propose)}
@@ -112,7 +113,7 @@ def check_pass(
             differences = iter([Difference(stopped)])
         else:
             reports = (result, expected) if [index] == heads[-1:] and not stopped else None
-            differences = _compare(step, done[index], reports)
+            differences = _compare(step, done[index], reports, sieved)
             if not stopped and index in proposing.values():
                 differences = chain(differences, _compare_proposals(step, result, expected))
         for difference in differences:
@@ -158,10 +159,11 @@ def bytes_written(written: Sequence[tuple[NDArray, NDArray]]) -> dict[int, int]:
 
 
 def _compare(
-    step: Step, events: NDArray, reports: tuple[Result, Result] | None
+    step: Step, events: NDArray, reports: tuple[Result, Result] | None, sieved: bool
 ) -> Iterator[Difference]:
     """Only the last HEAD of a pass that ended well has `reports`."""
-    yield from _compare_results(step, events)
+    sieved &= isinstance(step.instruction, Refine)
+    yield from (_compare_sieved if sieved else _compare_results)(step, events)
     yield from _compare_writes(step.written, events[events["kind"] == WRITE])
     if reports:
         yield from _compare_reports(*reports)
@@ -181,6 +183,15 @@ def _compare_results(step: Step, events: NDArray) -> Iterator[Difference]:
         for element in np.flatnonzero(got != wanted).tolist():
             values = f"{show(got[element])} on the RTL, and {show(wanted[element])} on golden"
             yield Difference(f"node {node}, element {element} is {values}", node, element)
+
+
+def _compare_sieved(step: Step, events: NDArray) -> Iterator[Difference]:
+    """The tokens that pass the sieve must be golden's, in order. The reports show if one lacks."""
+    shown = (results_of(events, node)["value"].tolist() for node in range(len(step.results)))
+    wanted = zip(*step.results.tolist(), strict=True)
+    for element, logits in enumerate(zip_longest(*shown)):
+        if logits not in wanted:
+            yield Difference(f"token {element} of those that pass the sieve is not golden's")
 
 
 def _compare_writes(

@@ -6,13 +6,14 @@ chained to a QUANTISE starts with a `lead` of so many cycles before that retires
 The small constants are pipeline latencies, read off the RTL's timelines.
 """
 
+import math
 from collections import Counter
 from itertools import pairwise
 
 from ...spec import isa
 from ...spec.config import BUCKETS, MIN_BURST_BYTES, SCALE_GROUP, Config, ceil_div
 from ...spec.layout import score_pitch
-from ...spec.sampling import HISTORY
+from ...spec.sampling import CANDIDATES, HISTORY
 from ...spec.weights import block_beats, blocks_of
 from . import attention_cycles, state_cycles
 from .attention_cycles import Cost, PortModel
@@ -120,7 +121,7 @@ class CycleModel:
         config = self._config
         fill, now, filled, bank_free = config.fill_cycles + 1, 0.0, 0.0, (0.0, 0.0)
         head, blocks = isinstance(op, isa.Head), blocks_of(op, config)
-        width = _block_inputs(op.grouped, config)
+        width = _block_inputs(op.grouped, config) / config.table_inputs
         scores = score_pitch(work.tokens, config) * isinstance(op, isa.Score)
         # A row's scale, its token's histories, and SCORE's logits.
         row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
@@ -165,8 +166,19 @@ class CycleModel:
         burst = config.burst_beats * config.port_bytes / (4 * config.write_words)
         group = max((self._latency + 12 + burst) / (2 * burst), 4 / self._byte_rate, 1)
         replay = op.rows * words / config.write_words * group
+        if config.has_sieve:
+            replay = self._sieve(op, work, words)
         fixed = max(config.fill_cycles, lead) + 3 * self._latency + 30 * work.tokens + 150
         return work.tokens * BUCKETS / config.engines / op.tile_rows * tile + replay + fixed
+
+    def _sieve(self, op: isa.Refine, work: Workload, words: int) -> float:
+        """A beat is kept until the lists are full, and then if it has one of the few that enter."""
+        config, groups = self._config, words // self._config.write_words
+        every, reading = op.rows * groups, 4 * words * op.rows / self._byte_rate
+        if work.penalised or config.beat_words % words:
+            return max(every, reading)
+        beats = 4 * config.burst_beats + work.tokens * CANDIDATES * math.log(op.rows)
+        return reading + min(beats * config.beat_words / config.write_words, every)
 
     def _quantise(self, op: isa.Quantise, turns: int) -> Cost:
         """Blocks go through at the pace of the slower side, and one takes its time on the other."""
@@ -202,14 +214,18 @@ def _lead(first: isa.Instruction, second: isa.Instruction, config: Config) -> in
             * isinstance(second, (isa.Store, isa.Attend))
         )
     block = _block_inputs(first.grouped, config)
-    return max(first.size - block, 0) * isinstance(second, isa.Matmul)
+    return max(first.size - block, 0) // config.table_inputs * isinstance(second, isa.Matmul)
 
 
 def _leaving(op: isa.Quantise, config: Config) -> int:
     """The cycles in which a block leaves the quantiser."""
     if isinstance(op, isa.Transform) or config.vector_width == 1:
         return op.size // config.vector_width
-    return op.size // min(config.vector_width, 4) + 1 if op.to_attention else op.size
+    return (
+        op.size // min(config.vector_width, 4) + 1
+        if op.to_attention
+        else op.size // config.table_inputs
+    )
 
 
 def _stride(op: isa.Instruction, config: Config) -> int:

@@ -62,7 +62,7 @@ class Issuer(wiring.Component):
             {
                 "i": In(stream.Signature(DECODED)),
                 "batch": In(records.batch(config)),
-                "made": In(records.activations(config)),
+                "made": In(records.activations(config, config.table_inputs)),
                 "making": In(1),
                 "writing": In(1),
                 **{name: Out(records.command()) for name in _UNITS},
@@ -111,7 +111,13 @@ class Issuer(wiring.Component):
         final = registered(m, "final", self.making & (self.made.turn == self.batch.last_turn))
         head_end = registered(m, "head_end", self.made.block_end)
         group_end = registered(m, "group_end", self.made.group_end)
-        block_end = (column == config.block_columns - 1) | group_end & group.all()
+        step, band_end = config.table_inputs, group_end & group.all()
+        if step == 1:
+            block_end = (column == config.block_columns - 1) | band_end
+            following = Mux(block_end, 0, column + 1)
+        else:
+            block_end = (column >= config.block_columns - step) | band_end
+            following = Mux(band_end, 0, column + Mux(block_end, step - config.block_columns, step))
         # A band may end in a block that has only factors.
         empty = config.band_blocks - ceil_div(SCALE_GROUP, config.block_columns)
         more = 1 + Mux(group_end, empty, 0)
@@ -119,7 +125,7 @@ class Issuer(wiring.Component):
             m.d.sync += [self.supplied.eq(records.ALL_SUPPLIED), flowing.eq(0)]
             m.d.sync += [column.eq(0), group.eq(0)]
         with m.Elif(final):
-            m.d.sync += [column.eq(Mux(block_end, 0, column + 1)), group.eq(group + group_end)]
+            m.d.sync += [column.eq(following), group.eq(group + group_end)]
             with m.If(Mux(to_attention, head_end, block_end)):
                 m.d.sync += [self.supplied.eq(Mux(flowing, self.supplied, 0) + more), flowing.eq(1)]
         return flowing

@@ -156,6 +156,12 @@ def logits(config: Config) -> data.Layout:
     )
 
 
+def bars(config: Config) -> data.StructLayout:
+    """For each node, the key that a logit must pass to enter its list; and whether the lists
+    `suffice` for this pass."""
+    return data.StructLayout({"keys": data.ArrayLayout(FLOAT, config.tokens), "suffice": 1})
+
+
 def attended(config: Config) -> data.Layout:
     """One element of the attention output of `merge_lanes` nodes, and its scratchpad address."""
     lanes = config.merge_lanes

@@ -19,6 +19,7 @@ from ..lib import records
 from ..lib.arithmetic import negate_if
 from ..lib.buffers import Ram, RamSize, fired
 from ..lib.pipeline import Stage, Timed, registered, shared
+from .inputs import SkewedInputs
 
 _WRITE_MARKS = "valid", "last", "target", "code"
 
@@ -51,7 +52,7 @@ def _input_rams(config: Config) -> RamSize:
     """
     blocks = 1 if config.staging_cycles else config.input_blocks
     depth = blocks * config.tables_per_filler * config.table_group
-    return RamSize(8 * config.tokens, depth, copies=config.tables // config.tables_per_filler)
+    return RamSize(8 * config.tokens, depth, copies=config.fillers)
 
 
 def _staging_ram(config: Config) -> RamSize:
@@ -78,7 +79,7 @@ def _target(config: Config) -> data.StructLayout:
 def table_write(config: Config) -> data.StructLayout:
     """An entry from each filler. The other fields are a `_Move`'s."""
     marks = 1, 1, _target(config), CODE_BITS[config.table_group]
-    sums = data.ArrayLayout(entry(config), _input_rams(config).copies)
+    sums = data.ArrayLayout(entry(config), config.fillers)
     return data.StructLayout(dict(zip(_WRITE_MARKS, marks, strict=True)) | {"sums": sums})
 
 
@@ -97,7 +98,9 @@ class _Move(NamedTuple):
     first: Timed  # of a table
     last: Timed  # of a bank
     target: Timed  # the bank, and which of its tables each filler is on
-    address: Timed  # of the activation
+    start: Timed  # of the table's activations in a filler's RAM
+    trit: Timed
+    address: Timed  # their sum
     subtract: Timed
     code: Timed  # of the entry that results
 
@@ -131,13 +134,15 @@ class Tables(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._fillers = _input_rams(config).copies
+        self._fillers = config.fillers
         self._block_words = (
             _input_rams(config).depth // config.input_blocks * (not config.staging_cycles)
         )
         super().__init__(
             {
-                "activations": In(stream.Signature(records.activations(config))),
+                "activations": In(
+                    stream.Signature(records.activations(config, config.table_inputs))
+                ),
                 "fill": In(stream.Signature(range(config.input_blocks))),
                 "filled": Out(1),
                 **(
@@ -153,7 +158,10 @@ class Tables(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, arriving, walking = self._config, self.activations, self.fill.valid
-        item, valid = Signal(records.activations(config), reset_less=True), Signal()
+        item, valid = (
+            Signal(records.activations(config, config.table_inputs), reset_less=True),
+            Signal(),
+        )
         m.d.comb += arriving.ready.eq(1)
         m.d.sync += [item.eq(arriving.payload), valid.eq(arriving.valid)]
         restart = fired(arriving) & arriving.payload.first
@@ -162,7 +170,13 @@ class Tables(wiring.Component):
         elements = _Elements(restart, group_end, turns, item.values.as_value())
         if config.staging_cycles:
             elements, walking = self._stage(m, elements)
-        self._fill(m, self._deal(m, elements), self._walk(m, walking))
+        if config.table_inputs > 1:
+            inputs, move = SkewedInputs(m, config, _input_rams(config)), self._walk(m, walking)
+            inputs.write(*elements)
+            self._fill(m, inputs.read(move.start, move.trit), move)
+        else:
+            rams, move = self._deal(m, elements), self._walk(m, walking)
+            self._fill(m, [ram.read(move.address) for ram in rams], move)
         return m
 
     def _stage(self, m: Module, elements: _Elements) -> tuple[_Elements, Value]:
@@ -273,12 +287,11 @@ class Tables(wiring.Component):
 
         s = s.next()
         address = s.register("address", s[start] + s[trit])
-        return _Move(valid, first, last, target, address, subtract, code)
+        return _Move(valid, first, last, target, start, trit, address, subtract, code)
 
-    def _fill(self, m: Module, inputs: list[Ram], move: _Move) -> None:
+    def _fill(self, m: Module, operands: list[Timed], move: _Move) -> None:
         """Each filler adds or subtracts one activation, and writes the sum to its table."""
         config = self._config
-        operands = [ram.read(move.address) for ram in inputs]
         adding = Stage.after(m, *operands)
         subtract, first, s = adding[move.subtract], adding[move.first], adding.next()
         target = _target(config)(s[move.target])
@@ -337,7 +350,7 @@ def _keep(
     """The tables that one filler writes."""
     build = _look_up if _table_rams(config).copies else _add_or_subtract
     for index in range(config.tables_per_filler):
-        number = index * _input_rams(config).copies + filler
+        number = index * config.fillers + filler
         build(m, config, port, number, valid & (target.table == index), code, target.bank, sums)
 
 

@@ -50,7 +50,9 @@ class MatmulEngine(wiring.Component):
         super().__init__(
             {
                 "command": In(records.command(Matmul)),
-                "activations": In(stream.Signature(records.activations(config))),
+                "activations": In(
+                    stream.Signature(records.activations(config, config.table_inputs))
+                ),
                 "weights": beats.array(config.engines) if config.is_wide else beats,
                 "products": Out(stream.Signature(records.products(config, config.vector_width))),
                 "waits": Out(records.ENGINE_WAITS),

@@ -18,6 +18,7 @@ from ..lib.buffers import Queue, fired, outlet
 from ..lib.pipeline import Stage, registered
 from .buckets import BUCKET_BITS
 from .gatherer import LISTED
+from .sieve import Sieve, beat_groups
 
 _LENGTH_BITS = records.INDEX_BITS + 5
 
@@ -27,6 +28,13 @@ def area(config: Config) -> data.StructLayout:
     return data.StructLayout(
         {"address": 32, "last_token": records.INDEX_BITS, "last_node": range(config.tokens)}
     )
+
+
+def score_ports(config: Config) -> dict[str, wiring.Member]:
+    """What reading the logits back needs."""
+    if config.has_sieve:
+        return {"read": Out(read_port(config)), "bars": In(records.bars(config))}
+    return {"read": Out(read_port(side_bus(config)))}
 
 
 class _Groups:
@@ -127,8 +135,12 @@ class ScoreWriter(wiring.Component):
 
 
 class ScoreReader(wiring.Component):
-    """After `start`, gives every token's logits as a HEAD would. `finished` follows the last."""
+    """After `start`, gives every token's logits as a HEAD would. `finished` follows the last.
 
+    With a sieve, it leaves out some tokens whose logits are all below their `bars`.
+    """
+
+    bars: data.View
     start: Signal
     area: data.View
     read: ReadPort
@@ -141,7 +153,7 @@ class ScoreReader(wiring.Component):
             {
                 "start": In(1),
                 "area": In(area(config)),
-                "read": Out(read_port(side_bus(config))),
+                **score_ports(config),
                 "o": Out(stream.Signature(records.logits(config))),
                 "finished": Out(1),
             }
@@ -150,13 +162,18 @@ class ScoreReader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, words = self._config, self._config.write_words
-        bus = side_bus(config)
-        reader = WordReader(bus, covering_beats(bus), _LENGTH_BITS, words)
+        if config.has_sieve:
+            reader = Sieve(config, _LENGTH_BITS)
+            m.d.comb += [reader.bars.eq(self.bars), reader.last_node.eq(self.area.last_node)]
+            arrived, item = reader.o.valid & ~reader.o.payload.skipped, reader.o.payload.words
+        else:
+            reader = WordReader(bus := side_bus(config), covering_beats(bus), _LENGTH_BITS, words)
+            arrived, item = reader.o.valid, reader.o.payload
         m.submodules.reader = reader
         m.submodules.out = out = Queue(records.logits(config), 2)
         wiring.connect(m, reader.read, wiring.flipped(self.read))
         wiring.connect(m, out.o, wiring.flipped(self.o))
-        groups, span = _Groups(m, config, self.area, fired(reader.o)), reader.spans.payload
+        groups, span = _Groups(m, config, self.area, arrived & reader.o.ready), reader.spans.payload
         vocab = registered(m, "vocab", self.area.last_token + 1)
         m.d.comb += span.address.eq(groups.first_address)
         m.d.sync += span.length.eq(vocab * groups.count)
@@ -165,14 +182,19 @@ class ScoreReader(wiring.Component):
         beat, token = out.i.payload, Signal(records.INDEX_BITS)
         m.d.comb += reader.o.ready.eq(out.i.ready)
         with m.If(out.i.ready):
-            m.d.sync += out.i.valid.eq(reader.o.valid & groups.ends_beat)
-        with m.If(fired(reader.o)):
+            m.d.sync += out.i.valid.eq(arrived & groups.ends_beat)
+        with m.If(arrived & reader.o.ready):
             m.d.sync += [beat.turn.eq(groups.turn), beat.index.eq(token)]
             m.d.sync += token.eq(token + groups.last)
             for lane, value in enumerate(beat.values):
                 part, word = divmod(lane, words)
                 with m.If(groups.part == part):
-                    m.d.sync += value.eq(reader.o.payload.word_select(word, 32)[-FLOAT.width :])
+                    m.d.sync += value.eq(item.word_select(word, 32)[-FLOAT.width :])
+        if config.has_sieve:
+            spans = Array(beat_groups(config) // (n + 1) for n in range(1 << len(groups.index)))
+            tokens = registered(m, "tokens", Value.cast(spans[self.area.last_node[groups.bits :]]))
+            with m.If(fired(reader.o) & ~arrived):
+                m.d.sync += token.eq(token + tokens)
         with m.If(self.start):
             m.d.sync += token.eq(0)
 

@@ -6,14 +6,15 @@ from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
 from ...spec.isa import Matmul, Opcode
-from ..bus.ports import ReadPort, read_port, side_bus, span, weight_span, write_item
+from ..bus.ports import ReadPort, span, weight_span, write_item
 from ..lib import records
 from ..lib.arithmetic import to_word
 from ..lib.buffers import Queue, RamSize, fired
 from ..lib.pipeline import registered
 from .buckets import Buckets, bucket_ram
 from .gatherer import LISTED, Gatherer
-from .scores import ScoreReader, ScoreWriter, area
+from .scores import ScoreReader, ScoreWriter, area, score_ports
+from .sieve import sieve_queue
 
 # Rows between the asking for their scales and their logits.
 _ROWS_IN_FLIGHT = 32
@@ -39,6 +40,7 @@ class ShortlistUnit(wiring.Component):
     scales: stream.Interface
     gathered: Signal
     read: ReadPort
+    bars: data.View
     write: stream.Interface
     writing: Signal
     refining: Signal
@@ -57,7 +59,7 @@ class ShortlistUnit(wiring.Component):
                 "weights": Out(stream.Signature(weight_span(config, 3))),
                 "scales": Out(stream.Signature(span(1))),
                 "gathered": Out(1),
-                "read": Out(read_port(side_bus(config))),
+                **score_ports(config),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
                 "refining": Out(1),
@@ -67,7 +69,7 @@ class ShortlistUnit(wiring.Component):
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
-        return [bucket_ram(config)] * config.shortlist
+        return [bucket_ram(config), sieve_queue(config)] * config.shortlist
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -104,6 +106,8 @@ class ShortlistUnit(wiring.Component):
             gatherer.nodes.eq(self.batch.count),
         ]
         m.d.sync += self.gathered.eq(gatherer.command.ready)
+        if config.has_sieve:
+            m.d.comb += reader.bars.eq(self.bars)
         self._sequence(m, gatherer.command, writer, reader)
         self._trace(m)
         return m

@@ -10,7 +10,7 @@ from ...spec.sampling import MARGIN_BITS, MAX_LEVELS
 from ...spec.verify import UNIFORM_BITS, Purpose
 from ..lib.arithmetic import FLOAT, constant
 from ..lib.pipeline import Stage, Timed, registered
-from ..lib.records import INDEX_BITS, batch, lane_and_turn, logits
+from ..lib.records import INDEX_BITS, bars, batch, lane_and_turn, logits
 from .arg_max import Guesses
 from .arithmetic import from_order, score
 from .gumbel_max import GumbelMax
@@ -53,6 +53,7 @@ class Lanes(wiring.Component):
     vocabulary: data.View
     rank: Signal
     found: data.View
+    bars: data.View
 
     latency: int  # from `i` or `replay` to `winner` and `uniform`, known once elaborated
 
@@ -80,6 +81,7 @@ class Lanes(wiring.Component):
                 "vocabulary": Out(TOTAL),
                 "rank": In(range(config.max_top_k)),
                 "found": Out(ENTRY),
+                **({"bars": Out(bars(config)["keys"].shape)} if config.has_sieve else {}),
                 **(foresight if config.foresight else {}),
             }
         )
@@ -173,6 +175,8 @@ class Lanes(wiring.Component):
                 top_k.turn.eq(chosen_turn),
                 top_k.rank.eq(self.rank),
             ]
+            if config.has_sieve:
+                m.d.comb += Cat(self.bars[n] for n in self._served(lane)).eq(top_k.bars)
 
         found = Signal.like(lists[0].found)
         m.d.comb += found.eq(Array(x.found.as_value() for x in lists)[chosen_lane])

@@ -44,10 +44,11 @@ class TopK(wiring.Component):
     turn: Signal
     rank: Signal
     found: data.View
+    bars: Signal
 
     def __init__(self, config: Config) -> None:
         self._turns, self._ranks = config.token_groups, config.max_top_k
-        self._lists = list_ram(config)
+        self._lists, self._shows_bars = list_ram(config), config.has_sieve
         turn = range(self._turns)
         super().__init__(
             {
@@ -59,6 +60,7 @@ class TopK(wiring.Component):
                 "turn": In(turn),
                 "rank": In(range(self._ranks)),
                 "found": Out(RANKED),
+                **({"bars": Out(FLOAT_BITS * self._turns)} if config.has_sieve else {}),
             }
         )
 
@@ -79,6 +81,8 @@ class TopK(wiring.Component):
             queue.i.payload.eq(arrival),
             self.room.eq(queue.stored < _QUEUE_DEPTH - _IN_FLIGHT),
         ]
+        if self._shows_bars:
+            m.d.comb += self.bars.eq(Cat(*bars))
         busy = self._insert(m, queue.o, bars)
         waiting = self.i.valid | arrived | queue.i.valid | queue.stored.any() | queue.o.valid
         m.d.sync += self.idle.eq(~(waiting | busy))

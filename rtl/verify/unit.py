@@ -22,7 +22,7 @@ from ..lib.arithmetic import curve_rom, exponent
 from ..lib.buffers import RamSize, fired
 from ..lib.layouts import struct
 from ..lib.pipeline import Stage, Timed, registered
-from ..lib.records import INDEX_BITS, batch, elements, layout_of, logits
+from ..lib.records import INDEX_BITS, bars, batch, elements, layout_of, logits
 from .lanes import Lanes
 from .path import STOPS
 from .penalty import Penaliser, penalty_layout
@@ -66,6 +66,7 @@ class Verifier(wiring.Component):
     drafts: data.View
     penalty: data.View
     proposals: Any
+    bars: data.View
     logits: stream.Interface
     read: ReadPort
     write: stream.Interface
@@ -97,6 +98,7 @@ class Verifier(wiring.Component):
                 "report_word": In(range(REPORT_WORDS)),
                 "report_data": Out(32),
                 **({"proposals": In(_proposals(config))} if proposing else {}),
+                **({"bars": Out(bars(config))} if proposing and config.has_sieve else {}),
             }
         )
 
@@ -132,6 +134,8 @@ class Verifier(wiring.Component):
         self._share_state(m, parts, settings, node, sequence.starting)
         if self._has_proposals:
             self._propose(m, parts, node)
+        if self._has_proposals and self._config.has_sieve:
+            self._show_bars(m, parts.lanes, settings)
         sequence.run(self.command, ended, self.writing)
         return m
 
@@ -175,6 +179,12 @@ class Verifier(wiring.Component):
             draft_token=draft_token,
             unknown=registered(m, "unknown", draft_token >= vocab),
         )
+
+    def _show_bars(self, m: Module, lanes: Lanes, settings: Settings) -> None:
+        """Twin of `Sampler.needs_only_lists`."""
+        listed = Mux(settings.sampled, settings.filtered, self.sampler.margin == 0)
+        m.d.comb += self.bars["keys"].eq(lanes.bars)
+        m.d.comb += self.bars.suffice.eq(listed & ~self.sampler.spill & ~self.sampler.penalise)
 
     def _find_draft(self, m: Module, rereader: Rereader, node: Signal) -> tuple[Value, Value]:
         """Whether the next node is a draft that follows this one, and its token."""

@@ -46,7 +46,9 @@ class MatmulDriver:
     async def _load(self, inputs: NDArray[np.int8]) -> None:
         self._tokens = len(inputs)
         scales = np.ones((len(inputs), 1))
-        self._activations.send(pack_activations(self._config, inputs[:, None], scales, width=1))
+        width = self._config.table_inputs
+        padded = np.pad(inputs, ((0, 0), (0, -inputs.shape[1] % width)))
+        self._activations.send(pack_activations(self._config, padded[:, None], scales, width))
         await self._activations.finish(self._patience * (inputs.size + 10))
 
     async def _run(self, op: Matmul, beats: list[int]) -> NDArray[np.int64]:

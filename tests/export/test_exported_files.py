@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from wide import FLAGS as WIDE_FLAGS
 
 from tercet.export.lint import WAIVERS
 from tercet.export.ports import port_sections, ports_of
@@ -36,7 +37,11 @@ def compile_c(source):
     return subprocess.run([*command, "test.c", "-o", "test"], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("design", [*([unit] for unit in UNITS), FOUR_PORTS], ids=[*UNITS, "four"])
+@pytest.mark.parametrize(
+    "design",
+    [*([unit] for unit in UNITS), FOUR_PORTS, ["core", *WIDE_FLAGS[1:]]],
+    ids=[*UNITS, "four", "wide-core"],
+)
 def test_the_verilog_is_lint_clean_and_its_page_lists_its_ports(on_tiny, design):
     written = on_tiny("verilog", *design, "-o", "a folder")
     result = lint(written)
