@@ -23,6 +23,7 @@ WAIVERS = (
     Waiver("ASCRANGE", "A signal of no bits is written as `[-1:0]`", ("*[-1:0]*",)),
     Waiver("VARHIDDEN", "A memory has the name of the instance that holds it"),
     Waiver("UNSIGNED", "Some comparisons are constant in small configurations"),
+    Waiver("CMPCONST", "Some comparisons are constant in wide cores"),
 )
 
 
