@@ -22,7 +22,7 @@ CALL, ANSWER = struct.Struct("<??qQQ"), struct.Struct("<I")
 
 
 class DeviceFile:
-    """Each call is one plain system call on the caller's own buffer, and returns its count.
+    """Each transfer is one plain system call on the caller's own buffer, and returns its count.
 
     The driver takes `readv` and `preadv` for asynchronous I/O, which has crashed Linux.
     """
@@ -47,6 +47,14 @@ class DeviceFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+class RegisterFile(DeviceFile):
+    def read(self, offset: int, buffer: Bytes) -> int:
+        # The driver refuses to seek in this file.
+        data = os.pread(self._file.fileno(), len(buffer), offset)
+        buffer.data[: len(data)] = data
+        return len(data)
 
 
 class VirtualFile(DeviceFile):
@@ -97,7 +105,8 @@ class VirtualFile(DeviceFile):
 def open_file(card: Path, name: str) -> DeviceFile:
     """`card` is what the names of its files start with, such as /dev/xdma0."""
     path = file_of(card, name)
-    return (VirtualFile if socket_of(path).exists() else DeviceFile)(path, _MODES[name])
+    real = RegisterFile if name == USER else DeviceFile
+    return (VirtualFile if socket_of(path).exists() else real)(path, _MODES[name])
 
 
 def file_of(card: Path, name: str) -> Path:

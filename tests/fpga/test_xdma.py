@@ -1,6 +1,7 @@
 """The xdma: driver's own system calls and its errors, on plain files in place of a card's."""
 
 import errno
+import io
 import os
 from contextlib import closing
 from itertools import islice
@@ -96,6 +97,22 @@ def failing(number):
         raise OSError(number, os.strerror(number))
 
     return call
+
+
+def test_the_registers_file_cannot_seek(tmp_path, monkeypatch):
+    port, user = make_card(tmp_path), tmp_path / "xdma3_user"
+
+    class DriversFile(io.FileIO):
+        def seek(self, *place):
+            is_user = os.path.samestat(os.fstat(self.fileno()), user.stat())
+            return (failing(errno.ESPIPE) if is_user else super().seek)(*place)
+
+    monkeypatch.setattr(io, "FileIO", DriversFile)
+    with closing(open_device(WIDE, port)) as device:
+        assert device.config == WIDE
+        os.truncate(user, 2)
+        with pytest.raises(TercetError, match="moved 2 of 4 bytes"):
+            device.bus.read_registers(at.IDENTITY, 1)
 
 
 def test_a_transfer_that_fails_or_falls_short_is_named(tmp_path, monkeypatch):
