@@ -130,6 +130,7 @@ def test_the_tcl_connects_the_whole_shell_to_a_stock_xdma(build, folder, card, v
 
     xdma = design.settings["xdma"]
     assert xdma["pf0_device_id"] == {"ypcb": "7028", "fk33": "9034"}[card]
+    assert xdma["xdma_rnum_rids"] == "8"
     assert [xdma[f"pf0_class_code_{x}"] for x in ("base", "sub", "interface")] == ["12", "00", "00"]
     assert float(design.settings["clock"]["CLKOUT1_REQUESTED_OUT_FREQ"]) == PRESETS[card].clock_mhz
     assert pin_of("pcie_refclk_clk_p*", folder) == "pcie_mgt_clkp"

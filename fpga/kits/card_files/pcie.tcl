@@ -83,6 +83,9 @@ proc add_xdma {link} {
         pciebar2axibar_axil_master 0x00000000
         pf0_class_code_base 12  pf0_class_code_sub 00  pf0_class_code_interface 00
     }
+    # With its default of 32 reads from the host under way, XDMA overruns its own buffer when the
+    # memory keeps it waiting, and writes wrong data until the card is loaded again.
+    configure $xdma {xdma_rnum_rids 8}
     configure [add_input pcie_perstn xdma/sys_rst_n -type rst] {POLARITY ACTIVE_LOW}
     add_bus_port pcie Master pcie_7x_mgt xdma/pcie_mgt
     # The host polls.
