@@ -6,8 +6,8 @@ from dataclasses import astuple, fields
 from typing import TYPE_CHECKING
 
 from ..spec import registers as at
-from ..spec.config import SEGMENT, Config
-from ..spec.layout import ALIGNMENT
+from ..spec.channels import image_alignment
+from ..spec.config import FAR_START, SEGMENT, Config
 from ..spec.passes import MAX_STOP_IDS, Status
 from ..spec.sampling import CANDIDATES, FIRST_CANDIDATE_WORD
 from .reference import CAUSES, REGISTER_RECORDS
@@ -95,9 +95,10 @@ def model_header(model: "Executable") -> str:
     caches = plan.caches(plan.context)
     states = plan.writable.start + image.has_shortlist * (plan.writable.stop - plan.spill)
     stops = [token for token in image.text.stop_ids if 0 <= token < vocab]
+    alignment = FAR_START if model.assembler.far_size else image_alignment(config)
     macros: list[Macro] = [
-        ("BYTES", model.size, "of tercet_model.bin; its program starts at byte 0"),
-        ("ALIGNMENT", ALIGNMENT, "load it at a multiple of this"),
+        ("BYTES", model.assembler.extent, "of tercet_model.bin; its program starts at byte 0"),
+        ("ALIGNMENT", alignment, "load it at a multiple of this"),
         ("INSTRUCTIONS", model.length(), "of a pass that samples"),
         ("BODY_INSTRUCTIONS", model.body, "of a pass that only fills the cache"),
         ("VOCAB", vocab, ""),

@@ -79,6 +79,7 @@ def build_simulator(
     harness = {path.name: path.read_text() for path in cpp_sources}
     verilate = [*_VERILATOR_FLAGS, *verilator_flags, "--top-module", top, *design]
     verilate += ["--trace"] if trace else []
+    # That pass takes quadratic time over the many blocks of a wide core.
     verilate += ["-fno-reorder"] * any(".repeated." in x for x in design.values())
     flags = [*_COMPILER_FLAGS, f"-DVM_TRACE={trace:d}", f"-DVM_TRACE_VCD={trace:d}"]
     flags += [f"-I{tool.include}", f"-I{tool.include / 'vltstd'}"]

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from ..spec.config import Config
+from ..spec import isa
+from ..spec.config import FAR_START, Config
 from ..spec.device import Bytes, Device, Meanwhile
 from ..spec.passes import Pass, Result
+from ..spec.weights import weights_span
 from ..support.files import replace_atomically
 from .device import SimulatedCore
 from .harness import SimulatorBuild
@@ -62,7 +64,8 @@ class Tracer:
                     harness.trace(Path(file.name), range(harness.cycle + MOST_CYCLES))
                     harness.clock(MOST_CYCLES, wanted + 1)
 
-            core.upload(0, memory.read(0, request.writable.stop))
+            for span in range(request.writable.stop), *_far_weights(memory, request, self.config):
+                core.upload(span.start, memory.read(span.start, len(span)))
             if self.shares:
                 harness.share_rate(self.shares)
             harness.begin(request.instructions, record=False)
@@ -91,6 +94,14 @@ class Traced(Device):
                 draw(self._instruction)
             self.drawn = True
         return self._device.run(request, meanwhile)
+
+
+def _far_weights(memory: Device, request: Pass, config: Config) -> Iterator[range]:
+    program = memory.read(request.program, request.instructions * isa.INSTRUCTION_BYTES)
+    for encoded in program.reshape(request.instructions, -1):
+        op = isa.decode(encoded.tobytes(), config)
+        if isinstance(op, isa.Matmul) and (x := weights_span(op, 0, config)).start >= FAR_START:
+            yield x
 
 
 def _write_layout(waves: Path) -> None:

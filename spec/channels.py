@@ -43,6 +43,16 @@ def address_of(channel: Any, offset: Any, config: Config) -> Any:
     return beat * config.port_bytes + part * config.slice_bytes + byte
 
 
+def place_of(address: Any, config: Config) -> tuple[Any, Any]:
+    """The inverse of `address_of`."""
+    beat, byte = divmod(address, config.port_bytes)
+    part, byte = divmod(byte, config.slice_bytes)
+    stripe, beat = divmod(beat, config.burst_beats)
+    stripe, engine = divmod(stripe, config.engines)
+    offset = (stripe * config.burst_beats + beat) * config.slice_bytes + byte
+    return engine * config.engine_channels + part, offset
+
+
 def by_channel(rounds: Bytes, config: Config) -> Bytes:
     """Whole rounds as [channel, byte]."""
     if config.channels == 1:

@@ -143,13 +143,15 @@ def _changed(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def _memory_followers(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Each engine keeps its channels, and they are kept as busy as they were."""
     new = base | changes
+    if "engines" not in changes and new["port_bytes"] == 2:
+        new["engines"] = 1
     if "channels" not in changes:
-        new["channels"] = min(base["channels"] * new["engines"] // base["engines"], MAX_CHANNELS)
+        each = min(base["channels"] // base["engines"], max(new["port_bytes"] // 4, 1))
+        new["channels"] = min(each * new["engines"], MAX_CHANNELS)
     shares = [x["port_bytes"] * x["engines"] // x["channels"] for x in (base, new)]
     if "channel_bytes" not in changes:
-        new["channel_bytes"] = (
-            base["channel_bytes"] * shares[1] // shares[0] * (new["channels"] > 1)
-        )
+        width = base["channel_bytes"] * shares[1] // shares[0]
+        new["channel_bytes"] = width if new["channels"] > 1 and width >= 4 else 0
     if new["engines"] == 1:
         new["memory_bytes"] = min(base["memory_bytes"], NEAR_BYTES)
     before, after = (
@@ -158,7 +160,8 @@ def _memory_followers(base: dict[str, Any], changes: dict[str, Any]) -> dict[str
     )
     if 0 < after < base["memory_rate"]:
         new["memory_rate"] = base["memory_rate"] * after / before
-    return {key: new[key] for key in ("channels", "channel_bytes", "memory_bytes", "memory_rate")}
+    keys = "engines", "channels", "channel_bytes", "memory_bytes", "memory_rate"
+    return {key: new[key] for key in keys}
 
 
 def _quoted(number: int, line: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...spec.config import Config, kv_alignment
+from ...spec.config import MAX_CHANNELS, Config, kv_alignment
 from .case import Case
 from .draws import Draws
 
@@ -53,8 +53,9 @@ def core_of(case: Case, given: Config) -> Config:
 
 
 def _widened(core: Config, draws: Draws) -> Config:
-    engines = draws.choice([1, 2, 2, 4, 8]) if core.port_bytes > 2 else 1
-    each = draws.choice([n for n in (1, 2, 4) if n <= core.beat_words])
+    most = 512 // (core.port_bytes * core.tokens) if core.port_bytes > 2 else 1
+    engines = draws.choice([n for n in (1, 2, 2, 4, 4, 8, 16) if n <= most])
+    each = draws.choice([n for n in (1, 2, 4) if n <= min(core.beat_words, MAX_CHANNELS / engines)])
     share, width = core.port_bytes // each, draws.choice([1, 2, 4, 8])
     narrower = [x for x in (share // 2, share // 4) if x >= 4 and engines * each > 1]
     channel_bytes = draws.choice([0, *narrower])
@@ -67,4 +68,5 @@ def _widened(core: Config, draws: Draws) -> Config:
         vector_width=width,
         max_head_size=max(core.max_head_size, 2 * width),
         trim_tables=draws.chance(0.5),
+        recurrent_lanes=draws.choice([core.recurrent_lanes] * 4 + [64, 128]),
     )

@@ -61,7 +61,7 @@ class Replay:
         if request.levels:
             program[-1] = replace(program[-1], destination=0)
         if isinstance(program[-1], isa.Commit):
-            program, request = _accepting(error.accepted, program[-1], request, free)
+            program, request = _accepting(error.accepted, program[-1], request, free, golden.config)
             free += ALIGNMENT
 
         memory[free] = np.frombuffer(b"".join(op.encode() for op in program), np.uint8)
@@ -187,17 +187,17 @@ def _as_it_was(span: range, golden: Machine, steps: Sequence[Step]) -> NDArray[n
 
 
 def _accepting(
-    accepted: Sequence[bool], commit: isa.Commit, request: Pass, zeros: int
+    accepted: Sequence[bool], commit: isa.Commit, request: Pass, zeros: int, config: Config
 ) -> tuple[list[isa.Instruction], Pass]:
     """A program and a pass that end in `commit`, with these nodes accepted.
 
     A vocabulary of one always samples token 0, so the nodes with that token are accepted.
     """
-    address = zeros - request.base
+    address, size = zeros - request.base, 2 * config.vector_width
     program = [
-        isa.Load(address=address, count=2),
-        isa.Quantise(blocks=1, size=2),
-        isa.Head(planes=1, scales=address, rows=1, tile_rows=1, weights=address, blocks=1, beats=1),
+        isa.Load(address=address, count=size),
+        isa.Quantise(blocks=1, size=size),
+        isa.Head(planes=1, scales=address, rows=1, tile_rows=1, weights=0, blocks=1, beats=1),
         commit,
     ]
     pairs = zip(request.nodes, accepted, strict=True)

@@ -11,6 +11,7 @@ from ...golden.execution import Step
 from ...golden.machine import Machine
 from ...sim.device import SimulatedCore
 from ...sim.waves import Tracer
+from ...spec.channels import place_of
 from ...spec.config import Config
 from ...spec.device import Bytes, Device, Meanwhile
 from ...spec.passes import Pass, Result
@@ -95,6 +96,8 @@ class SideBySide(Device):
 
 
 def _skip(core: SimulatedCore, steps: Sequence[Step]) -> None:
-    memory = core.harness.memory
+    memory = core.harness.channels
+    memory = memory[:, : memory.shape[1] // 4 * 4].view(np.uint32)
     for addresses, words in (write for step in steps for write in step.written):
-        memory[: len(memory) // 4 * 4].view(np.uint32)[addresses // 4] = words
+        channels, offsets = place_of(addresses, core.config)
+        memory[channels, offsets // 4] = words

@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> dict:
     make_folder(args.output)
     memory, header = (args.output / name for name in _FILE_NAMES)
     write_files(args.output, {memory.name: model.link().data, header.name: model_header(model)})
+    size = model.assembler.extent
     if not args.json:
-        print(f"Wrote {memory}, of {model.size:,} bytes, and {header}")
-    return {"memory": memory, "header": header, "bytes": model.size}
+        print(f"Wrote {memory}, of {size:,} bytes, and {header}")
+    return {"memory": memory, "header": header, "bytes": size}

@@ -56,9 +56,14 @@ class Assembler:
     def encoded(self) -> NDArray[np.uint8]:
         return np.frombuffer(b"".join(op.encode() for op in self.instructions), np.uint8)
 
+    @property
+    def extent(self) -> int:
+        """Of what `link` gives."""
+        return FAR_START + self.far_size if self.far_size else self.size
+
     def link(self) -> NDArray[np.uint8]:
-        size = FAR_START + self.far_size if self.far_size else self.size
-        memory, program = np.zeros(size, np.uint8), self.encoded()  # untouched pages cost nothing
+        memory = np.zeros(self.extent, np.uint8)  # untouched pages cost nothing
+        program = self.encoded()
         memory[: len(program)] = program
         with progress_bar("Laying out", self.size + self.far_size >> 20, "MiB") as progress:
             done = 0

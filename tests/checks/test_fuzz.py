@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import fields
 
 import pytest
+from wide import FLAGS
 
 from tercet.checks.fuzz.case import CASES_PER_CORE, Case, draw_cases
 from tercet.checks.fuzz.cores import core_of
@@ -31,9 +32,23 @@ def test_random_cases_agree_on_a_random_core(tercet):
     assert (status, result["failure"], result["passed"]) == (0, None, 25)
 
 
-def test_a_few_random_cases_agree(tercet):
-    status, result = tercet("fuzz", "--config", "tiny", "--cases", 20)
+@pytest.mark.parametrize(
+    "core", [["--config=tiny"], pytest.param(FLAGS, marks=pytest.mark.long)], ids=["tiny", "wide"]
+)
+def test_a_few_random_cases_agree(tercet, core):
+    status, result = tercet("fuzz", *core, "--cases", 20)
     assert (status, result["failure"], result["passed"]) == (0, None, 20)
+
+
+def test_random_cores_draw_every_width():
+    cores = [core_of(Case(core=n), TINY) for n in range(1, 400)]
+    drawn = {key.name: {getattr(x, key.name) for x in cores} for key in fields(TINY)}
+    assert drawn["engines"] == {1, 2, 4, 8, 16}
+    assert drawn["channels"] == {1, 2, 4, 8, 16, 32}
+    assert drawn["vector_width"] == {1, 2, 4, 8}
+    assert drawn["recurrent_lanes"] == {0, 8, 16, 32, 64, 128}
+    assert drawn["trim_tables"] == {False, True}
+    assert {x.slice_bytes // x.axi_bytes for x in cores} == {1, 2, 4}
 
 
 def test_a_case_is_the_same_every_time():

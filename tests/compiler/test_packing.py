@@ -45,7 +45,9 @@ def test_tiles(group, port, planes):
     packed = pack_matrix(weights, op, config)
     decoded = Reader(packed.tobytes(), 0, config).plain_tile(7, op)
     assert np.array_equal(decoded[:, :columns], weights) and not decoded[:, columns:].any()
-    assert np.array_equal(decode_planes(unpack_tile(packed, 7, op, config)[0], group), decoded)
+    assert np.array_equal(
+        decode_planes(unpack_tile(packed[None], 7, op, config)[0], group), decoded
+    )
 
 
 @table_groups
@@ -60,7 +62,7 @@ def test_groups_and_their_factors(group, port):
     packed = pack_matrix(trits, op, config, factors)
     decoded = Reader(packed.tobytes(), 0, config).grouped_tile(16, op)
     assert np.array_equal(decoded, trits * (factors / 256).repeat(128, axis=1))
-    assert np.array_equal(unpack_tile(packed, 16, op, config)[1], factors)
+    assert np.array_equal(unpack_tile(packed[None], 16, op, config)[1], factors)
     assert group != 5 or len(packed) - 28 * factors.size < port
 
 
@@ -70,6 +72,22 @@ def test_an_image_of_many_tiles_holds_the_trits(group):
     stored = stored_matrices(compile_model(model, replace(config_for(group, 8), tile_rows=37)))
     for role, matrix in model.layers[0].projections.items():
         assert np.array_equal(stored[0, role][0], matrix.ternary().trits)
+
+
+@pytest.mark.parametrize("trim_tables", [False, True])
+def test_engines_take_the_rows_in_turn_from_their_own_stripes(trim_tables):
+    one = replace(config_for(5, 32), trim_tables=trim_tables, tile_rows=16)
+    wide = replace(one, engines=4, channels=8)
+    weights = np.random.default_rng(0).integers(-4, 5, (200, 300), dtype=np.int8)
+
+    def packed(rows, config):
+        op = covering(Matmul(rows=len(rows), tile_rows=16, planes=2), 300, config)
+        return pack_matrix(rows, op, config)
+
+    stripes = packed(weights, wide).reshape(-1, 4, 16 * 32)
+    for engine in range(4):
+        alone = packed(weights[engine::4], one)
+        assert np.array_equal(stripes[:, engine].ravel()[: len(alone)], alone)
 
 
 @table_groups

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 from families import FAMILIES, HYBRIDS
+from wide import WIDE
 
 from tercet.checks.lockstep.device import Lockstep
 from tercet.compiler.lowering.limits import exceeded_limits
@@ -15,6 +16,8 @@ from tercet.sim.designs import unit_verilog
 from tercet.sim.device import SimulatedCore
 from tercet.spec.presets import PRESETS
 
+# The cards' cores take minutes to build, so a small wide one stands in.
+CORES = {name: x for name, x in PRESETS.items() if not x.is_wide} | {"wide": WIDE}
 TOKENS = FAMILIES["demo"].tokens[:9]
 
 
@@ -26,20 +29,21 @@ def golden_logits():
 @pytest.mark.parametrize(
     ("preset", "chunk", "stalls"),
     [
-        *((name, config.tokens, 0) for name, config in PRESETS.items()),
+        *((name, config.tokens, 0) for name, config in CORES.items()),
         ("ecpix5", 1, 0),
         ("ecpix5", 3, 0.5),
         ("tiny", 2, 0.8),
         ("ulx3s", 3, 0.2),
         ("trellisboard", 3, 0.3),
         ("kv260", 5, 0.3),
+        ("wide", 1, 0.5),
     ],
 )
 def test_logits_do_not_depend_on_the_schedule(preset, chunk, stalls):
-    with closing(SimulatedCore(PRESETS[preset])) as device:
+    with closing(SimulatedCore(CORES[preset])) as device:
         device.max_nodes = chunk
         device.harness.stall_randomly(stalls, seed=chunk)
-        actual = load(backend=device, config=preset).logits(TOKENS)
+        actual = load(backend=device, config=CORES[preset]).logits(TOKENS)
     np.testing.assert_array_equal(actual, golden_logits())
 
 
@@ -53,10 +57,10 @@ def test_200_tokens_of_the_demo_model():
     np.testing.assert_array_equal(rtl.logits, golden.logits)
 
 
-@pytest.mark.parametrize("preset", ["ecpix5", "kv260"])
+@pytest.mark.parametrize("preset", ["ecpix5", "kv260", "wide"])
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
 def test_every_family_in_lockstep(family, preset):
-    model, config = family.open(), PRESETS[preset]
+    model, config = family.open(), CORES[preset]
     if exceeded_limits(model.architecture, config):
         with pytest.raises(
             ValueError, match=r"max_head_size|max_taps|recurrent_lanes|max_hadamard"

@@ -188,3 +188,16 @@ def test_a_preset_has_any_case_unless_a_file_has_that_name(tmp_path, monkeypatch
         assert load_config(written(tmp_path, line)) == PRESETS["kv260"]
     (tmp_path / "KV260").write_text(TOML)
     assert load_config("KV260") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "channels", "rate"),
+    [
+        ("tiny", {"engines": 4}, 4, 3.6),
+        ("fk33", {"engines": 4}, 16, 480),
+        ("ypcb", {"engines": 1}, 1, 108),
+    ],
+)
+def test_each_engine_keeps_its_channels(preset, changes, channels, rate):
+    config = load_config(preset, changes)
+    assert (config.channels, config.memory_rate) == (channels, rate)
