@@ -79,6 +79,8 @@ def commit(op: isa.Commit, work: Workload, config: Config, port: PortModel) -> C
     sizes = (layout.key_pitch, layout.value_pitch, SCALE_PAIR_BYTES)
     traffic = 2 * _transfer(sizes, config, port)
     copying = sum(ceil_div(size, 4 * config.write_words) + 1 for size in sizes)
+    if config.channels > 1:
+        copying = 2 * copying + 30
     rows = moved * op.kv_heads
     return Cost(rows * max(traffic, copying) + 2 * port.latency + 40, rows * traffic)
 

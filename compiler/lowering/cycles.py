@@ -126,7 +126,7 @@ class CycleModel:
         # A row's scale, its token's histories, and SCORE's logits.
         row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
         row_beats /= config.port_bytes
-        row_beats += _TURNAROUND * scores / config.write_words
+        row_beats += _TURNAROUND * scores / config.write_words * (config.channels == 1)
         pace = max(turns, scores // config.write_words) * config.engines / _stride(op, config)
         pace, own_rows = max(pace, row_beats / self._beat_rate), ceil_div(op.rows, config.engines)
         for row in range(0, own_rows, op.tile_rows):

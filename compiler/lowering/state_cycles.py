@@ -9,6 +9,7 @@ from ...spec.state import (
     StateLayout,
     channel_group,
     channel_words,
+    past_beats,
     state_group,
 )
 from .attention_cycles import Cost, PortModel
@@ -21,10 +22,11 @@ _LOOP, _GATES = 52, 56
 def convolve(op: isa.Convolve, work: Workload, config: Config, port: PortModel) -> Cost:
     turns, words = ceil_div(work.tokens, config.vector_lanes), channel_words(config)
     traffic = 4 * op.count * (op.taps + 2 * words) / port.byte_rate
-    # The reader holds two bursts, and asks for the next when one has gone.
-    burst = config.burst_beats * config.port_bytes / (4 * words)
-    waiting = (port.latency + config.burst_beats) / burst
-    channel = max(op.taps * turns / config.vector_width, words // channel_group(config), waiting)
+    own = max(op.taps * turns / config.vector_width, words // channel_group(config))
+    # The reader holds so many channels' words, and asks for a burst when one has gone.
+    held = past_beats(config) * config.port_bytes / (4 * words)
+    going = max(own, 4 * words / config.engine_rate) * config.burst_beats / past_beats(config)
+    channel = max(own, port.latency / held + going)
     each = max(op.count * channel, traffic) + 2 * port.latency + config.tokens + 30
     return Cost(work.sequences * each + port.queueing, work.sequences * traffic)
 
@@ -51,6 +53,6 @@ def recur(op: isa.Recur, work: Workload, config: Config, port: PortModel) -> Cos
 
     traffic = (2 * layout.log + (replayed + logged) * layout.entry_bytes) / port.byte_rate
     heads = work.sequences * op.heads
-    return Cost(
-        heads * max(load + walk, traffic) + port.latency + 2 * work.tokens + 10, heads * traffic
-    )
+    # On its way to a channel, the last burst is queued whole once more.
+    ending = port.latency + 2 * work.tokens + 10 + (port.latency + 40) * (config.channels > 1)
+    return Cost(heads * max(load + walk, traffic) + ending, heads * traffic)
