@@ -120,12 +120,13 @@ class Netlist:
     @functools.cached_property
     def _owners(self) -> dict[str, str]:
         """Mapping to LUTs loses the marks, so an unmarked cell goes with what it feeds."""
-        owners = {}
+        owners, firsts = {}, {f"{name.rpartition(PREFIX)[2]}_0" for name in self._parts}
         for name, cell in self.cells.items():
             if origin := origin_of(cell):
                 owners[name] = origin.submodule
             elif memory := _MEMORY.fullmatch(name):
-                owners[name] = memory[1]
+                steps = (x.removesuffix("_0") if x in firsts else x for x in memory[1].split("."))
+                owners[name] = ".".join(steps)
         queue = deque(owners)
         while queue:
             name = queue.popleft()

@@ -28,7 +28,7 @@ def mark_origins(rtlil: str, top: str) -> str:
             if part := _PART.match(submodule):
                 submodule = homes[part[1]] + submodule[part.end() :]
             return match[0]
-        if part := _PART.search(match[0].split()[1]):
+        if (part := _PART.search(kind := match[0].split()[1])) and kind.endswith(part[0]):
             homes[part[1]] = f"{submodule}.{part[1]}".lstrip(".")
             return f'  attribute \\src "origin={homes[part[1]]}:"\n{match[0]}'
         output = re.search(r"connect \\Q (?:\{ )?\\([\w.$]+)", match[0])

@@ -23,6 +23,8 @@ Design = wiring.Component | str  # a component, or Verilog text
 NETLIST = "netlist.json"
 # A repeated part is mapped once. Its first copy is then flattened, to show the paths through it.
 _REPEATED = rf"^module \\(\S+\.{re.escape(PREFIX)}\w+)\s"
+# Beside repeated parts, these are mapped apart too. A wide core in one piece exhausts ABC's memory.
+_LARGE_UNITS = r"^module \\(\S+\.datapath\.(?:attention|recurrent|convolution|vector))\s"
 _ONE_COPY_IN_PLACE = (
     "setattr -mod -unset keep_hierarchy",
     f"setattr -set keep_hierarchy 1 t:*.{PREFIX}* c:*_0 %d",
@@ -52,7 +54,7 @@ class SynthesisReport:
 
 
 def synthesise(design: Design, family: str) -> Area:
-    """The area of a design in `ecp5`, `ice40`, `gowin` or `xcup`, by Yosys's count."""
+    """The area of a design in `ecp5`, `ice40`, `gowin`, `xc7` or `xcup`, by Yosys's count."""
     return read_netlist(map_design(design, family), family).area()
 
 
@@ -101,7 +103,8 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
     rtlil = {
         name: mark_origins(text, top) for name, text in sources.items() if name.endswith(".il")
     }
-    parts = {x for text in sources.values() for x in re.findall(_REPEATED, text, re.M)}
+    if parts := _modules(_REPEATED, sources):
+        parts |= _modules(_LARGE_UNITS, sources)
     script = [
         *(f"read_rtlil {name}" for name in rtlil),
         *(f"read_verilog {name}" for name in verilog),
@@ -124,6 +127,10 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
         yosys.run(["synth.ys"], folder / "yosys.log")
 
     return cached_build("synthesis", [yosys.identity, *script, *sources.values()], build)
+
+
+def _modules(pattern: str, sources: Mapping[str, str]) -> set[str]:
+    return {x for text in sources.values() for x in re.findall(pattern, text, re.M)}
 
 
 def _top_module(verilog: str) -> str:

@@ -56,3 +56,12 @@ def test_the_matmul_engine_keeps_to_its_area(tercet):
 )
 def test_the_smallest_configurations_elaborate(keys):
     assert "m_axi_araddr" in to_rtlil(Core(replace(PRESETS["tiny"], **keys)), "core")
+
+
+@pytest.mark.long
+def test_synthesis_counts_every_copy_of_a_repeated_part(tercet):
+    flags = "synth", "matmul", "--config", "tiny", "--family", "xc7", "--depth", 2, "--set"
+    two, four = (tercet(*flags, f"engines={n}")[1]["submodules"] for n in (2, 4))
+    assert four["engine"]["bram18"] == 2 * two["engine"]["bram18"] > 0
+    assert four["tables"]["bram18"] == two["tables"]["bram18"]
+    assert "engine.tables" in two
