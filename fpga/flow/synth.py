@@ -23,13 +23,9 @@ Design = wiring.Component | str  # a component, or Verilog text
 NETLIST = "netlist.json"
 # A repeated part is mapped once. Its first copy is then flattened, to show the paths through it.
 _REPEATED = rf"^module \\(\S+\.{re.escape(PREFIX)}\w+)\s"
-# Beside repeated parts, these are mapped apart too. A wide core in one piece exhausts ABC's memory.
+# Beside repeated parts, these too get a process each: the packaged Yosys has only 4 GiB.
 _LARGE_UNITS = r"^module \\(\S+\.datapath\.(?:attention|recurrent|convolution|vector))\s"
-_ONE_COPY_IN_PLACE = (
-    "setattr -mod -unset keep_hierarchy",
-    f"setattr -set keep_hierarchy 1 t:*.{PREFIX}* c:*_0 %d",
-    "flatten",
-)
+_ONE_COPY_IN_PLACE = (f"setattr -set keep_hierarchy 1 t:*.{PREFIX}* c:*_0 %d", "flatten")
 
 
 @dataclass(frozen=True)
@@ -103,15 +99,33 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
     rtlil = {
         name: mark_origins(text, top) for name, text in sources.items() if name.endswith(".il")
     }
-    if parts := _modules(_REPEATED, sources):
-        parts |= _modules(_LARGE_UNITS, sources)
+    if found := _modules(_REPEATED, sources):
+        found |= _modules(_LARGE_UNITS, sources)
+    parts = {f"part{index}": name for index, name in enumerate(sorted(found))}
+
+    def mapping(module: str, options: str) -> list[str]:
+        others = [f"blackbox {name}" for name in parts.values() if name != module]
+        return [
+            *(f"read_rtlil {name}" for name in rtlil),
+            *(f"read_verilog {name}" for name in verilog),
+            *[*others, f"hierarchy -top {module}"] * bool(parts),
+            "proc",
+            *(step for text in verilog.values() for step in marking_commands(text, top)),
+            *flow.script(f"{options} -top {module}"),
+        ]
+
+    apart = {
+        part: [
+            *mapping(name, flow.out_of_context),
+            "setattr -mod -unset top",
+            f"select {name}",
+            f"write_rtlil -selected {part}.il",
+        ]
+        for part, name in parts.items()
+    }
     script = [
-        *(f"read_rtlil {name}" for name in rtlil),
-        *(f"read_verilog {name}" for name in verilog),
-        "proc",
-        *(step for text in verilog.values() for step in marking_commands(text, top)),
-        *(f"setattr -mod -set keep_hierarchy 1 {part}" for part in sorted(parts)),
-        *flow.script(f"{options} -top {top}"),
+        *mapping(top, options),
+        *(f"read_rtlil -overwrite {part}.il" for part in parts),
         *_ONE_COPY_IN_PLACE * bool(parts),
         "delete t:$scopeinfo",
         "blackbox =A:whitebox",
@@ -124,6 +138,9 @@ def map_sources(sources: Mapping[str, str], top: str, family: str, options: str 
         announce(f"Synthesising for {family} (log: {folder / 'yosys.log'})")
         for name, text in {**sources, **rtlil, "synth.ys": "\n".join(script)}.items():
             (folder / name).write_text(text)
+        for part, steps in apart.items():
+            (folder / f"{part}.ys").write_text("\n".join(steps))
+            yosys.run([f"{part}.ys"], folder / f"{part}.log")
         yosys.run(["synth.ys"], folder / "yosys.log")
 
     return cached_build("synthesis", [yosys.identity, *script, *sources.values()], build)
