@@ -30,8 +30,8 @@ def delta_net(steps: Steps) -> None:
     shape, width = steps.shape, steps.shape.state_width
     gates, mixed = _operands(steps, delta=True)
     heads = range(shape.key_heads)
-    # A wide core's queue of weights is full long before the last head. So `g` goes between the
-    # heads, once its products can replace the queries and keys of those before.
+    # A wide core's queue of weights is full long before the last head. So `g` goes before that,
+    # if its products can by then replace the queries and keys of the others.
     before = max(ceil_div(width, 2 * shape.key_size), len(heads) - 1)
     early = steps.config.is_wide and before < len(heads)
     _recur(steps, gates, mixed, mixed, heads[:before] if early else heads, delta=True)
