@@ -7,7 +7,6 @@ import numpy as np
 
 from ...model.architecture import GATE_ROLES, L2_EPSILON
 from ...spec import isa
-from ...spec.config import ceil_div
 from ...spec.numbers import Floats
 from ...spec.state import StateLayout, channel_words, tap_order
 from .projection import Projection, grouped_plane
@@ -27,26 +26,14 @@ def short_convolution(steps: Steps) -> None:
 
 
 def delta_net(steps: Steps) -> None:
-    shape, width = steps.shape, steps.shape.state_width
-    gates, mixed = _operands(steps, delta=True)
-    heads = range(shape.key_heads)
-    # A wide core's queue of weights is full long before the last head. So `g` goes before that,
-    # if its products can by then replace the queries and keys of the others.
-    before = max(ceil_div(width, 2 * shape.key_size), len(heads) - 1)
-    early = steps.config.is_wide and before < len(heads)
-    _recur(steps, gates, mixed, mixed, heads[:before] if early else heads, delta=True)
-    steps.release(mixed + width)
-    factors = steps.take(width)
-    if early:
-        steps.project(_NORM, ["g"], factors, epilogue=_SILU)
-        _recur(steps, gates, mixed, mixed, heads[before:], delta=True)
+    shape = steps.shape
+    mixed = _recur(steps, None, delta=True)
+    steps.release(mixed + shape.state_width)
     gains = steps.vector("state_norm")
     steps.quantise(
         "state norm", mixed, shape.value_size, 0, gains, shape.value_heads, in_place=True
     )
-    if not early:
-        steps.project(_NORM, ["g"], factors, epilogue=_SILU)
-    steps.combine("gating", mixed, factors, width, epilogue=_TIMES)
+    _gate(steps, mixed)
     _finish(steps, mixed, None)
 
 
@@ -57,15 +44,12 @@ def mamba(steps: Steps) -> None:
         shape.key_heads,
         steps.vector("state_norm"),
     )
-    (gates, values), skip = _operands(steps, delta=False), steps.image.vectors[steps.layer, "skip"]
-    _recur(steps, gates, values, mixed, range(groups), delta=False)
+    values, skip = _recur(steps, mixed, delta=False), steps.image.vectors[steps.layer, "skip"]
     steps.load(
         "skip", mixed, skip.repeat(shape.value_size), source=values, multiply=True, accumulate=True
     )
     steps.release(values)
-    factors = steps.take(shape.state_width)
-    steps.project(_NORM, ["g"], factors, epilogue=_SILU)
-    steps.combine("gating", mixed, factors, shape.state_width, epilogue=_TIMES)
+    _gate(steps, mixed)
     if groups > 1:
         steps.quantise(
             "state norm", mixed, shape.state_width // groups, 0, gains, groups, in_place=True
@@ -81,10 +65,10 @@ def _convolve(steps: Steps, channels: int, count: int) -> None:
     steps.emit("convolution", op)
 
 
-def _operands(steps: Steps, delta: bool) -> tuple[int, int]:
-    """Returns where the gates lie, and the values, which each head's query and key follow."""
-    vectors = steps.image.vectors
-    heads, channels = steps.shape.value_heads, steps.projection("mix").rows
+def _recur(steps: Steps, destination: int | None, delta: bool) -> int:
+    """Returns where the values lie. Without a `destination`, the results replace them."""
+    shape, vectors = steps.shape, steps.image.vectors
+    heads, size, channels = shape.value_heads, shape.key_size, steps.projection("mix").rows
     gates, values = steps.take(3 * heads), steps.take(channels)
     rates: Floats = vectors[steps.layer, "rates"] * np.float32(math.log2(math.e))
     steps.load(
@@ -94,27 +78,21 @@ def _operands(steps: Steps, delta: bool) -> tuple[int, int]:
     _convolve(steps, values, channels)
     biases = vectors.get((steps.layer, "taps_bias"), np.zeros(channels))
     steps.load("convolution's SiLU", values, biases, accumulate=True, epilogue=_SILU)
-    return gates, values
 
-
-def _recur(
-    steps: Steps, gates: int, values: int, destination: int, key_heads: range, delta: bool
-) -> None:
-    shape, heads, size = steps.shape, steps.shape.value_heads, steps.shape.key_size
     # DeltaNet's query and key have unit length, and its query is then divided by the root of that.
     lengths = np.repeat([1 / size, size**-0.5], size) if delta else None
     group, stride = (
         heads // shape.key_heads,
         StateLayout.of(size, shape.value_size, steps.config).size,
     )
-    for index in key_heads:
+    for index in range(shape.key_heads):
         pair, first = (
             values + shape.state_width + 2 * index * size,
             index * group * shape.value_size,
         )
         steps.quantise("query and key", pair, size, 0, lengths, 2, epsilon=L2_EPSILON)
         op = isa.Recur(
-            destination=destination + first,
+            destination=(values if destination is None else destination) + first,
             source=values + first,
             gates=gates + index * group,
             pitch=heads,
@@ -126,6 +104,7 @@ def _recur(
             stride=stride,
         )
         steps.emit("recurrence", op)
+    return values
 
 
 def _project(steps: Steps, roles: Sequence[str], gates: int, values: int) -> None:
@@ -144,6 +123,12 @@ def _project(steps: Steps, roles: Sequence[str], gates: int, values: int) -> Non
         place, source = np.full(rows, 3.0 ** (planes - 1 - plane)), products + plane * rows
         steps.load("gates", gates, place, source=source, multiply=True, accumulate=True)
     steps.release(products)
+
+
+def _gate(steps: Steps, mixed: int) -> None:
+    gates = steps.take(width := steps.shape.state_width)
+    steps.project(_NORM, ["g"], gates, epilogue=_SILU)
+    steps.combine("gating", mixed, gates, width, epilogue=_TIMES)
 
 
 def _finish(steps: Steps, mixed: int, gains: Floats | None) -> None:

@@ -9,7 +9,6 @@ from compiled import CONFIG, compile_model, golden_logits, lowered, random_image
 from families import FAMILIES
 
 from tercet.compiler.lowering.limits import widest_vectors
-from tercet.model.random import random_model
 from tercet.model.shapes import SHAPES
 from tercet.spec.config import FAR_START, TooLargeError
 from tercet.spec.presets import PRESETS
@@ -25,16 +24,6 @@ def test_a_card_gives_the_logits_of_a_small_core(family, card):
     wide = load_config(card, {"vector_width": width, "max_taps": CONFIG.max_taps})
     actual = golden_logits(replace(image, config=wide), tokens)
     np.testing.assert_array_equal(actual, golden_logits(image, tokens))
-
-
-def test_a_gate_between_the_recurrent_heads_changes_no_logit():
-    small = FAMILIES["qwen3-5"].open().architecture
-    shape = replace(small, key_heads=4, value_heads=4, key_size=16, value_size=16)
-    image, tokens = compile_model(random_model("even", shape), CONFIG), [3, 1, 4, 1, 5]
-    wide = replace(image, config=replace(CONFIG, engines=2, channels=2))
-    labels = lowered(wide).labels
-    assert labels[labels.index("layer 0: g") + 2] == "layer 0: recurrence"
-    np.testing.assert_array_equal(golden_logits(wide, tokens), golden_logits(image, tokens))
 
 
 def test_a_model_of_odd_sizes_is_told_which_width_takes_it():
