@@ -20,8 +20,8 @@ class _Part(NamedTuple):
 _PARTS = {
     "matmul": {
         "once": _Part(480, 500, 250, 300, 1),
-        "port byte": _Part(32, 60, 20, 40),
-        "token": _Part(220, 230, 110, 130),
+        "engine and port byte": _Part(32, 60, 20, 40),
+        "engine and token": _Part(220, 230, 110, 130),
         "group and token": _Part(60, 70, 10, 10, 1),
         "filler and token": _Part(25, 22, 25, 22),
         "table and token": _Part(30, 22, 10.5, 22),
@@ -31,6 +31,7 @@ _PARTS = {
     "vector": {
         "once": _Part(1550, 2200, 900, 1200, 1),
         "vector lane": _Part(5600, 5170, 2750, 3900, 16),
+        "further element": _Part(6300, 3000, 3100, 2250, 11),
         "long butterfly": _Part(330, 50, 160, 85),
         "token": _Part(40, 24, 20, 24),
     },
@@ -48,6 +49,7 @@ _PARTS = {
     "convolution": {
         "once": _Part(650, 450, 400, 400),
         "vector lane": _Part(650, 450, 525, 400, 1),
+        "further element": _Part(750, 550, 600, 500, 1),
         "port byte": _Part(50, 20, 20, 15),
         "token": _Part(180, 110, 150, 110),
     },
@@ -75,16 +77,24 @@ _PARTS = {
         "once": _Part(4200, 3280, 1900, 2000, 5),
         "port byte": _Part(50, 83, 32, 78),
         "token": _Part(155, 330, 100, 300),
+        "channel": _Part(700, 600, 350, 450),
+        "channel byte": _Part(40, 10, 25, 5),
     },
 }
 
 
 def area_by_unit(config: Config, family: str) -> dict[str, Area]:
-    lookups = config.tables * config.tokens
+    lookups = config.engines * config.tables * config.tokens
+    several = config.channels * (config.channels > 1)
     copies = {
         "once": 1,
         "token": config.tokens,
         "port byte": config.port_bytes,
+        "engine and port byte": config.engines * config.port_bytes,
+        "engine and token": config.engines * config.tokens,
+        "channel": several,
+        "channel byte": several * config.slice_bytes,
+        "further element": config.vector_lanes * (config.vector_width - 1),
         "cache byte": config.cache_bytes,
         "narrow port byte": config.cache_bytes * config.narrow_cache,
         "sampled drafts": config.sampled_drafts,
@@ -96,8 +106,11 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "query": config.attention_queries,
         "query and lane": config.attention_queries * config.attention_lanes,
         "merge lane": config.merge_lanes,
-        "group and token": config.band_groups * config.tokens * config.group_scales,
-        "filler and token": lookups // config.tables_per_filler,
+        "group and token": config.engines
+        * config.band_groups
+        * config.tokens
+        * config.group_scales,
+        "filler and token": config.fillers * config.tokens,
         "table and token": lookups,
         "long butterfly": config.vector_lanes * (config.max_rotation - 6),
         # With `uram`, adder trees move out of the LUTs.
