@@ -67,4 +67,6 @@ def _check_count(args: argparse.Namespace, config: Config) -> None:
 
 
 def _shares(text: str) -> list[float]:
-    return [number(0.1, 100)(part) for part in text.split(",")]
+    if len(parts := text.split(",")) < 2:
+        raise argparse.ArgumentTypeError(f"'{text:.40}' is not a share a port, such as 4,3,4,3")
+    return [number(0.1, 100)(part) for part in parts]

@@ -27,6 +27,8 @@ _PARTS = {
         "table and token": _Part(30, 22, 10.5, 22),
         "adder and token": _Part(10.5, 22, 11.5, 23),
         "lookup in a slice": _Part(0, 0, -10, -3, 0.34),
+        "narrow lookup in a slice": _Part(0, 0, 0, 0, -0.11),
+        "lookup of several engines": _Part(0, 0, 7, 2),
     },
     "vector": {
         "once": _Part(1550, 2200, 900, 1200, 1),
@@ -77,23 +79,21 @@ _PARTS = {
         "once": _Part(4200, 3280, 1900, 2000, 5),
         "port byte": _Part(50, 83, 32, 78),
         "token": _Part(155, 330, 100, 300),
-        "channel": _Part(700, 600, 350, 450),
-        "channel byte": _Part(40, 10, 25, 5),
+        "channel byte": _Part(44, 40, 22, 35),
     },
 }
 
 
 def area_by_unit(config: Config, family: str) -> dict[str, Area]:
     lookups = config.engines * config.tables * config.tokens
-    several = config.channels * (config.channels > 1)
     copies = {
         "once": 1,
         "token": config.tokens,
         "port byte": config.port_bytes,
         "engine and port byte": config.engines * config.port_bytes,
         "engine and token": config.engines * config.tokens,
-        "channel": several,
-        "channel byte": several * config.slice_bytes,
+        "channel byte": config.engines * config.port_bytes * (config.channels > 1),
+        "lookup of several engines": lookups * (config.engines > 1),
         "further element": config.vector_lanes * (config.vector_width - 1),
         "cache byte": config.cache_bytes,
         "narrow port byte": config.cache_bytes * config.narrow_cache,
@@ -115,6 +115,7 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "long butterfly": config.vector_lanes * (config.max_rotation - 6),
         # With `uram`, adder trees move out of the LUTs.
         "lookup in a slice": lookups * config.uram,
+        "narrow lookup in a slice": lookups * config.uram * (config.table_group < 5),
         "product in a slice": config.attention_queries * config.attention_lanes * config.uram,
         "adder and token": lookups if config.table_group == 1 else 0,
     }

@@ -25,6 +25,11 @@ class Card(KitTarget):
     no_flags = "A card is built by Vivado, loaded as its kit's README says, and driven over PCIe"
     has_hbm: bool
 
+    @property
+    def logic_share(self) -> float:
+        """The rest is for XDMA, the memory's controllers and the router."""
+        return 0.70
+
     def check(self, config: Config) -> None:
         own = self.config
         if _channels(config) != _channels(own):
@@ -98,14 +103,14 @@ class Card(KitTarget):
 class Ypcb(Card):
     # The area model counts every Xilinx chip as an UltraScale+.
     name, family, capacity = "ypcb", "xcup", XC7K480T.capacity
-    around = Area(luts=60_000, ffs=65_000, bram18=80)  # a guess: XDMA, two MIGs and a crossbar
+    around = Area(bram18=80)  # a guess: XDMA, two MIGs and a crossbar
     peak_mb_per_second = 17_067  # twice 64 bits of DDR3-1066
     has_hbm = False
 
 
 class Fk33(Card):
     name, family, capacity = "fk33", XCVU33P.family, XCVU33P.capacity
-    around = Area(luts=30_000, ffs=35_000, bram18=100)  # a guess: XDMA and its way to the HBM
+    around = Area(bram18=100)  # a guess: XDMA and its way to the HBM
     peak_mb_per_second = 460_800  # two stacks of 1,024 bits at 1,800 MT/s
     has_hbm = True
 

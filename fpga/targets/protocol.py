@@ -120,9 +120,13 @@ class Target(ABC):
     def area_of(self, config: Config) -> Area:
         return estimate_area(config, self.family)
 
+    @property
+    def logic_share(self) -> float:
+        return routable(self.family)
+
     def overflow(self, area: Area) -> str | None:
         """Why a core of this area would not route, if it would not."""
-        if lack := shortage(self.capacity, area, self.around, routable(self.family)):
+        if lack := shortage(self.capacity, area, self.around, self.logic_share):
             needs = f"the core needs about {lack.needed:,} {lack.name}"
             return f"{needs}, and {self.name} has {lack.room:,} for it"
         return None

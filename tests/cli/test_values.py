@@ -22,7 +22,7 @@ def test_no_flag_takes_an_absurd_number(command):
         if isinstance(action.type, paths.NamedInput | paths.Output):
             continue
         if action.option_strings[0] not in SAMPLING:
-            for text in ABSURD:
+            for text in ABSURD[: -1 if action.dest == "port_shares" else None]:  # it takes a list
                 with pytest.raises(argparse.ArgumentTypeError):
                     action.type(text)
 

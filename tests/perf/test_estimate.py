@@ -79,6 +79,20 @@ def test_the_kv260_preset_keeps_its_speed(capsys, shape, planes, context, least)
     assert result["fits"] and result["tokens_per_second"] >= least and result["utilisation"] < 1
 
 
+@pytest.mark.parametrize(
+    ("card", "shape", "context", "least"),
+    [
+        ("ypcb", "ternary-1.7b-grouped", 128, 36),
+        ("ypcb", "bonsai2-2b", 128, 30),
+        ("ypcb", "bonsai2-2b", 1024, 29),
+        ("fk33", "ternary-1.7b-grouped", 128, 215),
+    ],
+)
+def test_the_cards_keep_their_speed(capsys, card, shape, context, least):
+    _, result = tercet(capsys, "estimate", "--board", card, "--shape", shape, "--context", context)
+    assert result["fits"] and result["tokens_per_second"] >= least and result["utilisation"] < 1
+
+
 @pytest.mark.parametrize("board", target_names())
 def test_a_board_brings_its_memory_and_clock(capsys, tmp_path, board):
     def megahertz(*flags):
