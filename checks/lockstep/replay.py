@@ -56,7 +56,8 @@ class Replay:
                 free += round_up(4 * len(span), ALIGNMENT)
             program.append(op)
             for read in [*steps[index].read, *_verifier_reads(op, request)]:
-                memory[int(read.start)] = _as_it_was(read, golden, steps[:index])
+                if len(read) >= len(memory.get(read.start, ())):
+                    memory[int(read.start)] = _as_it_was(read, golden, steps[:index])
         request = replace(request, levels=int(isinstance(program[-1], isa.Propose)))
         if request.levels:
             program[-1] = replace(program[-1], destination=0)

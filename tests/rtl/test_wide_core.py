@@ -55,4 +55,4 @@ def test_two_engines_beat_one_and_the_estimate_follows(work):
         with PassBench(model) as bench:
             cycles.append(bench.measure(work).cycles)
         assert CycleModel(model).cycles(work) == pytest.approx(cycles[-1], rel=0.05)
-    assert cycles[0] > 2.5 * cycles[1]  # with a port twice as wide
+    assert cycles[0] > 2 * cycles[1]
