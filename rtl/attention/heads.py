@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ...spec.config import Config, ceil_div
+from ...spec.config import Config, ceil_div, round_up
 from ..lib import records
 from ..lib.arithmetic import to_word
 from ..lib.buffers import Ram, RamSize, fired, outlet
@@ -15,7 +15,8 @@ from .geometry import word_counts
 
 def head_request(config: Config) -> data.StructLayout:
     """So many words of one node, padded with zeros to so many groups of `write_words`."""
-    most = max(config.attention_lanes, config.max_head_size + 8 * config.write_words)
+    key = round_up(config.max_key_size, config.recurrent_lanes or 1)
+    most = max(config.attention_lanes, config.max_head_size + 8 * config.write_words, key)
     return data.StructLayout(
         {
             "node": range(config.tokens),

@@ -43,6 +43,7 @@ CASES = {
     "core-wide": ("core", WIDE),
     **{f"{unit}-tiny": (unit, TINY) for unit in UNITS},
     **{f"{unit}-uneven": (unit, UNEVEN) for unit in UNITS if unit != "core"},
+    "recurrent-padded-keys": ("recurrent", replace(TINY, max_head_size=16, recurrent_lanes=64)),
     "vector-four-lanes": ("vector", replace(TINY, tokens=4, vector_lanes=4)),
     "verify-wide-spill": (
         "verify",
