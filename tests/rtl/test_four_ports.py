@@ -116,7 +116,7 @@ def test_bench_and_check_run_on_the_ports_that_they_are_given(tercet):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--port-shares=1,2", "not four numbers"),
+        ("--port-shares=1,2", "one for each of 4 ports"),
         ("--port-shares=1,1,1,nan", "not a number"),
         ("--port-shares=9,1,1,1", "more even"),
         ("--port-shares=1,1,1,1 --axi-ports=1", "leave out --axi-ports"),
