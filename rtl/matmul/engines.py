@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -77,7 +77,7 @@ def share_rows(
         m.d.sync += ended.eq(0)
 
 
-def _regroup(m: Module, config: Config, unit: Any, sources: list[stream.Interface]) -> Signal:
+def _regroup(m: Module, config: Config, unit: Any, sources: list[stream.Interface]) -> Value:
     """From a row of each engine to items of `vector_width` rows. Returns whether any is left."""
     rows, out = min(config.engines, config.vector_width), unit.products
     m.submodules.products = queue = Queue(out.payload.shape(), 2)
