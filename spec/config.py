@@ -351,11 +351,6 @@ class Config:
         return self.memory_rate / self.engines
 
     @property
-    def bus_rate(self) -> float:
-        """The same for all that is not weights, which shares one bus."""
-        return min(self.memory_rate, self.port_bytes)
-
-    @property
     def burst_beats(self) -> int:
         return max(16, MIN_BURST_BYTES // self.port_bytes)
 

@@ -23,7 +23,8 @@ Design = wiring.Component | str  # a component, or Verilog text
 NETLIST = "netlist.json"
 # A repeated part is mapped once. Its first copy is then flattened, to show the paths through it.
 _REPEATED = rf"^module \\(\S+\.{re.escape(PREFIX)}\w+)\s"
-# Beside repeated parts, these too get a process each: the packaged Yosys has only 4 GiB.
+# Beside repeated parts, these get a process each, since
+# the packaged Yosys fails on a card's whole core.
 _LARGE_UNITS = r"^module \\(\S+\.datapath\.(?:attention|recurrent|convolution|vector))\s"
 _ONE_COPY_IN_PLACE = (f"setattr -set keep_hierarchy 1 t:*.{PREFIX}* c:*_0 %d", "flatten")
 
