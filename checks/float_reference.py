@@ -45,7 +45,7 @@ def _moved(image: Image, origin: Provenance, file: str | None) -> Reference | No
         return None
     for place in (Path(image.name).expanduser(), Path(file or "").parent / path.name):
         with suppress(InputError, OSError):
-            checkpoint = _open_alike(image, str(place)) if place.exists() else None
+            checkpoint = _open_alike(image, str(place), origin.adapter) if place.exists() else None
             if checkpoint and fingerprint(checkpoint) == origin.fingerprint:
                 return Reference(checkpoint, full_name(place), verified=True)
     return None
@@ -53,7 +53,7 @@ def _moved(image: Image, origin: Provenance, file: str | None) -> Reference | No
 
 def _recorded(image: Image, origin: Provenance) -> Reference | None:
     try:
-        checkpoint = _open_alike(image, origin.source)
+        checkpoint = _open_alike(image, origin.source, origin.adapter)
     except _OtherModelError:
         checkpoint = None
     except InputError as error:
@@ -75,8 +75,8 @@ class _OtherModelError(InputError):
     pass
 
 
-def _open_alike(model: Model | Image, source: str | None) -> Model:
-    checkpoint = open_checkpoint(source)
+def _open_alike(model: Model | Image, source: str | None, adapter: str | None = None) -> Model:
+    checkpoint = open_checkpoint(source, adapter)
     if checkpoint.architecture != model.architecture:
         raise _OtherModelError(
             f"{_title(source)} has another architecture. Give --reference the checkpoint that the "

@@ -16,6 +16,7 @@ def compile(
     *,
     shape: str | None = None,
     chat_template: str | Path | None = None,
+    adapter: str | Path | None = None,
     config: Config | str | Path | None = None,
     set: Mapping[str, Any] | Iterable[str] = (),
     **choices: Any,
@@ -48,7 +49,7 @@ def compile(
         else parse_overrides([set] if isinstance(set, str) else [*set])
     )
     core = load_config(config, overrides) if config or overrides else None
-    opened = open_model(model, shape=shape, chat_template=chat_template)
+    opened = open_model(model, shape=shape, chat_template=chat_template, adapter=adapter)
     if isinstance(opened, Image) and opened.config and not config:
         core = load_config(opened.config, overrides)
     image = replace(with_provenance(make_image(opened, wanted, core), opened), config=core)

@@ -44,11 +44,16 @@ def open_model(
     *,
     shape: str | None = None,
     chat_template: str | Path | None = None,
+    adapter: str | Path | None = None,
     weights: bool = True,
 ) -> Model | Image:
     """None is the demo model. A `shape`, or a checkpoint without its `weights`, gets random
     ones.
     """
+    if adapter is not None and (
+        shape or isinstance(source, Model | Image) or is_image_file(source)
+    ):
+        raise InputError("An adapter is merged as a checkpoint is read. Name its base model.")
     if shape is not None:
         if source:
             raise InputError(f"Both {source} and --shape {shape} name a model. Give one.")
@@ -64,7 +69,7 @@ def open_model(
     elif not weights:
         return random_model(str(source or "demo"), read_architecture(source))
     else:
-        model = open_checkpoint(source)
+        model = open_checkpoint(source, adapter)
         for line in model.notices:
             notice(line)
     text = with_chat_template(model.text, chat_template, model.architecture.vocab)
@@ -159,8 +164,9 @@ def _make_image(model: Model | Image, options: CompileOptions, config: Config | 
 def with_provenance(image: Image, model: Model | Image) -> Image:
     """For a file, which may be handed on."""
     origin = provenance_of(model) if isinstance(model, Model) and not model.random else image.origin
-    if origin and origin.source:
-        origin = replace(origin, source=without_home(origin.source))
+    if origin:
+        source, adapter = (x and without_home(x) for x in (origin.source, origin.adapter))
+        origin = replace(origin, source=source, adapter=adapter)
     return replace(image, name=without_home(image.name), origin=origin)
 
 

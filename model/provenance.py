@@ -27,10 +27,12 @@ _BYTES_WORTH_REMEMBERING = 1 << 24
 class Provenance:
     source: str | None  # a whole path or a Hugging Face id; None is the demo model
     fingerprint: str
+    adapter: str | None = None
 
 
 def provenance_of(model: Model) -> Provenance:
-    return Provenance(source=full_name(model.source), fingerprint=fingerprint(model))
+    source, adapter = full_name(model.source), full_name(model.adapter)
+    return Provenance(source=source, fingerprint=fingerprint(model), adapter=adapter)
 
 
 def without_home(name: str) -> str:

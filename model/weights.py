@@ -137,4 +137,5 @@ class Model:
     coarse_head: CoarseHead | None = None  # with one, the head is compiled in two stages
     multi_token: MultiTokenLayer | None = None
     source: str | None = None  # the name that it was opened by; None for the demo model
+    adapter: str | None = None  # the name of one that was merged into it
     random: bool = False  # its weights only stand in, to give a shape its size and speed

@@ -4,6 +4,8 @@ transformers needs an older tokenizers than Tercet does, so use an environment o
 fixtures also need llama.cpp's llama-tokenize on the PATH (build 9222, from conda-forge).
 
     pip install torch transformers==5.27.1 accelerate gguf==0.19.0 sentencepiece protobuf tiktoken
+    pip install peft==0.22.0 compressed-tensors==0.21.0
+    pip install --no-deps auto-gptq==0.7.1 autoawq==0.2.9
     python scripts/make_fixtures.py [NAME ...]
 """
 
@@ -16,12 +18,14 @@ from pathlib import Path
 import gguf
 import torch
 from fixtures import (
+    adapters,
     configs,
     gguf_export,
     gguf_hybrids,
     hybrids,
     llama_cpp,
     models,
+    quantised,
     tokenizer_files,
     vocabularies,
 )
@@ -155,15 +159,49 @@ def minicpm(folder: Path) -> None:
     edit_config(folder, *removed, "logits_scaling", "tie_word_embeddings", **names, **multipliers)
 
 
-def phi4(folder: Path) -> None:
-    """Like Phi-4-mini, cut to its original context: longrope sharpens only the part that turns."""
+def _phi4():
+    """Like Phi-4-mini: longrope sharpens only the part that turns."""
     shape = {"hidden": 64, "heads": (2, 1), "head_size": 32, "intermediate_size": 32}
     rope = {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.5}
     rope |= {"short_factor": [1 + n / 4 for n in range(8)], "long_factor": [9.0] * 8}
     contexts = {"original_max_position_embeddings": 32, "max_position_embeddings": 4096}
-    save(random_model("phi3", **shape, **contexts, rope_parameters=rope, pad_token_id=None), folder)
+    return random_model("phi3", **shape, **contexts, rope_parameters=rope, pad_token_id=None)
+
+
+def phi4(folder: Path) -> None:
+    save(_phi4(), folder)
     save_reference(folder, load(folder))
-    edit_config(folder, max_position_embeddings=32, rope_parameters=rope | {"factor": 128.0})
+
+
+def _ministral3():
+    rope = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 8.0, "beta_fast": 32.0}
+    rope |= {"beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1}
+    rope["original_max_position_embeddings"] = 32
+    shape = {"hidden": 48, "heads": (2, 1), "head_size": 32, "intermediate_size": 32}
+    return random_model("ministral3", **shape, rope_parameters=rope, tie_word_embeddings=True)
+
+
+def ministral3(folder: Path) -> None:
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 8}
+    vision |= {"model_type": "pixtral", "num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    save(hybrids.wrapped("mistral3", text := _ministral3(), vision), folder)
+    save_reference(folder, text)
+
+
+def gguf_phi4(folder: Path) -> None:
+    _without_text(folder, _phi4(), "phi3")
+
+
+def gguf_ministral3(folder: Path) -> None:
+    _without_text(folder, _ministral3(), "mistral3")
+
+
+def _without_text(folder: Path, model, architecture: str) -> None:
+    writer = gguf.GGUFWriter(folder / "model.gguf", architecture)
+    gguf_export.write_settings(writer, model)
+    gguf_export.write_tensors(writer, model, *[Type.BF16] * 3)
+    save_reference(folder, model)
+    gguf_export.finish(writer)
 
 
 def olmo2(folder: Path) -> None:
@@ -355,10 +393,7 @@ def as_gguf(folder: Path, model, architecture: str, types: tuple, tokenizer, spl
             models.save_packed(model, saved, "autobitlinear")
             model = load(saved)
         save_reference(folder, model, trits)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    gguf_export.finish(writer)
 
 
 def gguf_tq1(folder: Path) -> None:
@@ -415,7 +450,8 @@ WRITERS = {
         *(hybrids.lfm2, hybrids.lfm3, hybrids.qwen3_5, hybrids.mamba2, hybrids.granite4),
         *(hybrids.granite4_dense, hybrids.gemma3_wrapper, gguf_hybrids.gguf_bonsai2),
         *(gguf_hybrids.gguf_lfm2, gguf_hybrids.gguf_qwen35, gguf_hybrids.gguf_mamba2),
-        gguf_hybrids.gguf_granite4,
+        *(gguf_hybrids.gguf_granite4, quantised.quantised, adapters.adapters),
+        *(ministral3, gguf_ministral3, gguf_phi4),
     )
 } | {
     "configs": configs.write_cases,

@@ -86,6 +86,7 @@ FAMILIES = {
         Family("qwen3-yarn", 32, ternary=False),
         Family("phi3", 32, ternary=False),
         Family("phi4", 32, ternary=False),
+        *(Family(x, 32, ternary=False) for x in ("ministral3", "gguf-ministral3", "gguf-phi4")),
         Family("granite", 32, ternary=False),
         Family("minicpm", 32, ternary=False),
         Family("olmo2", 16, ternary=False),

@@ -129,6 +129,18 @@ FAMILIES = {
         },
         windows=hf_layers.mistral_windows,
     ),
+    "ministral3": Family(
+        classes={"ministral3": ("Ministral3",)},
+        defaults={
+            "head_dim": 128,
+            "max_position_embeddings": 262144,
+            "num_key_value_heads": 8,
+            "rms_norm_eps": 1e-5,
+        },
+        windows=hf_layers.phi_windows,
+        wrappers=("mistral3",),
+        gguf=Gguf(names=("mistral3",), interleaved=True),
+    ),
     "bitnet": Family(
         structure={"activation": "relu2", "sub_norms": True},
         classes={"bitnet": ("BitNet",)},

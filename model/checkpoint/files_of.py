@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .source import locate
+from ...support.errors import InputError
+from .source import PART, locate, place_of
 
 # Tercet's own results may lie beside a checkpoint, and be made again.
 _RESULT_SUFFIXES = (".tercet", ".npy", ".png", ".svg", ".pdf", ".csv", ".toml")
@@ -23,20 +24,25 @@ def model_files(source: str | None) -> Iterator[Path]:
         yield from map(files.fetch, files.names)
         return
     try:
-        path = Path(source).expanduser()
-        if path.is_dir():
-            yield from _of_folder(path)
-        elif path.suffix and path.exists():
-            yield path
-            if path.suffix.lower() == ".json":
-                yield from _of_folder(path.parent)
-            elif path.suffix.lower() == ".gguf":
-                yield from (x for x in path.parent.iterdir() if _TEXT_FILE.fullmatch(x.name))
-        elif match := re.match(r"(\w[\w.-]*)/(\w[\w.-]*)", path.as_posix()):
+        path, _, repository, _ = place_of(source) or (None,) * 4
+        if repository:
             from huggingface_hub.constants import HF_HUB_CACHE
 
-            yield from Path(HF_HUB_CACHE, f"models--{match[1]}--{match[2]}").rglob("*")
-    except (OSError, RuntimeError):
+            yield from Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").rglob("*")
+        elif path and path.is_dir():
+            yield from _of_folder(path)
+        elif path:
+            yield path
+            if path.suffix.lower() in (".json", ".safetensors"):
+                yield from _of_folder(path.parent)
+            elif path.suffix.lower() == ".gguf":
+                whole, beside = PART.sub("", path.name), path.parent.iterdir()
+                yield from (
+                    x
+                    for x in beside
+                    if _TEXT_FILE.fullmatch(x.name) or PART.sub("", x.name) == whole
+                )
+    except (OSError, InputError):
         pass  # opening the model says what is wrong
 
 

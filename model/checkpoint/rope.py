@@ -10,6 +10,7 @@ from .folding import Folds
 class Rope(NamedTuple):
     frequencies: tuple[float, ...]  # of the pairs that turn
     gain: float = 1  # multiplies them in queries and keys alike
+    context: int | None = None  # if it changes in a longer text
 
     def with_yarn(
         self,
@@ -41,9 +42,11 @@ def describe_ropes(ropes: Sequence[Rope], head_size: int) -> tuple[dict, Folds]:
     """Each layer's RoPE, of at most two kinds, as fields of `Architecture` and what remains."""
     first, still = ropes[0].frequencies, head_size // 2 - len(ropes[0].frequencies)
     others = tuple(layer for layer, rope in enumerate(ropes) if rope.frequencies != first)
-    fields = {"rope_frequencies": first + (0.0,) * still, "other_rope_layers": others}
+    fields: dict = {"rope_frequencies": first + (0.0,) * still, "other_rope_layers": others}
     if others:
         fields["other_rope_frequencies"] = ropes[others[0]].frequencies + (0.0,) * still
+    if contexts := [rope.context for rope in ropes if rope.context]:
+        fields["context"] = min(contexts)
     return fields, Folds(rope_gains=tuple(rope.gain for rope in ropes), unturned=2 * still)
 
 

@@ -8,12 +8,14 @@ takes far longer than a conversation does, so it is kept for the next.
 import atexit
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ...support import limits
 from ...support.errors import InputError, TercetError
@@ -48,6 +50,18 @@ def render_chat(template: str, variables: Mapping[str, object]) -> str:
         f"The chat template {cause.rstrip('.')}. Change the messages, or name another template "
         "with --chat-template FILE."
     )
+
+
+def render_open(template: str, variables: Mapping[str, Any]) -> str:
+    """As far as the end of the last message's content, for the model to go on with."""
+    *earlier, last = variables["messages"]
+    end = str(10**24 + secrets.randbelow(10**24))
+    messages = [*earlier, {**last, "content": f"{last['content']}{end} "}]
+    whole = render_chat(template, {**variables, "messages": messages})
+    text, found, rest = whole.rpartition(end)
+    if not found:
+        raise InputError("The chat template leaves out the last message, so it cannot go on.")
+    return text if rest.startswith(" ") else text.rstrip()  # some templates trim a message
 
 
 def _run(request: dict[str, object]) -> dict[str, str]:

@@ -43,6 +43,10 @@ class ControlTokens:
 
         return [hidden(message) for message in messages]
 
+    def hide_in(self, value: Any, spelled: list[str]) -> Any:
+        """The same for any other variable of the template."""
+        return _each_string(value, lambda text: self._hide(text, False, spelled))
+
     def encode(self, rendered: str, spelled: Sequence[str]) -> tuple[str, tokenizers.Encoding]:
         """The text that was tokenised, and its tokens."""
         if not spelled:

@@ -13,7 +13,7 @@ from gguf.vocab import bytes_to_unicode
 
 from ...support.errors import InputError, TercetError
 from ..weights import TextFormat
-from .chat_template import render_chat
+from .chat_template import render_chat, render_open
 from .control_tokens import ControlTokens
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
@@ -21,9 +21,10 @@ _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class ChatTokens(list[int]):
-    """A conversation's token ids. What follows them is an answer, not a continuation."""
+    """A conversation's token ids. What follows them is an answer, or the rest of an open one."""
 
     message_ends: Sequence[int] = ()
+    is_open = False
 
 
 class Tokenizer:
@@ -34,7 +35,7 @@ class Tokenizer:
                 "tokenizer.json beside the checkpoint's weights and, for an image, compile again."
             )
         self._tokenizer = _load(text.tokenizer_json, text.split_special_tokens)
-        self._text = text
+        self._text, self.chat_template = text, text.chat_template or ""
         self.bytes_of = cache(self._bytes_of)
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
@@ -56,7 +57,12 @@ class Tokenizer:
         ]
 
     def chat(
-        self, messages: Sequence[Mapping[str, Any]], *, add_generation_prompt: bool = True
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        template_vars: Mapping[str, Any] | None = None,
     ) -> ChatTokens:
         """Token ids of a conversation. Its control tokens are the template's, never a message's."""
         if self._text.chat_template is None:
@@ -64,7 +70,14 @@ class Tokenizer:
                 "This model has no chat template. Name one with --chat-template FILE, use the "
                 "model's instruction-tuned variant, or leave out --chat."
             )
-        return self._chat(messages, add_generation_prompt)
+        if not isinstance(given := template_vars or {}, Mapping):
+            raise InputError("A chat template's variables must be a mapping of names to values.")
+        if taken := given.keys() & {"messages", "add_generation_prompt"}:
+            raise InputError(
+                f"The template's variable {min(taken)} is set by Tercet. Leave it out."
+            )
+        cue = add_generation_prompt and not continue_final_message
+        return self._chat(messages, cue, continue_final_message, given)
 
     def end_of_turn(self) -> int | None:
         """The control token that the template puts after an answer, if it has one."""
@@ -88,26 +101,42 @@ class Tokenizer:
         """One token's text in the middle of others, where SentencePiece keeps its leading space."""
         return self.bytes_of(token).decode(errors="replace")
 
-    def stream(self, prompt: Sequence[int] = ()) -> "TextStream":
-        """A decoder for the tokens that follow `prompt`, one at a time."""
-        return TextStream(self, opening=not any(self.decode([x]) for x in reversed(prompt)))
+    def stream(self, prompt: Sequence[int] | None = ()) -> "TextStream":
+        """A decoder for the tokens that follow `prompt`, one at a time. None is some text."""
+        opening = prompt is not None and not any(self.decode([x]) for x in reversed(prompt))
+        return TextStream(self, opening)
+
+    @cached_property
+    def added_tokens(self) -> set[str]:
+        return {token.content for token in self._tokenizer.get_added_tokens_decoder().values()}
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {token.content: index for index, token in added.items() if token.special}
 
     @cached_property
     def _controls(self) -> ControlTokens:
         return ControlTokens(self._tokenizer, self._text)
 
-    def _chat(self, messages: Sequence[Mapping[str, Any]], cue: bool = False) -> ChatTokens:
+    def _chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        cue: bool = False,
+        is_open: bool = False,
+        given: Mapping[str, Any] | None = None,
+    ) -> ChatTokens:
         spelled: list[str] = []
         with _tokenising():
-            hidden = self._controls.hide(messages, spelled)
-        variables = {"messages": hidden, "add_generation_prompt": cue}
-        text = render_chat(
-            self._text.chat_template or "", dict(self._text.special_tokens) | variables
-        )
+            variables = self._controls.hide_in(given or {}, spelled)
+            variables["messages"] = self._controls.hide(messages, spelled)
+        variables = dict(self._text.special_tokens) | variables | {"add_generation_prompt": cue}
+        text = (render_open if is_open else render_chat)(self.chat_template, variables)
         with _tokenising(text):
             text, encoding = self._controls.encode(text, spelled)
         tokens, starts = ChatTokens(encoding.ids), [start for start, _ in encoding.offsets]
         tokens.message_ends = [bisect_left(starts, end) for end in _message_ends(text, messages)]
+        tokens.is_open = is_open
         return tokens
 
     def _bytes_of(self, token: int) -> bytes:

@@ -181,7 +181,7 @@ def test_a_wrong_type_anywhere_is_refused_despite_a_valid_checksum(path):
     description, memory = parts(path)
     for container, key in places(description):
         right = container[key]
-        for wrong in ({"": 1}, 7 if isinstance(right, str | list) else "7"):
+        for wrong in ({"": 1}, 7 if isinstance(right, str | list) or key == "adapter" else "7"):
             container[key] = wrong
             write(path, description, memory)
             assert_refused(path, "description is invalid")

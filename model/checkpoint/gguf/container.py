@@ -19,6 +19,8 @@ from ....support.errors import InputError
 from ....support.limits import MAX_HEADER_BYTES, MAX_HEADER_ENTRIES, MAX_HEADER_ITEMS, MIB
 from ....support.textfile import read_bytes
 from ..fields import DOWNLOAD_AGAIN, Fields, past_limit
+from ..files import Files
+from ..source import PART
 
 # bitnet.cpp's type: two bits a weight, then 32 bytes that begin with one float32 scale.
 I2_S = 36
@@ -104,6 +106,25 @@ class GgufTensor:
             )
 
 
+def read_parts(files: Files, first: str) -> tuple[Fields, dict[str, GgufTensor]]:
+    """A model in one file or in several, of which the first has the settings."""
+    settings, tensors = read_gguf(files.fetch(first))
+    count, named = settings.index("split.count", 0), PART.search(first)
+    if count > 1 and not (named and int(named[2]) == count):
+        remedy = f"Keep its parts' names, which end like -00001-of-{count:05}.gguf."
+        raise InputError(f"{settings.origin} is one of {count:,} parts. {remedy}")
+    for number in range(1, count):
+        if (name := PART.sub(f"-{number + 1:05}-of-{count:05}", first)) not in files.names:
+            raise InputError(f"{files.name} lacks its part {name}. {DOWNLOAD_AGAIN}")
+        own, more = read_gguf(files.fetch(name))
+        if own.index("split.no", 0) != number or tensors.keys() & more.keys():
+            raise InputError(
+                f"{own.origin} is not part {number + 1} of this model. {DOWNLOAD_AGAIN}"
+            )
+        tensors |= more
+    return settings, tensors
+
+
 def read_gguf(path: Path) -> tuple[Fields, dict[str, GgufTensor]]:
     magic = read_bytes(path, 64)[:4]
     if magic in _OLDER_FORMATS:
@@ -127,8 +148,6 @@ def read_gguf(path: Path) -> tuple[Fields, dict[str, GgufTensor]]:
         settings = Fields(str(path), dict(header.setting() for _ in range(setting_count)))
         entries = [header.tensor_entry() for _ in range(tensor_count)]
 
-    if settings.values.get("split.count", 0) not in (0, 1):
-        raise settings.unsupported("split.count", "Join the parts with llama-gguf-split --merge.")
     alignment = settings.count("general.alignment", GGUF_DEFAULT_ALIGNMENT)
     start = header.position + -header.position % alignment
     tensors = [replace(entry, offset=start + entry.offset) for entry in entries]

@@ -20,10 +20,10 @@ from ..hf.layers import all_but_each, for_each_layer
 from ..inventory import Inventory
 from ..matrices import Shape
 from ..mixers import value_order
-from ..rope import Rope, describe_ropes
-from ..source import Files
+from ..rope import Rope, describe_ropes, yarn_gain
+from ..source import PART, Files
 from . import text as gguf_text
-from .container import I2_S, GgufTensor, read_gguf
+from .container import I2_S, GgufTensor, read_parts
 from .hadamard import Basis
 from .tensors import decode_matrix, decode_vector
 
@@ -76,13 +76,18 @@ _ABSENT_FEATURES = (
 _ROPE_KEYS = (
     *("dimension_count", "freq_base", "scale_linear", "scaling.type", "scaling.factor"),
     *("scaling.attn_factor", "scaling.original_context_length", "scaling.finetuned"),
-    *("scaling.yarn_beta_fast", "scaling.yarn_beta_slow", "dimension_sections"),
+    *(
+        "scaling.yarn_beta_fast",
+        "scaling.yarn_beta_slow",
+        "dimension_sections",
+        "scaling.yarn_log_multiplier",
+    ),
 )
 
 
 def open_gguf(files: Files, file_name: str) -> Model:
     path = files.fetch(file_name)
-    settings, tensors = read_gguf(path)
+    settings, tensors = read_parts(files, file_name)
     if settings.values.get("general.type") == "adapter":
         raise settings.unsupported(
             "general.type", "Merge it into its model with llama-export-lora."
@@ -99,7 +104,9 @@ def open_gguf(files: Files, file_name: str) -> Model:
     text = _text_format(files, settings, architecture.vocab, notices)
     basis = Basis.of(settings)
     weights = _Weights(inventory, _ARCHITECTURES[name][1], architecture, basis)
-    model = assemble(path.stem, architecture, weights, text, notices)
+    model = assemble(
+        path.with_name(PART.sub("", path.name)).stem, architecture, weights, text, notices
+    )
     extra = _Weights(Inventory(str(path), further), _ARCHITECTURES[name][1], architecture, None)
     model = fold(with_multi_token(model, extra, _MULTI_TOKEN_NAMES), folds)
     if basis is None:
@@ -183,12 +190,11 @@ def _architecture(
         if "ffn" in blocks
         else _alike(settings, ffn_key).count(ffn_key, limit=MAX_FFN),
         vocab=vocab,
-        context=context,
         norm_eps=settings.positive(f"{name}.attention.layer_norm_rms_epsilon"),
         int8_activations=family in _BITNETS,
         tied_head="output.weight" not in tensors,
         **FAMILIES[family].structure,
-        **attention,
+        **{"context": context, **attention},
         **blocks,
     )
     folds = folds.times(_scales(settings, name, architecture.head_size) if gguf.scales else {})
@@ -209,7 +215,7 @@ def _attention(
     settings.require_neutral(f"{prefix}.causal", True)
     windows = _windows(settings, f"{prefix}.sliding_window", gguf, layers, context, notices)
     fields, folds = describe_ropes(_ropes(settings, name, size, windows, tensors), size)
-    fields["windows"] = tuple(windows) if 0 < max(windows) < context else ()
+    fields["windows"] = tuple(windows) if 0 < max(windows) < fields.get("context", context) else ()
     return fields | {"heads": heads, "kv_heads": kv_heads, "head_size": size}, folds
 
 
@@ -294,36 +300,45 @@ def _ropes(
 
 def _rope(settings: Fields, name: str, head_size: int, tensors: Inventory[GgufTensor]) -> Rope:
     prefix, context = f"{name}.rope", settings.count(f"{name}.context_length")
-    if "rope_factors_long.weight" in tensors:
-        raise InputError(
-            f"{settings.origin} has longrope, which is not supported in a GGUF file. Use the "
-            "model's safetensors."
-        )
     if (turned := settings.count(f"{prefix}.dimension_count", head_size, head_size)) % 2:
         raise settings.invalid(f"{prefix}.dimension_count", "even")
-    settings.require_neutral(f"{prefix}.scaling.attn_factor", 1)
     theta = settings.positive(f"{prefix}.freq_base", 10_000)
     frequencies = np.array(rope_frequencies(turned, theta))
-    kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear", "yarn"), "linear")
+    kind = settings.choice(
+        f"{prefix}.scaling.type", ("none", "linear", "yarn", "longrope"), "linear"
+    )
     if kind == "linear":
         old_factor = settings.positive(f"{prefix}.scale_linear", 1)
         frequencies /= settings.positive(f"{prefix}.scaling.factor", old_factor)
-    # Llama 3's scaling is stored as a divisor for each frequency.
-    if "rope_freqs.weight" in tensors:
-        tensor = tensors.take("rope_freqs.weight", (turned // 2,))
-        divisors = decode_vector(tensor)
-        if divisors.min() <= 0:
+    scaling = f"{prefix}.scaling"
+    original = settings.count(f"{scaling}.original_context_length", context)
+
+    def divisors(name: str) -> Floats:
+        tensor = tensors.take(f"{name}.weight", (turned // 2,))
+        if (values := decode_vector(tensor)).min() <= 0:
             raise InputError(f"{tensor.label} must be positive. {DOWNLOAD_AGAIN}")
-        frequencies /= divisors
-    rope, scaling = Rope(tuple(frequencies.tolist())), f"{prefix}.scaling"
+        return values
+
+    if "rope_factors_long.weight" in tensors:
+        short, long = divisors("rope_factors_short"), divisors("rope_factors_long")
+        fixed = original if original < context and (short != long).any() else None
+        gain = settings.positive(f"{scaling}.attn_factor", 1)
+        return Rope(tuple((frequencies / short).tolist()), gain, fixed)
+    settings.require_neutral(f"{scaling}.attn_factor", 1)
+    if "rope_freqs.weight" in tensors:  # Llama 3's scaling
+        frequencies /= divisors("rope_freqs")
+    sharpens = settings.values.get(f"{name}.attention.temperature_scale")  # Ministral 3
+    rope = Rope(tuple(frequencies.tolist()), context=min(original, context) if sharpens else None)
     if kind != "yarn":
         return rope
     if theta <= 1:
         raise settings.invalid(f"{prefix}.freq_base", "above 1")
-    original = settings.count(f"{scaling}.original_context_length", context)
     fast = settings.positive(f"{scaling}.yarn_beta_fast", 32)
     slow = settings.positive(f"{scaling}.yarn_beta_slow", 1)
-    return rope.with_yarn(theta, settings.positive(f"{scaling}.factor"), original, (fast, slow))
+    factor, damping = settings.positive(f"{scaling}.factor"), f"{scaling}.yarn_log_multiplier"
+    rope = rope.with_yarn(theta, factor, original, (fast, slow))
+    below = yarn_gain(factor, settings.positive(damping)) if settings.values.get(damping) else 1
+    return rope._replace(gain=rope.gain / below)
 
 
 class _Weights:

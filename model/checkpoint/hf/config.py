@@ -8,10 +8,10 @@ from ....support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
 from ...architecture import Architecture
 from ..families import FAMILIES, Family
 from ..fields import Fields, read_json
+from ..files import Files
 from ..folding import Folds
 from ..heads import NO_ATTENTION, read_heads
 from ..rope import describe_ropes
-from ..source import Files
 from .rope import read_rope
 from .storage import Storage, read_storage
 
@@ -35,7 +35,18 @@ def load_config(files: Files, name: str) -> Fields:
     # Falcon-E keeps its latent weights on this branch, where they may look like any Llama's.
     if files.name.endswith("@prequantized"):
         return Fields(config.origin, {**config.values, "is_bitnet_config": True})
-    return _unwrapped(config)
+    return _with_quantization(_unwrapped(config), files)
+
+
+def _with_quantization(config: Fields, files: Files) -> Fields:
+    """Older tools keep its settings under another key, or in a file of their own."""
+    given = config.section("quantization_config").values
+    if "quant_method" in (older := config.section("compression_config").values):
+        given = given or older
+    for name, method in (("quantize_config.json", "gptq"), ("quant_config.json", "awq")):
+        if name in files.names and "quant_method" not in given:
+            given = {**files.settings(name).values, **given, "quant_method": method}
+    return Fields(config.origin, {**config.values, "quantization_config": given or None})
 
 
 def _unwrapped(config: Fields) -> Fields:
@@ -67,12 +78,17 @@ def read_config(config: Fields) -> tuple[Architecture, Storage, Folds]:
         if "ffn" in blocks
         else config.count("intermediate_size", limit=MAX_FFN),
         vocab=config.count("vocab_size", limit=MAX_VOCAB),
-        context=context,
         norm_eps=config.positive("rms_norm_eps"),
         int8_activations=storage is not Storage.FLOATS,
         ternary=storage is not Storage.FLOATS,
         tied_head=config.get("tie_word_embeddings", bool),
-        **{**family.structure, **attention, **blocks, "activation": _activation(config, family)},
+        **{
+            "context": context,
+            **family.structure,
+            **attention,
+            **blocks,
+            "activation": _activation(config, family),
+        },
     )
     return architecture, storage, folds.times(family.multipliers(config, architecture))
 
@@ -91,7 +107,8 @@ def _attention(
     heads, kv_heads, head_size = read_heads(config, *keys, config.count("hidden_size"))
     read = partial(read_rope, head_size=head_size, may_be_partial=family.partial_rope)
     fields, folds = describe_ropes(family.ropes(config, layers, read), head_size)
-    windows, context = family.windows(config, layers), config.count("max_position_embeddings")
+    windows = family.windows(config, layers)
+    context = fields.get("context") or config.count("max_position_embeddings")
     fields["windows"] = tuple(windows) if 0 < max(windows) < context else ()
     return fields | {"heads": heads, "kv_heads": kv_heads, "head_size": head_size}, folds
 

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +16,33 @@ from ....support.errors import InputError
 from ....support.limits import MAX_HEADER_BYTES, MAX_HEADER_ENTRIES, MIB
 from ....support.textfile import read_bytes
 from ..fields import DOWNLOAD_AGAIN, Fields, past_limit, read_json
-from ..source import Files
+from ..files import Files
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
+_TYPES = {
+    **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"},
+    **{"I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1"},
+}
+_EIGHT_BITS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
 
 
 class NoWeightsError(InputError):
     """A sound config.json has no weights beside it."""
+
+
+class Tensor(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def read(self) -> NDArray: ...
+    def read_rows(self, start: int, stop: int) -> NDArray: ...
 
 
 @dataclass(frozen=True)
@@ -45,23 +64,41 @@ class StoredTensor:
         rows, width = min(stop, self.shape[0]) - start, math.prod(self.shape[1:])
         return self._values(start * width, rows * width).reshape(rows, *self.shape[1:])
 
+    def columns(self, start: int, stop: int) -> NDArray:
+        with _reading(self.path):
+            whole = np.memmap(self.path, self._kind(), "r", self.start, self.shape)
+        return self._decoded(np.array(whole[:, start:stop]))
+
     def _values(self, first: int, count: int) -> NDArray:
-        if self.dtype not in _TYPES:
-            raise InputError(f"{self.label} has type {self.dtype}, which Tercet does not read.")
-        kind = np.dtype(_TYPES[self.dtype])
+        kind = self._kind()
         with _reading(self.path):
             values = np.fromfile(self.path, kind, count, offset=self.start + first * kind.itemsize)
             if len(values) < count:
                 raise OSError("it has been cut short")
+        return self._decoded(values)
+
+    def _kind(self) -> np.dtype:
+        if self.dtype not in _TYPES | _EIGHT_BITS:
+            raise InputError(f"{self.label} has type {self.dtype}, which Tercet does not read.")
+        return np.dtype(_TYPES.get(self.dtype, "u1"))
+
+    def _decoded(self, values: NDArray) -> NDArray:
+        if self.dtype in _EIGHT_BITS:
+            import ml_dtypes  # slow to load
+
+            return values.view(getattr(ml_dtypes, _EIGHT_BITS[self.dtype])).astype(np.float32)
         if self.dtype == "BF16":  # the top half of a float32, and no type of NumPy's
             return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
         return values
 
 
 def list_tensors(files: Files, config: Fields) -> dict[str, StoredTensor]:
-    files.refuse_adapter()
+    return tensors_in(map(files.fetch, _shard_names(files, config)))
+
+
+def tensors_in(paths: Iterable[Path]) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
-    for path in map(files.fetch, _shard_names(files, config)):
+    for path in paths:
         header_size = int.from_bytes(read_bytes(path, 64)[:8], "little")
         if MAX_HEADER_BYTES < header_size < path.stat().st_size:
             raise past_limit(f"{path}: the header", f"{MAX_HEADER_BYTES // MIB} MiB")
@@ -97,6 +134,7 @@ def _shard_names(files: Files, config: Fields) -> list[str]:
         return [entry]
     # Without an index, a missing or foreign shard still shows as missing or unused tensors.
     shards = [name for name in files.names if name.endswith(".safetensors") and "/" not in name]
+    shards = [name for name in shards if not name.startswith("adapter_model")]
     if shards:
         # Mistral ships a second copy in its own layout.
         return [name for name in shards if not name.startswith("consolidated")] or shards
@@ -111,7 +149,7 @@ def _shard_names(files: Files, config: Fields) -> list[str]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, ValueError) as error:
         raise InputError(
             f"{path} is not a whole safetensors file ({error}). {DOWNLOAD_AGAIN}"
         ) from None

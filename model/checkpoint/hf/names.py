@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from typing import TypeVar
 
 from ....support.errors import InputError
 from ..families import Family
-from .container import StoredTensor
+from .container import Tensor
+
+T = TypeVar("T", bound=Tensor)
 
 _NAMES = {"embedding": "model.embed_tokens", "final_norm": "model.norm", "head": "lm_head"}
 _LAYER_NAMES = {
@@ -41,12 +44,24 @@ _LAYER_NAMES = {
 # What torch.compile, data parallelism, FSDP, PEFT and training frameworks put around a module.
 _WRAPPERS = re.compile(r"\b(_orig_mod|_(fsdp|checkpoint)_wrapped_module|base_layer)\.")
 _PREFIXES = re.compile(
-    r"((model|(_forward_)?module|base_model|language_model|transformer|backbone)\.)*"
+    r"((model|(_forward_)?module|base_model|pretrained_model|language_model|transformer|backbone)\.)*"
 )
 # Copies of what the settings say, which transformers ignores too.
 _BUFFERS = re.compile(r"(rotary_emb\.(inv_freq|cos_cached|sin_cached)|\._extra_state)$")
-# What plays no part in the logits of a text: other senses, and a layer that guesses further ahead.
-_BESIDE = ("visual.", "vision_tower.", "multi_modal_projector.", "mtp.")
+# What plays no part in the logits of a text: other senses, heads that guess further ahead, and
+# those that training has left.
+_BESIDE = (
+    *(
+        "visual.",
+        "vision_",
+        "audio_",
+        "multi_modal_projector.",
+        "mm_projector.",
+        "mtp.",
+        "medusa_head.",
+    ),
+    *("v_head.", "value_head.", "reward_head.", "score.", "classifier."),
+)
 _OF_THE_MODEL = ("embed_tokens.", "embeddings.", "layers.", "norm.", "norm_f.", "embedding_norm.")
 MULTI_TOKEN_NAMES = [
     f"model.{x}" for x in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm")
@@ -57,7 +72,7 @@ def _bare(stored: str) -> str:
     return _PREFIXES.sub("", _WRAPPERS.sub("", stored), count=1)
 
 
-def multi_token_tensors(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+def multi_token_tensors(tensors: Mapping[str, T]) -> dict[str, T]:
     """Named as if they were a model of their own."""
     bare = {_bare(name): x for name, x in tensors.items()}
     return {f"model.{name[4:]}": x for name, x in bare.items() if name.startswith("mtp.")}
@@ -71,11 +86,9 @@ def names_for(family: Family) -> dict[str, str]:
     }
 
 
-def by_usual_name(
-    tensors: Mapping[str, StoredTensor], family: Family, tied: bool
-) -> dict[str, StoredTensor]:
+def by_usual_name(tensors: Mapping[str, T]) -> dict[str, T]:
     """The tensors under the names that transformers gives them in a model with a head."""
-    renamed: dict[str, StoredTensor] = {}
+    renamed: dict[str, T] = {}
     for stored, tensor in tensors.items():
         name = _bare(stored)
         if _BUFFERS.search(stored) or name.startswith(_BESIDE):
@@ -88,8 +101,4 @@ def by_usual_name(
                 f"{tensor.label} and {renamed[name].name} name the same weights. Keep one of them."
             )
         renamed[name] = tensor
-    # Of two tensors that share memory, safetensors keeps the first by name.
-    embedding, head = (f"{names_for(family)[role]}.weight" for role in ("embedding", "head"))
-    if tied and embedding not in renamed and head in renamed:
-        renamed[embedding] = renamed.pop(head)
     return renamed

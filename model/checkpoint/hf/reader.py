@@ -1,5 +1,7 @@
 """Hugging Face checkpoints: their tensor names, and the ways they store ternary weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ....spec.numbers import Floats
@@ -9,38 +11,67 @@ from .. import matrices
 from ..assemble import assemble, with_multi_token
 from ..families import FAMILIES, Family
 from ..fields import DOWNLOAD_AGAIN
+from ..files import Files
 from ..folding import fold
 from ..inventory import Inventory
 from ..matrices import Shape, Trits
-from ..source import Files
+from .adapter import Adapter
 from .config import load_config, read_config
-from .container import StoredTensor, list_tensors
+from .container import Tensor, list_tensors
 from .names import MULTI_TOKEN_NAMES, by_usual_name, multi_token_tensors, names_for
+from .quantised import dequantised
 from .storage import Storage
 from .text import read_text_format
 
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 
 
-def open_safetensors(files: Files, config_name: str) -> Model:
+def open_safetensors(files: Files, config_name: str, adapter_files: Files | None = None) -> Model:
     # The small files come first, so that a refusal never waits for a download of weights.
-    config = load_config(files, config_name)
+    config, adapter = load_config(files, config_name), adapter_files and Adapter(adapter_files)
     architecture, storage, folds = read_config(config)
     notices: list[str] = []
-    text = read_text_format(files, config, architecture.vocab, notices)
-    family = FAMILIES[architecture.family]
-    tensors = by_usual_name(stored := list_tensors(files, config), family, architecture.tied_head)
-    weights = _Weights(Inventory(files.name, tensors), family, storage)
+    text = read_text_format(_text_files(files, adapter_files), config, architecture.vocab, notices)
+    family, quantization = FAMILIES[architecture.family], config.section("quantization_config")
+    stored = dequantised(list_tensors(files, config), quantization, architecture.qkv_bias)
+    tensors, names = by_usual_name(stored), names_for(family)
+    ends = [names[role] for role in ("embedding", "head")]
+    embedding, head = (f"{name}.weight" for name in ends)
+    if architecture.tied_head:
+        # Of two tensors that share memory, safetensors keeps the first by name.
+        if embedding not in tensors and head in tensors:
+            tensors[embedding] = tensors.pop(head)
+        if adapter and any(map(adapter.touches, ends)) and embedding in tensors:
+            tensors.setdefault(head, tensors[embedding])
+            architecture = replace(architecture, tied_head=False)
+    tensors |= adapter.whole if adapter else {}
+    weights = _Weights(Inventory(files.name, tensors), family, storage, adapter)
     model = assemble(files.name, architecture, weights, text, notices)
     further = _Weights(Inventory(files.name, multi_token_tensors(stored)), family, storage)
     return fold(with_multi_token(model, further, MULTI_TOKEN_NAMES), folds)
 
 
+def _text_files(base: Files, adapter: Files | None) -> Files:
+    """An adapter that was saved with a tokenizer may have been trained with another template."""
+    if not adapter or "tokenizer.json" not in adapter.names:
+        return base
+    kept = {"generation_config.json"}.intersection(base.names).difference(adapter.names)
+    return Files(
+        adapter.name, [*adapter.names, *kept], lambda x: (base if x in kept else adapter).fetch(x)
+    )
+
+
 class _Weights:
     tiled = False
 
-    def __init__(self, tensors: Inventory[StoredTensor], family: Family, storage: Storage):
-        self.names = names_for(family)
+    def __init__(
+        self,
+        tensors: Inventory[Tensor],
+        family: Family,
+        storage: Storage,
+        adapter: Adapter | None = None,
+    ):
+        self.names, self._adapter = names_for(family), adapter
         self._gain_offset = np.float32(family.gain_offset)
         self._storage = storage
         self._tensors = tensors
@@ -60,14 +91,23 @@ class _Weights:
         return np.exp(self.array(name, (size,)).clip(max=80))
 
     def table(self, name: str, shape: Shape) -> Matrix:
+        return self._adapted(name, self._table(name, shape))
+
+    def projection(self, name: str, shape: Shape) -> Matrix:
+        return self._adapted(name, self._projection(name, shape))
+
+    def _adapted(self, name: str, matrix: Matrix) -> Matrix:
+        return self._adapter.merged(name, matrix) if self._adapter else matrix
+
+    def _table(self, name: str, shape: Shape) -> Matrix:
         tensor = self._floats(f"{name}.weight", shape)
         matrix = matrices.float_matrix(shape, tensor.read_rows, tensor.label)
         return matrices.with_trits_if_ternary(matrix)
 
-    def projection(self, name: str, shape: Shape) -> Matrix:
+    def _projection(self, name: str, shape: Shape) -> Matrix:
         if self._storage in (Storage.PACKED_TIMES_SCALE, Storage.PACKED_OVER_SCALE):
             return self._packed(name, shape)
-        matrix = self.table(name, shape)
+        matrix = self._table(name, shape)
         # Ternarising what is ternary already would shrink it by its share of nonzero weights.
         if self._storage is Storage.FLOATS or matrix.ternary:
             return matrix
@@ -75,14 +115,15 @@ class _Weights:
 
     def refuse_unused(self) -> None:
         self._tensors.refuse_unused()
+        if self._adapter:
+            self._adapter.refuse_unused()
 
-    def _floats(self, name: str, *shapes: tuple[int, ...]) -> StoredTensor:
+    def _floats(self, name: str, *shapes: tuple[int, ...]) -> Tensor:
         tensor = self._tensors.peek(name)
         if tensor.dtype not in _FLOAT_TYPES:
             raise InputError(
                 f"{tensor.label} has type {tensor.dtype}, but config.json calls for floats. "
-                "Packed ternary weights need its quantization_config; for other types, use the "
-                "model's unquantised checkpoint."
+                "Quantised weights need its quantization_config."
             )
         return self._tensors.take(name, *shapes)
 
@@ -98,7 +139,7 @@ class _Weights:
         scale = self._scale(name)
         if stored.dtype != "U8":
             # transformers unpacks the trits when it loads a model, and saves them as floats.
-            return matrices.scaled(self.table(name, shape), scale, stored.label)
+            return matrices.scaled(self._table(name, shape), scale, stored.label)
 
         quarter = -(-shape[0] // 4)
         self._tensors.take(f"{name}.weight", (quarter, shape[1]))

@@ -13,7 +13,16 @@ _OWN_KEYS = {
     "proportional": (),
     "linear": (),
     "llama3": ("low_freq_factor", "high_freq_factor"),
-    "yarn": ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"),
+    "yarn": (
+        "attention_factor",
+        "beta_fast",
+        "beta_slow",
+        "mscale",
+        "mscale_all_dim",
+        "truncate",
+        "llama_4_scaling_beta",
+        "max_position_embeddings",
+    ),
     "longrope": ("attention_factor", "short_factor", "long_factor"),
 }
 
@@ -62,7 +71,9 @@ def _yarn(rope: Fields, plain: Rope, theta: float, original: int, context: int) 
     if all(map(rope.values.get, strengths)):
         above, below = (yarn_gain(factor, rope.positive(key)) for key in strengths)
         gain = above / below
-    return scaled._replace(gain=rope.positive("attention_factor", gain))
+    # Ministral 3 sharpens its queries once a text passes the original context.
+    fixed = min(original, context) if rope.values.get("llama_4_scaling_beta") else None
+    return scaled._replace(gain=rope.positive("attention_factor", gain), context=fixed)
 
 
 def _longrope(rope: Fields, plain: Rope, original: int, context: int) -> Rope:
@@ -72,16 +83,10 @@ def _longrope(rope: Fields, plain: Rope, original: int, context: int) -> Rope:
     ):
         raise rope.invalid("short_factor", f"{pairs} positive numbers")
     factor = max(rope.positive("factor", context / original), 1)
-    if context > original and rope.get("long_factor", list) != divisors:
-        raise rope.unsupported(
-            "long_factor",
-            f"longrope changes its frequencies once a text passes {original:,} tokens. To run "
-            f"shorter texts, set max_position_embeddings to {original}, and add "
-            f'"factor": {factor!r} beside long_factor.',
-        )
+    changes = context > original and rope.get("long_factor", list) != divisors
     gain = math.sqrt(1 + math.log(factor, max(original, 2)))
     frequencies = tuple(x / y for x, y in zip(plain.frequencies, divisors, strict=True))
-    return Rope(frequencies, rope.positive("attention_factor", gain))
+    return Rope(frequencies, rope.positive("attention_factor", gain), original if changes else None)
 
 
 def _llama3(rope: Fields, plain: Rope, original_context: int) -> Rope:

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from ....support.errors import InputError
 from ..fields import Fields
+from .quantised import METHODS, check_layout
 
 _UNQUANTISED = "Use the model's unquantised checkpoint."
 _BITNET_KEYS = (
@@ -24,6 +25,9 @@ class Storage(Enum):
 
 def read_storage(config: Fields, family: str) -> Storage:
     quantization = config.section("quantization_config")
+    if quantization.get("quant_method", str, "").lower() in METHODS:
+        check_layout(quantization)
+        return Storage.FLOATS
     _refuse_other_tools(config, quantization)
     if quantization.values:
         return _bitnet_storage(quantization)

@@ -8,8 +8,8 @@ from ....support.limits import MAX_SETTINGS_BYTES
 from ....support.textfile import read_text
 from ...weights import TextFormat
 from ..fields import Fields, parse_json
+from ..files import Files
 from ..sampling import sampling_from_json
-from ..source import Files
 from ..vocabulary.tokenizer_files import read_tokenizer
 
 

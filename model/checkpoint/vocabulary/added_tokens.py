@@ -5,7 +5,7 @@ from typing import Any
 
 from ....support import limits
 from ..fields import Fields
-from ..source import Files
+from ..files import Files
 from . import pipelines
 from .pipelines import Json
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....support.limits import MAX_TOKENIZER_BYTES, MIB
 from ....support.textfile import read_bytes, read_text
 from ..fields import Fields, parse_json, past_limit
-from ..source import Files
+from ..files import Files
 from . import pipelines
 from .added_tokens import ListedTokens, add_tokens, read_listed_tokens
 from .pipelines import Json

@@ -25,7 +25,7 @@ def projections(model):
 
 
 def test_every_fixture_is_listed():
-    collections = {"configs", "savers", "tokenizer-files", "vocabularies"}
+    collections = {"adapters", "configs", "quantised", "savers", "tokenizer-files", "vocabularies"}
     assert {folder.name for folder in FIXTURES.iterdir()} == {*FAMILIES, *collections}
 
 

@@ -16,8 +16,6 @@ UP = "model.layers.0.mlp.up_proj.weight"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 269060552\n"
 ONLINE = {"linear_class": "autobitlinear", "quantization_mode": "online"}
 
-LONGROPE = {"rope_type": "longrope", "short_factor": [1] * 16, "long_factor": [2] * 16}
-
 
 def bitnet_with(**options):
     return {"quantization_config": {"quant_method": "bitnet", **options}}
@@ -33,11 +31,6 @@ def bitnet_with(**options):
         ("llama", {"mlp_bias": True}, "mlp_bias"),
         ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, "dynamic"),
         ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.1}}, "share of 32 elements"),
-        (
-            "phi3",
-            {"rope_scaling": LONGROPE, "original_max_position_embeddings": 64},
-            'longrope changes its frequencies.* to 64, and add "factor": 4.0',
-        ),
         ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3", {"hidden_activation": "gelu"}, "hidden_activation = 'gelu'"),
@@ -73,7 +66,7 @@ def bitnet_with(**options):
         ("bitnet", bitnet_with(offline_quantization=False), "offline_quantization"),
         ("bitnet", bitnet_with(offline_quantization=True, linear_class="bitlinear"), "contradicts"),
         ("bitnet-latent", bitnet_with(**ONLINE, modules_to_not_convert=[]), "head ternary"),
-        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "gptq.*unquantised"),
+        ("llama", {"quantization_config": {"quant_method": "hqq"}}, "hqq.*unquantised"),
         ("bitnet", bitnet_with(use_rms_norm=True), "use_rms_norm"),
         ("bitnet", bitnet_with(linear_class="other"), "linear_class"),
         ("bitnet", bitnet_with(modules_to_not_convert=["q_proj"]), "q_proj"),
@@ -137,9 +130,9 @@ def test_pickle_only(tmp_path):
 def test_an_adapter_is_not_left_out(tmp_path):
     folder = copy_of("llama", tmp_path)
     (folder / "adapter_config.json").write_text("{}")
-    assert_refused(folder, "PEFT adapter.*merge_and_unload")
+    assert_refused(folder, "PEFT adapter.*--adapter")
     (folder / "config.json").unlink()
-    assert_refused(folder, "PEFT adapter")
+    assert_refused(folder, "adapter")
 
 
 def test_sound_files_without_weights_are_not_called_damaged(tmp_path):
@@ -173,7 +166,6 @@ def test_paths(tmp_path):
     assert_refused(tmp_path / "absent.gguf", "does not exist")
     assert_refused("", "empty")
     assert_refused(tmp_path, "no config.json")
-    assert_refused(FAMILIES["llama"].folder / "model.safetensors", "Name its folder")
     (tmp_path / "a.gguf").touch()
     assert_refused(tmp_path, "does not begin like a GGUF file")
     (tmp_path / "b.gguf").touch()
