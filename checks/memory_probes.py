@@ -14,7 +14,7 @@ from ..spec.device import Device
 from ..spec.isa import INSTRUCTION_BYTES, Head, Instruction, Load, Matmul, Quantise
 from ..spec.numbers import float_bits, to_words
 from ..spec.passes import Node, Pass, Result
-from ..spec.sampling import Sampler
+from ..spec.sampling import Verification
 from ..spec.weights import covering, matmul_beats, pack_matrix, weights_span
 
 PAGE = 4096
@@ -33,7 +33,7 @@ def run_program(device: Device, program: Sequence[Instruction], spill: range = r
         instructions=len(program),
         nodes=(Node(token=0, root=True),),
         writable=range(spill.start if spill else end, end),
-        sampler=Sampler(spill=bool(spill), spill_address=spill.start),
+        verification=Verification(spill=bool(spill), spill_address=spill.start),
     )
     return device.run(request)
 

@@ -162,7 +162,7 @@ def _known_answer(device: Device) -> Finding:
         instructions=model.length(),
         nodes=tuple(nodes),
         writable=range(base + first, base + end),
-        sampler=make_sampler(config, temperature=1),
+        samplers=(make_sampler(config, temperature=1),),
     )
 
     def answer(target: Device) -> tuple:

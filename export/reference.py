@@ -14,15 +14,16 @@ from ..spec.sampling import (
     MAX_LEVELS,
     PROPOSED_SEQUENCES,
     Distribution,
-    Penalty,
+    Offset,
     Proposal,
     Sampler,
     Summary,
+    Verification,
 )
 from ..spec.state import StateBuffers
 
 REGISTER_RECORDS = (
-    *(at.Launch, Sampler, Node, Distribution, Penalty, StateBuffers),
+    *(at.Launch, Verification, Node, Sampler, Distribution, Offset, StateBuffers),
     *(at.Outcome, Summary, Proposal),
 )
 CAUSES = {
@@ -112,22 +113,22 @@ def register_sections() -> list[str]:
             "bytes. It has as many bits as the bus needs, starts at 0, and keeps its value through "
             "a reset and a pass. A core of several channels has none",
         ),
+        (at.OUTCOME, "read", "Outcome"),
+        (at.COUNTERS, "read", "Counters"),
         (at.CONTROL, "write", ", ".join(f"{x.name} = {x:d}" for x in at.Control)),
         (at.REQUEST, "write", "Launch"),
-        (at.REQUEST + 4 * at.SAMPLER_WORD, "write", "Sampler"),
+        (at.REQUEST + 4 * at.VERIFICATION_WORD, "write", "Verification"),
         (at.REQUEST + 4 * at.STOPS_WORD, "write", f"{MAX_STOP_IDS} stop ids; bit 18 means valid"),
         (
             at.REQUEST + 4 * at.NODES_WORD,
             "write",
-            "`tokens` Nodes, as many Distributions, Penalty",
+            "`tokens` times a Node and its Sampler, and then as many Distributions",
         ),
         (
             at.STATES,
             "write",
             "With `max_taps` or `recurrent_lanes`: StateBuffers for each sequence",
         ),
-        (at.OUTCOME, "read", "Outcome"),
-        (at.COUNTERS, "read", "Counters"),
         (
             at.CHANNELS,
             "read",

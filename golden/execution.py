@@ -18,6 +18,7 @@ from .memory import Memory, OutOfRangeError
 from .program import OP, TOKEN_MASK, node_records, op_record
 from .shortlist import Scores, shortlists
 from .verify import draw_rows, propose, verify
+from .verify_processor import allowed
 
 
 class Step(NamedTuple):
@@ -49,7 +50,7 @@ class Execution:
         self.result = Result()
         self.proposals: dict[int, list[list[int]]] = {}  # by level
         self._shortlists = np.zeros((count, 0), np.int64)
-        self._scores = Scores(self._memory, request.sampler.spill_address, count, config)
+        self._scores = Scores(self._memory, request.verification.spill_address, count, config)
 
     def run(self, records: NDArray, last: isa.Instruction) -> None:
         """Instructions that stay within memory, of which only the last may make logits."""
@@ -78,20 +79,24 @@ class Execution:
         return Step(op, self._results(op), words + memory.written, read)
 
     def _judge(self, op: isa.Instruction, logits: Reals) -> None:
-        nodes, request = self.chip.nodes, self._request
+        nodes, request, config = self.chip.nodes, self._request, self._config
+        memory = Memory(self._contents, request.writable)  # whose reads are not noted
         if isinstance(op, isa.Score):
             self._scores.write(np.arange(op.rows), logits)
-            self._shortlists = shortlists(logits)
+            masked = request.verification.as_run_on(config).masked
+            self._shortlists = shortlists(
+                logits, not masked or allowed(op.rows, request, config, memory)
+            )
         elif isinstance(op, isa.Propose):
-            drawn = []
-            if request.sampler.draws_proposals(self._config):
-                memory = Memory(self._contents, request.writable)
+            drawn = {}
+            if request.draws_proposals(config):
                 table = memory.read(request.base + op.tokens & ~3, 4 * op.rows)
                 tokens = table.view(np.uint32).astype(np.int64) & TOKEN_MASK
                 drawn = draw_rows(logits, request, nodes["position"] + 1 + op.destination, tokens)
             accepted = self.result.accepted
             self.proposals[op.destination] = propose(logits, request.nodes, accepted, drawn)
-            nodes["chosen"], nodes["foreseen"] = drawn or logits.argmax(axis=1), False
+            nodes["chosen"], nodes["foreseen"] = logits.argmax(axis=1), False
+            nodes["chosen"][[*drawn]] = [*drawn.values()]
         else:
             if isinstance(op, isa.Refine):  # the core reads only the shortlisted rows
                 self._scores.write(
@@ -99,8 +104,7 @@ class Execution:
                 )
                 logits[:] = self._scores.read(op.rows)
             positions, written = nodes["position"].tolist(), self._memory.written
-            judges = self._config.sampled_drafts
-            self.result = verify(logits, request, positions, self._contents, written, judges)
+            self.result = verify(logits, request, positions, self._contents, config, written)
             samples = np.bitwise_and(self.result.reports.words[::REPORT_WORDS], TOKEN_MASK)
             nodes["chosen"] = np.where(nodes["foreseen"], nodes["chosen"], samples)
             nodes["accepted"] = self.result.accepted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..spec import isa
-from ..spec.config import Config
+from ..spec.config import MAX_TOKEN_IDS, Config
 from ..spec.layout import HeadLayout
 from ..spec.passes import Pass, Place
 from ..spec.state import STATE_ALIGNMENT, StateBuffers, StateLayout, channel_words
@@ -24,7 +24,7 @@ OP = np.dtype([(name, np.int64) for name in (*_OWN, *_DERIVED)], align=True)
 _NODE = "token chosen foreseen parent position slot cache accepted root settled".split()
 _NODE += ["held", "next", "replay"]
 NODE = np.dtype([(name, np.int64) for name in _NODE], align=True)
-MAX_BLOCKS, TOKEN_MASK = 1024, 2**18 - 1
+MAX_BLOCKS, TOKEN_MASK = 1024, MAX_TOKEN_IDS - 1
 _NO_STATE = StateBuffers()
 
 

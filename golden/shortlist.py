@@ -1,6 +1,7 @@
 """A head in two stages: SCORE's shortlists, and REFINE's logits. Twin of rtl/shortlist."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..spec.config import BUCKETS, Config, round_up
 from ..spec.layout import SCORE_ALIGNMENT, score_pitch
@@ -8,13 +9,14 @@ from ..spec.numbers import RANK_BITS, Integers, Reals, from_words, to_words
 from .memory import Memory
 
 
-def shortlists(coarse: Reals) -> Integers:
-    """[nodes, buckets]: the token of the best logit in each bucket, and the lowest among equals."""
+def shortlists(coarse: Reals, allowed: NDArray[np.bool_] | bool = True) -> Integers:
+    """[nodes, buckets]: the token of the best allowed logit in each bucket, and the lowest among
+    equals."""
     nodes, vocab = coarse.shape
     top = (to_words(coarse) >> 32 - RANK_BITS).astype(np.int32)
     sign = 1 << RANK_BITS - 1
     ranks = np.full((nodes, round_up(vocab, BUCKETS)), -1, np.int32)
-    ranks[:, :vocab] = np.where(top & sign, 2 * sign - 1 - top, sign + top)
+    ranks[:, :vocab] = np.where(top & sign, 2 * sign - 1 - top, sign + top) * allowed
     tokens = ranks.reshape(nodes, -1, BUCKETS).argmax(axis=1) * BUCKETS + np.arange(BUCKETS)
     return tokens[:, :vocab]
 

@@ -1,11 +1,13 @@
 """The verifier: a sample for every node, and the accepted path. Twin of rtl/verify/unit.py."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.config import Config
 from ..spec.numbers import Integers, Reals, to_words
 from ..spec.passes import Node, Pass, Result
 from ..spec.sampling import (
@@ -14,6 +16,7 @@ from ..spec.sampling import (
     Distribution,
     NodeReport,
     Reports,
+    Sampler,
 )
 from ..spec.verify import Purpose
 from ..support.errors import InputError
@@ -29,7 +32,17 @@ from .verify_distribution import (
     residual,
     survivors,
 )
-from .verify_penalty import penalise
+from .verify_processor import process
+
+
+class _Turn(NamedTuple):
+    """One node's."""
+
+    logits: Reals
+    request: Pass
+    sampler: Sampler
+    node: int
+    position: int
 
 
 def verify(
@@ -37,28 +50,26 @@ def verify(
     request: Pass,
     positions: Sequence[int],
     memory: NDArray[np.uint8],
+    config: Config,
     written: list[tuple[Integers, NDArray[np.uint32]]] | None = None,
-    sampled_drafts: bool = True,
 ) -> Result:
     """Judge a pass by its logits, [nodes, vocabulary]. The spill is noted in `written`.
 
     A core without `sampled_drafts` describes no distribution, and takes any draft for a guess.
 
-    Raises OutOfRangeError if the spill, the histories or a draft's logits lie outside what the
-    pass may touch.
+    Raises OutOfRangeError if what it reads or writes lies outside what the pass may touch.
     """
     bounded = Memory(memory, request.writable)
     if written is not None:
         bounded.written = written
-    if request.sampler.penalise:
-        logits = penalise(logits, request, bounded)
-    if request.sampler.spill or request.sampler.cuts_vocabulary:
-        addresses = request.sampler.spill_address + 4 * np.arange(logits.size)
+    logits = process(logits, request, config, bounded)
+    if request.spills:
+        addresses = request.verification.spill_address + 4 * np.arange(logits.size)
         bounded.write_words(addresses & ~3, to_words(logits.T).ravel())
     accepted: list[bool] = []
     reports: list[NodeReport] = []
     continued: set[int] = set()  # nodes with an accepted child
-    for index, node in enumerate(request.nodes):
+    for index, (node, sampler) in enumerate(zip(request.nodes, request.node_samplers, strict=True)):
         if node.root:
             accepted.append(True)
         else:
@@ -67,39 +78,40 @@ def verify(
             accepted.append(follows and accepted[node.parent] and node.parent not in continued)
             if accepted[index]:
                 continued.add(node.parent)
-        report = _report(logits[index], request, index, positions[index], accepted[index])
-        if not sampled_drafts:
+        turn = _Turn(logits[index], request, sampler, index, positions[index])
+        report = _report(turn, accepted[index])
+        if not config.sampled_drafts:
             report = replace(report, distribution=Distribution())
-        elif accepted[index] and _has_sampled_draft(request, index):
-            sample = _judge(logits[index], report, request, index, positions[index], bounded)
-            report = replace(report, sample=sample)
+        elif accepted[index] and _has_sampled_draft(turn):
+            report = replace(report, sample=_judge(turn, report, bounded))
         reports.append(report)
     return Result(accepted=tuple(accepted), reports=Reports.of(reports))
 
 
-def _report(logits: Reals, request: Pass, index: int, position: int, accepted: bool) -> NodeReport:
-    sampler = request.sampler
+def _report(turn: _Turn, accepted: bool) -> NodeReport:
+    logits, request, sampler, index, position = turn
     best = rank(logits, CANDIDATES)
     sample, distribution = int(best[0]), Distribution()
     candidates = tuple(zip(best.tolist(), logits[best].tolist(), strict=True))
     if sampler.cuts_vocabulary and not accepted:  # its draw may take long, and nobody needs it
         return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
-    if inverse_temperature_of(sampler):
+    if sampler.is_warm:
         choices = survivors(logits, sampler)
         sample = choices.draw(request.nodes[index].seed, position, Purpose.SAMPLE)
-        if sampler.spill and not sampler.cuts_vocabulary:
-            address = (sampler.spill_address & ~3) + 4 * index
+        if request.verification.spill and not sampler.cuts_vocabulary:
+            address = (request.verification.spill_address & ~3) + 4 * index
             distribution = describe(logits, choices, sampler, address)
-    if sampler.margin and (guess := _favoured(logits, request, index, position)) is not None:
+    if sampler.margin and (guess := _favoured(turn)) is not None:
         sample = guess
     return NodeReport(sample=sample, candidates=candidates, distribution=distribution)
 
 
-def _favoured(logits: Reals, request: Pass, index: int, position: int) -> int | None:
+def _favoured(turn: _Turn) -> int | None:
     """The guess that lossy acceptance takes for the node's sample, if any."""
-    sampler, nodes = request.sampler, request.nodes
+    logits, request, sampler, index, position = turn
+    nodes = request.nodes
     guesses = [x.token for x in nodes if x.parent == index and not x.root and not x.forced]
-    if not inverse_temperature_of(sampler):
+    if not sampler.is_warm:
         every_token = Choices(np.arange(len(logits)), score(logits, 1.0))
         return every_token.favoured(0, guesses, sampler.margin)
     choices = survivors(logits, sampler)
@@ -107,17 +119,26 @@ def _favoured(logits: Reals, request: Pass, index: int, position: int) -> int | 
     return choices.favoured(noise, guesses, sampler.margin)
 
 
-def draw_rows(logits: Reals, request: Pass, positions: Integers, tokens: Integers) -> list[int]:
-    """For each node, the row that the sampler's noise favours at that position."""
-    scores = score(logits, inverse_temperature_of(request.sampler))
-    return [
-        best_with_noise(tokens, own, node.seed, position, int(Purpose.SAMPLE))
-        for own, node, position in zip(scores, request.nodes, positions.tolist(), strict=True)
-    ]
+def draw_rows(
+    logits: Reals, request: Pass, positions: Integers, tokens: Integers
+) -> dict[int, int]:
+    """For each node that has a temperature, the row that its noise favours at that position."""
+    pairs = enumerate(zip(request.nodes, request.node_samplers, strict=True))
+    return {
+        index: best_with_noise(
+            tokens,
+            score(logits[index], inverse_temperature_of(sampler)),
+            node.seed,
+            int(positions[index]),
+            int(Purpose.SAMPLE),
+        )
+        for index, (node, sampler) in pairs
+        if sampler.is_warm
+    }
 
 
 def propose(
-    logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool], drawn: Sequence[int] = ()
+    logits: Reals, nodes: Sequence[Node], accepted: Sequence[bool], drawn: Mapping[int, int]
 ) -> list[list[int]]:
     """The best rows after the last accepted node of each sequence that gets a report."""
     ends: list[int] = []
@@ -130,32 +151,32 @@ def propose(
     for end in ends[:PROPOSED_SEQUENCES]:
         best = rank(logits[end], CANDIDATES)
         halves = to_words(logits[end, best]) >> 16 << 16
-        best[-1] = drawn[end] if drawn else best[-1]
+        best[-1] = drawn.get(end, best[-1])
         proposals.append((halves | best).tolist())
     return proposals
 
 
-def _has_sampled_draft(request: Pass, index: int) -> bool:
-    sampler, children = request.sampler, request.nodes[index + 1 : index + 2]
-    resampling = sampler.resample and sampler.spill and inverse_temperature_of(sampler) > 0
+def _has_sampled_draft(turn: _Turn) -> bool:
+    _, request, sampler, index, _ = turn
+    wanted, children = request.verification, request.nodes[index + 1 : index + 2]
+    resampling = wanted.resample and wanted.spill and sampler.is_warm
     resampling &= not sampler.cuts_vocabulary
     return resampling and any(
         child.parent == index and not child.root and not child.forced for child in children
     )
 
 
-def _judge(
-    logits: Reals, report: NodeReport, request: Pass, index: int, position: int, memory: Memory
-) -> int:
+def _judge(turn: _Turn, report: NodeReport, memory: Memory) -> int:
     """The next node's token if it passes, or else a draw from the residual."""
+    logits, request, sampler, index, position = turn
     if index >= len(request.drafts):
         raise InputError(
             f"node {index + 1} is a sampled draft with no distribution; give the pass one entry "
             "of `drafts` for each node after the first"
         )
     spilled = memory.read_floats(request.drafts[index].logits & ~3, len(logits))
-    draft = Odds(spilled, request.drafts[index], request.sampler)
-    target = Odds(logits, report.distribution, request.sampler)
+    draft = Odds(spilled, request.drafts[index], sampler)
+    target = Odds(logits, report.distribution, sampler)
     seed, token = request.nodes[index].seed, request.nodes[index + 1].token
     if token < len(logits) and passes(token, target, draft, seed, position).item():
         return token

@@ -151,11 +151,12 @@ class Datapath(wiring.Component):
     def _hand_out_request(self, m: Module) -> None:
         """The program starts once the request's nodes have been made a batch."""
         request, builder, verifier = self.request, self.batch_builder, self.verifier
+        given = records.elements(request.nodes)
         users = (self.decoder, self.issuer, self.vector, self.attention, self.shortlist, verifier)
         m.d.comb += [
             self.shortlist.base.eq(request.launch.base),
-            self.shortlist.address.eq(request.sampler.spill_address),
-            builder.nodes.eq(request.nodes),
+            self.shortlist.address.eq(request.verification.spill_address),
+            builder.nodes.eq(Cat(x.node for x in given)),
             builder.count.eq(request.launch.nodes),
             self.malformed.eq(builder.malformed),
             self.placed.eq(builder.placed),
@@ -167,11 +168,10 @@ class Datapath(wiring.Component):
             verifier.proposals.reading.eq(self.reports.proposal),
             verifier.proposals.sequence.eq(self.reports.sequence),
             self.reports.data.eq(verifier.report_data),
-            verifier.sampler.eq(request.sampler),
+            verifier.verification.eq(request.verification),
+            verifier.samplers.eq(Cat(x.sampler for x in given)),
             *(verifier.stops[n].eq(word) for n, word in enumerate(request.stops)),
             verifier.drafts.eq(request.drafts),
-            verifier.penalty.settings.eq(request.penalty),
-            verifier.penalty.histories.eq(Cat(x.history for x in records.elements(request.nodes))),
         ]
 
     def _share_reads(self, m: Module) -> None:
@@ -345,6 +345,9 @@ class Datapath(wiring.Component):
             self.probe.eq(Mux(shortlist.refining, shortlist.probe, self.vector.probe)),
             self.probe_address.eq(self.vector.probe_address),
         ]
+        if self._config.shortlist and self._config.logit_processing:
+            m.d.comb += self.verifier.scoring.eq(shortlist.scoring)
+            wiring.connect(m, self.verifier.allowed, shortlist.allowed)
         if self._config.has_sieve:
             m.d.sync += shortlist.bars.eq(self.verifier.bars)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import cocotb
 
-from tercet.sim.benches.verify_driver import PassBench, request
+from tercet.sim.benches.verify_driver import VerifyBench, request
 
 VOCAB = 49_152
 SAMPLERS = [
@@ -18,7 +18,7 @@ SAMPLERS = [
 @cocotb.test()
 @cocotb.parametrize(settings=SAMPLERS)
 async def times_a_full_pass(dut: Any, settings: dict[str, Any]) -> None:
-    bench = PassBench(dut)
+    bench = VerifyBench(dut)
     nodes = bench.config.tokens
     asked = request(bench.chain([0] * nodes), bench.sampler(**settings))
     await bench.check(bench.normal(nodes, VOCAB, spread=1.0), asked)

@@ -13,6 +13,7 @@ from ..support.limits import MAX_CLOCK_MHZ, MIN_CLOCK_MHZ
 SEGMENT = 256
 MAX_PLANES = 5
 MAX_TOKENS = 16
+MAX_TOKEN_IDS = 1 << 18
 MAX_TAPS = 8
 MAX_KEY_SIZE = 128  # of a recurrent head
 MAX_CONTEXT = 65536
@@ -91,6 +92,7 @@ class Config:
     narrow_cache: bool = True
     shortlist: bool = True
     sampled_drafts: bool = True
+    logit_processing: bool = True
     max_taps: int = 0
     recurrent_lanes: int = 0
     max_hadamard: int = 64
@@ -432,7 +434,7 @@ class Config:
             "max_head_size": range(4, min(self.max_hidden, 256) + 1),
             "max_query_group": range(1, 33),
             "max_context": range(2, MAX_CONTEXT + 1),
-            "max_vocab": range(2, 262145),
+            "max_vocab": range(2, MAX_TOKEN_IDS + 1),
             "max_top_k": powers(8, 256),
             "engines": powers(1, 16 if self.port_bytes > 2 else 1),
             "channels": powers(self.engines, min(self.engines * self.beat_words, MAX_CHANNELS)),

@@ -325,7 +325,7 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
             x.size <= config.max_columns,
             x.blocks != 0,
             x.rotation <= config.max_rotation,
-            x.size & ((1 << x.rotation) - 1 | 1) == 0,
+            x.size & (~(-1 << x.rotation) | 1) == 0,
             (x.rope == 0) & (x.to_attention == 0) | (x.size <= config.max_head_size),
             x.to_attention == 0 if kind is Transform else for_matmul_or_heads,
             (x.grouped == 0) | (x.to_attention == 0) & (x.size & SCALE_GROUP - 1 == 0),

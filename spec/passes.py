@@ -8,12 +8,23 @@ values in slot `root position + k`; its position is the root's plus its depth.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..support.errors import InputError, TercetError
-from .config import SEGMENT
+from .config import SEGMENT, Config
 from .record import Record, bits
-from .sampling import Distribution, Penalty, Reports, Sampler
+from .sampling import (
+    MASK_BITS,
+    Distribution,
+    Offset,
+    Reports,
+    Sampler,
+    Verification,
+    history_bytes,
+    mask_bytes,
+    mask_pitch,
+)
 from .state import StateBuffers
 
 MAX_STOP_IDS = 8
@@ -47,8 +58,9 @@ class Node(Record):
     forced: bool = bits(1, "a prompt token: accepted whenever its parent is", False)
     parent: int = bits(12, "unless a root: the parent's index in the pass")
     position: int = bits(16, "roots only: positions already in the cache")
-    history: int = bits(4, "roots only: the bit of the penalty's table that has their tokens")
+    history: int = bits(4, "roots only: the bit of `histories` that has their tokens")
     foreseen: bool = bits(1, "with `foresight`: `seed` is the next token, for an EMBED", False)
+    mask: int = bits(MASK_BITS, "if the pass is `masked`: which mask its sample must obey")
     cache: int = bits(32, "roots only: address of the sequence's KV cache")
     seed: int = bits(32, "keys the noise of the token sampled after this node")
 
@@ -60,13 +72,45 @@ class Pass:
     instructions: int
     nodes: tuple[Node, ...]
     writable: range  # no write may leave these addresses, and no read may pass their end
-    sampler: Sampler = field(default_factory=Sampler)
+    samplers: tuple[Sampler, ...] = (Sampler(),)  # by sequence; the last serves any later ones
+    verification: Verification = field(default_factory=Verification)
     stop_ids: tuple[int, ...] = ()
-    # When the sampler resamples: the distribution that node k + 1's token was drawn from.
+    # When it resamples: the distribution that node k + 1's token was drawn from.
     drafts: tuple[Distribution, ...] = ()
-    penalty: Penalty = field(default_factory=Penalty)  # when the sampler penalises
     levels: int = 0  # how many levels of proposals its instructions make
     states: tuple[StateBuffers, ...] = ()  # for each sequence, if its instructions carry a state
+
+    @property
+    def node_samplers(self) -> list[Sampler]:
+        if len(self.samplers) == 1:
+            return [*self.samplers] * len(self.nodes)
+        sequences = accumulate(node.root for node in self.nodes)
+        return [self.samplers[: count or 1][-1] for count in sequences]
+
+    @property
+    def spills(self) -> bool:
+        return self.verification.spill or any(x.cuts_vocabulary for x in self.node_samplers)
+
+    def needs_only_lists(self, config: Config) -> bool:
+        """Whether nothing depends on a logit that is not among its node's best."""
+        whole = self.verification.spill or self.verification.as_run_on(config).processes
+        return not whole and all(x.needs_only_lists for x in self.node_samplers)
+
+    def tables(self, vocab: int, config: Config) -> list[range]:
+        """The memory that says how its logits are processed."""
+        wanted, pitch = self.verification.as_run_on(config), mask_pitch(config)
+        spans = [
+            (wanted.histories, history_bytes(vocab) * wanted.penalise),
+            (wanted.offsets, 4 * Offset.word_count() * wanted.offset_count),
+            *(
+                (wanted.masks + pitch * x.mask, mask_bytes(vocab) * wanted.masked)
+                for x in self.nodes
+            ),
+        ]
+        return [range(start & ~3, (start & ~3) + size) for start, size in spans if size]
+
+    def draws_proposals(self, config: Config) -> bool:
+        return config.foresight and any(x.is_warm for x in self.node_samplers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -134,6 +134,7 @@ PRESETS = {
         group_scales=False,
         narrow_cache=False,
         sampled_drafts=False,
+        logit_processing=False,
         max_taps=0,
     ),
     "kv260": Config(

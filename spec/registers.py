@@ -11,16 +11,16 @@ from typing import Any
 from .config import Config
 from .passes import MAX_STOP_IDS, Node, Pass, Status
 from .record import Record, bits
-from .sampling import Distribution, Penalty, Sampler
+from .sampling import Distribution, Sampler, Verification
 
 ADDRESS_BITS = 12
 IDENTITY = 0x000
 WINDOW = 0x080
+OUTCOME = 0x088
+COUNTERS = 0x090
 CONTROL = 0x0F0
 REQUEST = 0x100
-OUTCOME = 0x400
-COUNTERS = 0x408
-STATES = 0x480  # part of the request: a StateBuffers for each sequence
+STATES = 0x4C0  # part of the request: a StateBuffers for each sequence
 CHANNELS = 0x580  # with several: for each, the cycles of the last pass in which it owed a read
 PROPOSALS = 0x600  # a block of REPORT_STRIDE for each sequence
 REPORTS = 0x800
@@ -77,33 +77,30 @@ COUNTER_NAMES = {
     "constant_beats": "beats of scales, gains and embeddings read",
     "cache_beats": "beats of the KV cache and of states read",
     "program_beats": "beats of instructions read",
-    "verify_beats": "beats of spilled logits and of histories read",
+    "verify_beats": "beats of spilled logits, histories, masks and offsets read",
     "written_beats": "beats written",
 }
 
-# A request is a Launch, a Sampler, the stop ids, a Node for each token, a Distribution for each
-# token, and a Penalty.
-SAMPLER_WORD = Launch.word_count()
-STOPS_WORD = SAMPLER_WORD + Sampler.word_count()
+# A request is a Launch, a Verification, the stop ids, a Node and a Sampler for each token, and a
+# Distribution for each token.
+VERIFICATION_WORD = Launch.word_count()
+STOPS_WORD = VERIFICATION_WORD + Verification.word_count()
 NODES_WORD = STOPS_WORD + MAX_STOP_IDS
+NODE_PITCH = Node.word_count() + Sampler.word_count()
 
 
 def drafts_word(config: Config) -> int:
-    return NODES_WORD + config.tokens * Node.word_count()
-
-
-def penalty_word(config: Config) -> int:
-    return drafts_word(config) + config.tokens * Distribution.word_count()
+    return NODES_WORD + config.tokens * NODE_PITCH
 
 
 def request_length(config: Config) -> int:
-    return penalty_word(config) + Penalty.word_count()
+    return drafts_word(config) + config.tokens * Distribution.word_count()
 
 
 @lru_cache(maxsize=64)
-def _settings_words(sampler: Sampler, stop_ids: tuple[int, ...]) -> list[int]:
+def _settings_words(verification: Verification, stop_ids: tuple[int, ...]) -> list[int]:
     stops = [token | STOP_VALID for token in stop_ids]
-    return [*sampler.words(), *stops, *[0] * (MAX_STOP_IDS - len(stops))]
+    return [*verification.words(), *stops, *[0] * (MAX_STOP_IDS - len(stops))]
 
 
 def request_words(request: Pass, config: Config) -> list[int]:
@@ -116,13 +113,14 @@ def request_words(request: Pass, config: Config) -> list[int]:
         writable=request.writable.start,
         limit=request.writable.stop,
     )
-    words = launch.words() + _settings_words(request.sampler, request.stop_ids)
-    words += Node.packer()(request.nodes[: config.tokens])
+    words = launch.words() + _settings_words(request.verification, request.stop_ids)
+    pack_node, pack_sampler = Node.packer(), Sampler.packer()
+    for node, sampler in zip(request.nodes[: config.tokens], request.node_samplers, strict=False):
+        words += pack_node((node,))
+        words += pack_sampler((sampler,))
     if request.drafts:
         words += [0] * (drafts_word(config) - len(words))
-        words += [word for draft in request.drafts[: config.tokens] for word in draft.words()]
-    if request.sampler.penalise:
-        words += [0] * (penalty_word(config) - len(words)) + request.penalty.words()
+        words += Distribution.packer()(request.drafts[: config.tokens])
     return words
 
 

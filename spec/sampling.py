@@ -3,14 +3,14 @@
 import math
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
 from ..support.errors import InputError
-from .config import Config, round_up
+from .config import Config, next_power_of_two, round_up
 from .numbers import SCORE_BITS, SCORE_FRACTION, float_bits, float_value
 from .record import Record, bits
 
@@ -24,56 +24,84 @@ MAX_MARGIN = 40.0
 # A pass reports a draft head's proposals for so many levels, and for its first few sequences.
 MAX_LEVELS, PROPOSED_SEQUENCES = 4, 4
 MAX_PROPOSED_ROWS = 1 << 16
-# Any colder, and the scores of ordinary logits would saturate.
+# Any colder is greedy, since the scores of ordinary logits would saturate.
 MIN_TEMPERATURE = 0.01
 MAX_TEMPERATURE = 100.0
 MIN_PENALTY = 0.01
 MAX_PENALTY = 100.0
+# OpenAI's bounds on a presence or frequency penalty, and on a logit bias.
+MAX_ADDED_PENALTY, MAX_BIAS = 2.0, 100.0
 # A history is the set of a sequence's tokens. One table holds them all, with an entry for each
 # token of the vocabulary: its bit h says that history h has the token.
 HISTORY = np.dtype("<u2")
 HISTORIES = 8 * HISTORY.itemsize
+# A mask has a bit for each token, which is set if it is allowed. It is read in whole chunks.
+MASK_BITS, CHUNK_TOKENS = 11, 512
+_ONE = float_bits(1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler(Record):
-    """The sampling settings of a pass. All zeros is greedy."""
+    """How a node samples. All zeros is greedy."""
 
     inverse_temperature: int = bits(24, "float: log2(e) / temperature, or 0 for greedy")
-    spill: bool = bits(1, "write the logits to memory, as float32 [vocabulary, nodes]", False)
-    resample: bool = bits(1, "judge one sampled chain by min(1, p/q); needs `spill`", False)
-    penalise: bool = bits(1, "apply the `Penalty` before all else, the spill included", False)
     top_k: int = bits(9, "candidates kept, or 0 for the whole vocabulary")
     top_p: int = bits(PROBABILITY_FRACTION, "probability kept, in 2^-16, or 0 for all")
     min_p_gap: int = bits(_GAP_BITS, "keep scores less than this below the best, or 0 for all")
     margin: int = bits(
         MARGIN_BITS, "lossy: a guess wins if its score is less than this behind, in 2^-9"
     )
-    spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
+    positive: int = bits(24, "float: the factor of a seen token's positive logit", _ONE)
+    negative: int = bits(24, "float: that of a negative one, the repetition penalty", _ONE)
 
-    def draws_proposals(self, config: Config) -> bool:
-        return config.foresight and bool(float_value(self.inverse_temperature))
+    @property
+    def is_warm(self) -> bool:
+        return bool(float_value(self.inverse_temperature))
+
+    @property
+    def penalises(self) -> bool:
+        return self.positive != _ONE or self.negative != _ONE
 
     @property
     def needs_only_lists(self) -> bool:
         """Whether nothing depends on a logit that is not among its node's best."""
-        listed = self.top_k if float_value(self.inverse_temperature) else not self.margin
-        return bool(listed) and not (self.spill or self.penalise)
+        return bool(self.top_k) if self.is_warm else not self.margin
 
     @property
     def cuts_vocabulary(self) -> bool:
         """Top-p or min-p without top-k. It spills unasked, and judges no sampled draft."""
-        filters = (self.top_p or self.min_p_gap) and not self.top_k
-        return bool(filters and float_value(self.inverse_temperature))
+        return bool((self.top_p or self.min_p_gap) and not self.top_k and self.is_warm)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Penalty(Record):
-    """Scales a node's logits for its root's history, its ancestors' tokens and its own."""
+class Verification(Record):
+    """What the verifier does for the whole of a pass, and where in memory."""
 
-    positive: int = bits(24, "float: the factor of a positive logit, 1 / penalty")
-    negative: int = bits(24, "float: the factor of a negative logit, the penalty")
+    spill: bool = bits(1, "write the logits to memory, as float32 [vocabulary, nodes]", False)
+    resample: bool = bits(1, "judge one sampled chain by min(1, p/q); needs `spill`", False)
+    penalise: bool = bits(1, "scale the logits of the tokens that a node has seen", False)
+    masked: bool = bits(1, "with `logit_processing`: apply each node's `mask`", False)
+    offset_count: int = bits(23, "with `logit_processing`: how many `Offset`s there are")
+    spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
     histories: int = bits(32, "address of 16 bits a token; bit h: history h has the token")
+    masks: int = bits(32, "address of mask 0; each takes `max_vocab` bits, up to a power of two")
+    offsets: int = bits(32, "address of the `Offset`s")
+
+    def as_run_on(self, config: Config) -> Self:
+        return self if config.logit_processing else replace(self, masked=False, offset_count=0)
+
+    @property
+    def processes(self) -> bool:
+        return bool(self.penalise or self.masked or self.offset_count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offset(Record):
+    """In memory: a term to add to one token's logit. It replaces any earlier one there."""
+
+    skip: int = bits(18, "its token, less that of the offset before it")
+    node: int = bits(4, "it is for this node and all its descendants")
+    term: int = bits(32, "a float32")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,13 +204,20 @@ def make_sampler(
     top_k: int = 0,
     top_p: float = 1.0,
     min_p: float = 0.0,
+    repetition_penalty: float = 1.0,
     accept_within: float = 0.0,
 ) -> Sampler:
-    """Check and encode the settings."""
-    if temperature != 0 and not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
+    """Check and encode the settings. The penalty is transformers'."""
+    if not 0 <= temperature <= MAX_TEMPERATURE:
         raise InputError(
-            f"temperature is {temperature}; set it to 0 for greedy decoding, or from "
-            f"{MIN_TEMPERATURE:g} to {MAX_TEMPERATURE:g}"
+            f"temperature is {temperature}; set it from 0, which is greedy, to {MAX_TEMPERATURE:g}"
+        )
+    temperature *= temperature >= MIN_TEMPERATURE
+    penalty = repetition_penalty
+    if not isinstance(penalty, Real) or not MIN_PENALTY <= float(penalty) <= MAX_PENALTY:
+        raise InputError(
+            f"the repetition penalty is {penalty!r}; set it from {MIN_PENALTY:g} to "
+            f"{MAX_PENALTY:g}, where 1 turns it off"
         )
     if not isinstance(top_k, Integral) or not 0 <= top_k <= config.max_top_k:
         raise InputError(
@@ -199,35 +234,36 @@ def make_sampler(
         )
     # A greedy score is the logit itself, and a sampled one is in bits.
     steps = 2 ** (SCORE_FRACTION - MARGIN_SHIFT) * (math.log2(math.e) if temperature else 1)
-    margin = math.floor(accept_within * steps)
+    greedy = Sampler(
+        margin=math.floor(accept_within * steps),
+        positive=float_bits(1 / float(penalty)),
+        negative=float_bits(float(penalty)),
+    )
     if temperature == 0:
-        return Sampler(margin=margin)
+        return greedy
     one = 1 << PROBABILITY_FRACTION
     gap = math.floor(-math.log2(min_p) * 2**SCORE_FRACTION) + 1 if min_p else 0
-    return Sampler(
+    return replace(
+        greedy,
         inverse_temperature=float_bits(math.log2(math.e) / temperature),
         top_k=int(top_k),
         top_p=max(round(top_p * one), 1) % one,
         min_p_gap=0 if gap >> _GAP_BITS else gap,
-        margin=margin,
     )
-
-
-def make_penalty(penalty: float) -> Penalty | None:
-    """Check and encode transformers' `repetition_penalty`. None if it changes nothing."""
-    if not isinstance(penalty, Real) or not MIN_PENALTY <= penalty <= MAX_PENALTY:
-        raise InputError(
-            f"the repetition penalty is {penalty!r}; set it from {MIN_PENALTY:g} to "
-            f"{MAX_PENALTY:g}, where 1 turns it off"
-        )
-    if penalty == 1:
-        return None
-    return Penalty(positive=float_bits(1 / float(penalty)), negative=float_bits(float(penalty)))
 
 
 def history_bytes(vocab: int) -> int:
     """The table is read in whole words."""
     return round_up(vocab * HISTORY.itemsize, 4)
+
+
+def mask_bytes(vocab: int) -> int:
+    return round_up(vocab, CHUNK_TOKENS) // 8
+
+
+def mask_pitch(config: Config) -> int:
+    """From one mask to the next."""
+    return next_power_of_two(mask_bytes(config.max_vocab))
 
 
 def draft_seed(seed: int) -> int:

@@ -35,7 +35,6 @@ def race(h: ProofHarness, turns: int) -> None:
         h.assume(f"{name}_needs_a_margin", implies(x.guessed, margin.any()))
     same = implies(dut.candidate.token == winner.token, dut.candidate == winner)
     h.assume("a_token_has_one_score", implies(entering, same))
-    h.assume("margin_comes_first", implies(dut.valid, h.past(1)))
 
     entered = Signal(name="entered")
     m.d.sync += entered.eq(~dut.restart & (entered | h.past(entering & (dut.candidate == other))))
@@ -45,7 +44,7 @@ def race(h: ProofHarness, turns: int) -> None:
     h.check("guess_is_marked", implies(won, dut.favoured.bit_select(turn, 1) == winner.guessed))
 
     def key(x: Any) -> Value:
-        return 2 * (x.score + x.noise) + Mux(x.guessed, 2 * steps - 1, 0)
+        return 2 * (x.score + x.noise) + Mux(x.guessed, 2 * steps + 1, 2)
 
     lead = Array(dut.leads)[turn]
     h.lemma("lead_is_the_winners", implies(won, lead == key(winner)))

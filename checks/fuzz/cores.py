@@ -48,6 +48,7 @@ def core_of(case: Case, given: Config) -> Config:
         max_hadamard=draws.choice([64, 64, 128, 512]),
         weight_queue=draws.choice([0, 0, draws.between(1, 600)]),
         foresight=draws.chance(0.6),
+        logit_processing=draws.chance(0.8),
     )
     return _widened(narrow, Draws(Case(seed=case.core), "widths")) if case.core % 2 == 0 else narrow
 

@@ -6,7 +6,6 @@ from ...golden.execution import Step
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
 from ...spec.passes import Pass
-from ...spec.sampling import history_bytes
 from ...spec.weights import blocks_of, weights_span
 from ...support.errors import TercetError
 
@@ -60,9 +59,10 @@ def check_counters(
     if stalls < starved:
         raise TercetError(f"the engine counts {stalls} stalls, where memory forces {starved}")
     written = sum(words.size for step in steps for _, words in step.written)
-    tables = sum(history_bytes(op.rows) for op in matmuls if isinstance(op, isa.Head))
-    verifier_reads = bool(request.drafts) or request.sampler.penalise or bool(of(isa.Refine))
-    verifier_reads |= request.sampler.cuts_vocabulary
+    heads = (op for op in matmuls if isinstance(op, isa.Head))
+    tables = sum(len(span) for op in heads for span in request.tables(op.rows, config))
+    verifier_reads = bool(request.drafts or tables or of(isa.Refine))
+    verifier_reads |= any(x.cuts_vocabulary for x in request.samplers)
     vector, cycles = (isa.Embed, isa.Load, isa.Frequencies, isa.Quantise), counters["cycles"]
     mixing = isa.Attend, isa.Convolve, isa.Recur
     logits = isa.Head, isa.Score, isa.Propose
@@ -83,9 +83,9 @@ def check_counters(
         "constant_beats": (read_by(*vector, isa.Matmul) - stored, cycles),
         "cache_beats": (len(of(*mixing)), during(*mixing, isa.Commit)),
         "verify_beats": (
-            tables * request.sampler.penalise // config.port_bytes,
-            during(isa.Head) * verifier_reads
-            + during(isa.Propose) * request.sampler.draws_proposals(config),
+            tables // config.port_bytes,
+            during(isa.Head, isa.Score) * verifier_reads
+            + during(isa.Propose) * request.draws_proposals(config),
         ),
         "written_beats": (4 * written // config.port_bytes, 2 * written),
     }

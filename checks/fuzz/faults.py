@@ -19,7 +19,11 @@ def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
     config, harness = device.config, device.rtl.harness
     image = range(request.base, request.writable.start)
     intact, spoilt, instruction = device.read(image.start, len(image)), request, None
-    spilling = replace(request.sampler, spill=True)
+
+    def spilling(address: int) -> Pass:
+        verification = replace(request.verification, spill=True, spill_address=address)
+        return replace(request, verification=verification)
+
     match fault:
         case "abort" | "reset":
             wanted = Status.ABORTED if fault == "abort" else Status.RESET
@@ -36,16 +40,14 @@ def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
         case "unwritable":
             wanted = Status.ADDRESS_OUT_OF_RANGE
             outside = draws.choice([image.stop - 4, request.writable.stop])
-            spoilt = replace(request, sampler=replace(spilling, spill_address=outside))
+            spoilt = spilling(outside)
         case "unreadable":
             wanted = Status.ADDRESS_OUT_OF_RANGE
             spoilt = replace(request, writable=range(image.start, image.stop - ALIGNMENT))
         case "bus error":
             wanted, beyond = Status.BUS_ERROR, range(image.stop, 2**32 - ALIGNMENT)
             unread = replace(request, program=config.memory_bytes)
-            unwritten = replace(
-                request, sampler=replace(spilling, spill_address=config.memory_bytes)
-            )
+            unwritten = spilling(config.memory_bytes)
             spoilt = replace(draws.choice([unread, unwritten]), writable=beyond)
         case _:
             wanted = Status.MALFORMED_TREE

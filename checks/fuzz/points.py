@@ -13,6 +13,8 @@ from ...spec.numbers import FLOAT_MAX, from_words
 from ...spec.passes import Node, Pass, Result, Status, place_nodes
 from ...spec.sampling import MAX_LEVELS
 
+_MASKED_SCORE = "mask: before a shortlist"
+
 
 def ending(status: Status) -> str:
     return f"ending: {status.name}"
@@ -21,6 +23,8 @@ def ending(status: Status) -> str:
 def reached(config: Config, request: Pass, steps: Sequence[Step], result: Result) -> set[str]:
     """The points of one pass that agreed with golden."""
     found = {name for step in steps for name, hit in _of_step(step, config).items() if hit}
+    if request.verification.as_run_on(config).masked:
+        found |= {_MASKED_SCORE for step in steps if isinstance(step.instruction, isa.Score)}
     found |= {name for name, hit in _of_pass(request, result, config).items() if hit}
     return found | {ending(Status.OK)}
 
@@ -29,7 +33,12 @@ def all_points(config: Config) -> list[str]:
     """Both tables name every point whatever they are given, so the names stand once."""
     empty = Pass(base=0, program=0, instructions=0, nodes=(Node(root=True),), writable=range(0))
     step = Step(isa.Commit(), np.zeros((1, 0), np.uint32), [], [])
-    return [*_of_step(step, config), *_of_pass(empty, Result(), config), *map(ending, Status)]
+    return [
+        *_of_step(step, config),
+        *_of_pass(empty, Result(), config),
+        _MASKED_SCORE,
+        *map(ending, Status),
+    ]
 
 
 def _of_step(step: Step, config: Config) -> dict[str, bool]:
@@ -97,11 +106,14 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
 
 
 def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
-    nodes, sampler, sampled = request.nodes, request.sampler, bool(result.reports)
+    nodes, sampler, sampled = request.nodes, request.samplers[0], bool(result.reports)
+    wanted = request.verification.as_run_on(config)
     places = place_nodes(nodes, config.max_context)
     guesses = list(_guesses(request, result))
     lenient = sampler.margin > 0 and any(x.sample != x.candidates[0][0] for x in result.reports)
-    penalised = sampled and sampler.penalise
+    penalised = sampled and wanted.penalise
+    masked, offset = sampled and wanted.masked, sampled and wanted.offset_count > 0
+    kinds = {(x.is_warm, x.top_k > 0, x.cuts_vocabulary) for x in request.node_samplers}
     return {
         "pass: one node": len(nodes) == 1,
         "pass: every node": len(nodes) == config.tokens,
@@ -124,31 +136,37 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
         "verify: top-p": sampled and sampler.top_p > 0,
         "verify: min-p": sampled and sampler.min_p_gap > 0,
         "verify: a nucleus of the whole vocabulary": sampled and sampler.cuts_vocabulary,
-        "verify: spill": sampled and sampler.spill,
+        "verify: spill": sampled and wanted.spill,
         "verify: tied best logits": any(
             len(x.candidates) > 1 and x.candidates[0][1] == x.candidates[1][1]
             for x in result.reports
         ),
-        "verify: guess accepted": not sampler.resample and "accepted" in guesses,
-        "verify: guess rejected": not sampler.resample and "rejected" in guesses,
+        "verify: guess accepted": not wanted.resample and "accepted" in guesses,
+        "verify: guess rejected": not wanted.resample and "rejected" in guesses,
         "verify: stop id on the path": "stopped" in guesses,
-        "verify: draft passes p/q": sampler.resample and "accepted" in guesses,
-        "verify: residual drawn": sampler.resample and "rejected" in guesses,
+        "verify: draft passes p/q": wanted.resample and "accepted" in guesses,
+        "verify: residual drawn": wanted.resample and "rejected" in guesses,
         "lossy: a runner-up is taken, greedy": lenient and sampler.inverse_temperature == 0,
         "lossy: sampled": sampler.margin > 0
         and sampler.inverse_temperature > 0
         and "accepted" in guesses,
         "propose: every level": request.levels == MAX_LEVELS,
         "propose: after an accepted guess": request.levels > 0 and "accepted" in guesses,
-        "propose: a row is drawn": request.levels > 0 and sampler.draws_proposals(config),
+        "propose: a row is drawn": request.levels > 0 and request.draws_proposals(config),
         "embed: a foreseen token": config.foresight and any(x.foreseen for x in nodes),
         "propose: several sequences": len(result.proposals) > 1,
         "penalty: greedy": penalised and sampler.inverse_temperature == 0,
         "penalty: sampled": penalised and sampler.inverse_temperature > 0,
-        "penalty: spilled": penalised and sampler.spill,
-        "penalty: a sampled draft": penalised and sampler.resample and bool(guesses),
+        "penalty: spilled": penalised and wanted.spill,
+        "penalty: a sampled draft": penalised and wanted.resample and bool(guesses),
         "penalty: several histories": penalised and len({x.history for x in nodes if x.root}) > 1,
         "penalty: a tree that branches": penalised and any(x.slot != x.position for x in places),
+        "verify: samplers of several kinds": sampled and len(kinds) > 1,
+        "mask: greedy": masked and not sampler.is_warm,
+        "mask: sampled": masked and sampler.is_warm,
+        "mask: one for each node": masked and len({x.mask for x in nodes}) > 1,
+        "offsets: in a tree": offset and bool(guesses),
+        "offsets: with a penalty and a mask": offset and penalised and masked,
     }
 
 

@@ -1,4 +1,4 @@
-"""Random passes of one program: its place in memory, forests, samplers and drafts."""
+"""Random passes of one program: its place in memory, forests and drafts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,32 +11,24 @@ from ...spec.device import Device
 from ...spec.layout import ALIGNMENT, SCORE_ALIGNMENT, score_pitch
 from ...spec.numbers import to_words
 from ...spec.passes import MAX_STOP_IDS, Node, Pass, Result, place_nodes
-from ...spec.sampling import (
-    HISTORIES,
-    MARGIN_BITS,
-    NodeReport,
-    Penalty,
-    Sampler,
-    history_bytes,
-    make_penalty,
-    make_sampler,
-)
+from ...spec.sampling import NodeReport
 from ...spec.state import StateBuffers
 from ...support.errors import InputError
 from ..random_cache import random_segment
 from .case import Case
 from .draws import Draws
 from .programs import Program
+from .sampling import Sampling
 
 _MOST_SEQUENCES = 3
 
 
 class Requests:
-    """Memory holds the program, the caches, states, histories, two drafts' logits and the spill."""
+    """Memory holds the program, the caches, states, tables, two drafts' logits and the spill."""
 
     def __init__(self, case: Case, config: Config, program: Program) -> None:
         self._case, self._config, self._program = case, config, program
-        self._draws, self._sampling = Draws(case, "passes"), Draws(case, "sampling")
+        self._draws, self._margins = Draws(case, "passes"), Draws(case, "margin")
         self._nodes = min(case.nodes, config.tokens)
         self._segment = program.cached_heads * program.head.size
         self._segments = ceil_div(min(case.context + self._nodes, config.max_context), SEGMENT)
@@ -48,14 +40,13 @@ class Requests:
         self.base = round_up(self.base, image_alignment(config))
         first = self.base + len(program.memory)
         self._caches = range(first, first + _MOST_SEQUENCES * cache_bytes, cache_bytes)
-        self._penalties, self._margins = Draws(case, "penalty"), Draws(case, "margin")
         self._states, size = Draws(case, "states"), program.state_bytes
         self._buffers = [self._caches.stop + k * size for k in range(2 * _MOST_SEQUENCES + 1)]
-        self._histories = self._buffers.pop() + 4 * self._penalties.between(0, 40)
+        self._sampling = Sampling(case, config, program.vocab, self._buffers.pop())
         step, nodes = 4, (1, self._nodes)
         if program.has_shortlist:
             step, nodes = SCORE_ALIGNMENT, [score_pitch(count, config) for count in nodes]
-        logits = self._histories + history_bytes(program.vocab) + 4 * place.between(0, 40)
+        logits = self._sampling.end + 4 * place.between(0, 40)
         logits = round_up(logits, step)
         one_node, all_nodes = (round_up(4 * program.vocab * count, step) for count in nodes)
         *self._drafts, self._spill = (logits + one_node * k for k in range(3))
@@ -74,8 +65,7 @@ class Requests:
                 256, size=words, dtype=np.uint32
             )
             device.upload(self._buffers[0], junk.view(np.uint8))
-        table = random.integers(0, 256, history_bytes(program.vocab), np.uint8)
-        device.upload(self._histories, table)
+        self._sampling.upload(device)
 
     def fresh(self) -> Pass:
         draws, program = self._draws, self._program
@@ -84,18 +74,21 @@ class Requests:
             left = count - len(nodes)
             length = left if cache == self._caches[-1] else draws.choice([left, left, left // 2])
             nodes += self._tree(len(nodes), length, cache) if length else []
-        whole = not draws.chance(0.1)
+        whole, sequences = not draws.chance(0.1), sum(node.root for node in nodes)
         return Pass(
             base=self.base,
             program=self.base,
             instructions=program.instructions if whole else program.body_instructions,
             levels=program.levels * whole,
-            nodes=tuple(nodes),
+            nodes=self._with_masks(nodes),
             writable=self.writable,
-            sampler=self._sampler(),
-            penalty=self._penalty(),
-            states=tuple(map(self._state_buffers, range(sum(node.root for node in nodes)))),
+            samplers=self._sampling.samplers(sequences),
+            verification=self._sampling.verification(self._spill),
+            states=tuple(map(self._state_buffers, range(sequences))),
         )
+
+    def _with_masks(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        return tuple(replace(node, mask=self._sampling.mask()) for node in nodes)
 
     def _state_buffers(self, sequence: int) -> StateBuffers:
         """Each pass takes up what the last one wrote."""
@@ -107,7 +100,7 @@ class Requests:
     def with_better_guesses(self, request: Pass, result: Result) -> Pass:
         """Random guesses are nearly all wrong. These repeat what the pass sampled."""
         draws, samples = self._draws, [report.sample for report in result.reports]
-        if request.sampler.margin:  # a runner-up may do
+        if any(x.margin for x in request.samplers):  # a runner-up may do
             samples = [self._margins.choice(report.candidates[:3])[0] for report in result.reports]
         nodes = [
             node if node.root or draws.chance(0.25) else replace(node, token=samples[node.parent])
@@ -123,8 +116,8 @@ class Requests:
         root, whole = request.nodes[0], self._program.instructions
         for address, token in zip(self._drafts, (root.token, self._token()), strict=True):
             guess = replace(root, token=token, seed=self._seed(), foreseen=False)
-            sampler = replace(request.sampler, spill=True, spill_address=address)
-            yield replace(request, nodes=(guess,), sampler=sampler, instructions=whole)
+            own = replace(request.verification, spill=True, spill_address=address)
+            yield replace(request, nodes=(guess,), verification=own, instructions=whole)
 
     def judging(self, request: Pass, drafts: Sequence[NodeReport]) -> Pass:
         """A chain of the drafts' likely tokens, for the min(1, p/q) test."""
@@ -141,9 +134,9 @@ class Requests:
             instructions=self._program.instructions,
             nodes=(
                 replace(root, position=min(root.position, self._last_root(self._nodes))),
-                *chain,
+                *self._with_masks(chain),
             ),
-            sampler=replace(request.sampler, spill=True, resample=True),
+            verification=replace(request.verification, spill=True, resample=True),
             drafts=tuple(draft.distribution for draft in chosen),
         )
 
@@ -155,7 +148,7 @@ class Requests:
         near_boundary = last // SEGMENT * SEGMENT - draws.between(0, length)
         position = max(draws.choice([near_boundary, last, *[draws.between(0, last)] * 2]), 0)
         first = Node(token=self._token(), root=True, position=position, cache=cache)
-        first = replace(first, history=self._penalties.between(0, HISTORIES - 1))
+        first = replace(first, history=self._sampling.history())
         nodes, forced = [replace(first, seed=self._seed())], draws.choice([0, 0.5, 1])
         for index in range(1, length):
             node = Node(token=self._token(), forced=draws.chance(forced), seed=self._seed())
@@ -168,31 +161,6 @@ class Requests:
         except InputError:  # only a chain may cross a segment boundary
             nodes[1:] = [replace(node, parent=k) for k, node in enumerate(nodes[1:])]
         return [nodes[0], *(replace(node, parent=root + node.parent) for node in nodes[1:])]
-
-    def _sampler(self) -> Sampler:
-        draws, config, sampler = self._sampling, self._config, Sampler()
-        lossy = self._case.sampling > 0 and self._margins.chance(0.3)
-        greedy = self._penalties.chance(0.1) or (lossy and self._margins.chance(0.5))
-        if self._case.sampling and not greedy:
-            sampler = make_sampler(
-                config,
-                temperature=draws.choice([0.01, 0.2, 0.7, 1.0, 1.0, 3.0, 100.0]),
-                top_k=draws.choice([0, draws.between(1, config.max_top_k)]),
-                top_p=draws.choice([1.0, 1.0, 1 - draws.random.random()]),
-                min_p=draws.choice([0.0, 0.0, 0.0, draws.random.random() ** 2]),
-            )
-        sampler = replace(sampler, penalise=self._case.sampling > 0 and self._penalties.chance(0.4))
-        if lossy:
-            bits = self._margins.choice([MARGIN_BITS, self._margins.between(1, MARGIN_BITS)])
-            sampler = replace(sampler, margin=2**bits - 1)
-        return replace(sampler, spill=draws.chance(0.4), spill_address=self._spill)
-
-    def _penalty(self) -> Penalty:
-        """Usual factors, and any that the registers can hold."""
-        draws = self._penalties
-        usual = make_penalty(draws.choice([0.5, 1.1, 1.3, 100.0])) or Penalty()
-        wild = Penalty.unpack(draws.between(0, 2**56 - 1))
-        return replace(wild if draws.chance(0.2) else usual, histories=self._histories)
 
     def _token(self) -> int:
         return self._draws.between(0, self._program.vocab - 1)

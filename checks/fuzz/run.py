@@ -92,7 +92,7 @@ class _Run:
                 request = requests.with_better_guesses(request, result)
             else:
                 request = requests.fresh()
-                if request.sampler.inverse_temperature and draws.chance(0.3):
+                if request.samplers[0].is_warm and draws.chance(0.3):
                     drafts = [self._check(x).reports[0] for x in requests.drafts_for(request)]
                     request = requests.judging(request, drafts)
             if case.fault and index == case.passes - 1:

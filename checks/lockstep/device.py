@@ -102,7 +102,7 @@ def check_pass(
         result, stopped = Result(), str(error)
 
     *done, unfinished = _by_instruction(rtl.harness.events(), steps)
-    sieved = rtl.config.has_sieve and request.sampler.needs_only_lists
+    sieved = rtl.config.has_sieve and request.needs_only_lists(rtl.config)
     heads = [k for k, step in enumerate(steps) if isinstance(step.instruction, Head)]
     ops = (step.instruction for step in steps)
     proposing = {op.destination: k for k, op in enumerate(ops) if isinstance(op, Propose)}

@@ -23,7 +23,7 @@ from ...spec.config import Config, round_up
 from ...spec.device import Device
 from ...spec.layout import ALIGNMENT
 from ...spec.passes import Node, Pass
-from ...spec.sampling import Distribution, Penalty, Sampler, history_bytes
+from ...spec.sampling import Distribution, Sampler, Verification
 from ...spec.state import StateBuffers
 from ...support.errors import InputError
 from ...support.files import replace_atomically
@@ -55,7 +55,7 @@ class Replay:
                 program.append(isa.Load(destination=span.start, address=address, count=len(span)))
                 free += round_up(4 * len(span), ALIGNMENT)
             program.append(op)
-            for read in [*steps[index].read, *_verifier_reads(op, request)]:
+            for read in [*steps[index].read, *_verifier_reads(op, request, golden.config)]:
                 if len(read) >= len(memory.get(read.start, ())):
                     memory[int(read.start)] = _as_it_was(read, golden, steps[:index])
         request = replace(request, levels=int(isinstance(program[-1], isa.Propose)))
@@ -168,14 +168,13 @@ def _scratch(steps: Sequence[Step], config: Config) -> Words:
     return scratch[: len(steps[0].results)]
 
 
-def _verifier_reads(op: isa.Instruction, request: Pass) -> Iterator[range]:
+def _verifier_reads(op: isa.Instruction, request: Pass, config: Config) -> Iterator[range]:
     if isinstance(op, isa.Propose):
         yield range(table := request.base + op.tokens & ~3, table + 4 * op.rows)
     if isinstance(op, isa.Head):
         yield from (range(draft.logits, draft.logits + 4 * op.rows) for draft in request.drafts)
-        if request.sampler.penalise:
-            table = request.penalty.histories & ~3
-            yield range(table, table + history_bytes(op.rows))
+    if isinstance(op, isa.Head | isa.Score):
+        yield from request.tables(op.rows, config)
 
 
 def _as_it_was(span: range, golden: Machine, steps: Sequence[Step]) -> NDArray[np.uint8]:
@@ -203,17 +202,18 @@ def _accepting(
     ]
     pairs = zip(request.nodes, accepted, strict=True)
     nodes = tuple(replace(node, token=int(not chosen), forced=False) for node, chosen in pairs)
-    return program, replace(request, nodes=nodes, sampler=Sampler(), stop_ids=(), drafts=())
+    plain: dict = {"samplers": (Sampler(),), "verification": Verification()}
+    return program, replace(request, nodes=nodes, stop_ids=(), drafts=(), **plain)
 
 
 def _pass_from(fields: dict) -> Pass:
     parts = {
         "nodes": tuple(Node(**node) for node in fields["nodes"]),
         "writable": range(*fields["writable"]),
-        "sampler": Sampler(**fields["sampler"]),
+        "samplers": tuple(Sampler(**sampler) for sampler in fields["samplers"]),
         "stop_ids": tuple(fields["stop_ids"]),
         "drafts": tuple(Distribution(**draft) for draft in fields["drafts"]),
-        "penalty": Penalty(**fields.get("penalty", {})),
+        "verification": Verification(**fields["verification"]),
         "states": tuple(StateBuffers(**buffers) for buffers in fields.get("states", ())),
     }
     return Pass(**fields | parts)

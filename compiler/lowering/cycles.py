@@ -145,7 +145,7 @@ class CycleModel:
                 queued = self._fetch(queued, busy, beats)
                 now = start + busy
                 bank_free = bank_free[1], now
-        drain = 52 + (30 * work.tokens + 48) * isinstance(op, (isa.Head, isa.Propose))
+        drain = 52 + (33 * work.tokens + 6) * isinstance(op, (isa.Head, isa.Propose))
         return now + drain, self._fetch(queued, drain)
 
     def _refine(self, op: isa.Refine, work: Workload, turns: int, lead: int) -> float:
@@ -168,7 +168,7 @@ class CycleModel:
         replay = op.rows * words / config.write_words * group
         if config.has_sieve:
             replay = self._sieve(op, work, words)
-        fixed = max(config.fill_cycles, lead) + 3 * self._latency + 30 * work.tokens + 150
+        fixed = max(config.fill_cycles, lead) + 3 * self._latency + 33 * work.tokens + 108
         return work.tokens * BUCKETS / config.engines / op.tile_rows * tile + replay + fixed
 
     def _sieve(self, op: isa.Refine, work: Workload, words: int) -> float:

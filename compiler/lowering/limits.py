@@ -107,6 +107,7 @@ def missing_parts(image: Image, config: Config) -> list[Excess]:
 def spare_parts(image: Image) -> dict:
     """The settings that leave out what it does not use."""
     optional = "group_scales", "narrow_cache", "shortlist", "sampled_drafts", "foresight"
+    optional += ("logit_processing",)
     spare: dict = {key: False for key in optional if key not in needed_parts(image)}
     shape = image.architecture
     spare |= {"max_taps": shape.taps * shape.has_state, "max_hadamard": max(shape.hadamard, 64)}

@@ -1,7 +1,7 @@
 """Where things lie in a device's memory.
 
-model | draft model | draft's spills | states | draft's cache | caches | histories | spill
-                    '----------------------------- writable -----------------------------'
+model | draft model | draft's spills | states | draft's cache | caches | tables | spill
+                    '-------------------------- writable -----------------------------'
 
 A head in two stages works in the spill, whether or not the host wants the logits.
 """
@@ -9,14 +9,16 @@ A head in two stages works in the spill, whether or not the host wants the logit
 from dataclasses import dataclass
 
 from ...spec.channels import image_alignment
-from ...spec.config import SEGMENT, ceil_div, round_up
+from ...spec.config import SEGMENT, Config, ceil_div, round_up
 from ...spec.layout import ALIGNMENT, score_pitch
-from ...spec.sampling import history_bytes
+from ...spec.sampling import Offset, history_bytes, mask_pitch
+from ...support.limits import MAX_BIASES
 from .executable import FEWEST_STATES, Executable
 from .limits import exceeded_memory, too_large
 
 # Buffers of one sequence: two for its passes, and three snapshots.
 MOST_STATES = 5
+_MOST_MASKS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,11 @@ class MemoryPlan:
     context: int  # the longest sequence that the model, the core and the memory all allow
     base: int
     segments: range  # the address of each segment of KV cache; sequences divide them up
-    histories: int | None  # for the repetition penalty, if the caches leave room
+    # The verifier's tables, as far as the caches leave room: first the histories, then the others.
+    vocab: int
+    histories: int | None
+    offsets: int
+    masks: range  # the address of each, if there are offsets and masks
     spill: int
     spill_nodes: int
     draft_base: int
@@ -44,12 +50,9 @@ def plan_memory(
     model: Executable, draft: Executable | None = None, appendix: int = 0, max_nodes: int = 0
 ) -> MemoryPlan:
     """Only the spill grows with `max_nodes`, so every backend has the same context and slots."""
-    config, image, node_bytes, segment_bytes = (
-        model.config,
-        model.image,
-        model.node_bytes,
-        model.segment_bytes,
-    )
+    config, image, segment_bytes = model.config, model.image, model.segment_bytes
+    node_bytes = max(x.node_bytes for x in (model, draft or model))
+    vocab = max(x.image.architecture.vocab for x in (model, draft or model))
     draft_segment_bytes = draft.segment_bytes if draft else 0
 
     draft_base = round_up(model.size + appendix, image_alignment(config))
@@ -77,19 +80,29 @@ def plan_memory(
     )
     draft_cache = states.stop
     room = (config.near_bytes - draft_cache - config.tokens * node_bytes) // both_bytes
-    segments = min(room, slots * length)
+    # Further sequences make way for the tables, but the context does not.
+    spare = config.near_bytes - draft_cache - config.tokens * node_bytes
+    history, listed, pitch = _table_sizes(config, vocab, context)
+    fewest_masks = config.tokens * config.logit_processing
+    roomy = (spare - history - listed - fewest_masks * pitch) // both_bytes
+    segments = min(max(roomy, min(room, length)), slots * length)
     caches = draft_cache + segments * draft_segment_bytes
-    histories = caches + segments * segment_bytes
-    table_bytes = round_up(history_bytes(image.architecture.vocab), ALIGNMENT)
-    has_table = histories + table_bytes + config.tokens * node_bytes <= config.near_bytes
-    spill = histories + table_bytes * has_table
+    histories, spare = caches + segments * segment_bytes, spare - segments * both_bytes
+    has_table, masks = history <= spare, min((spare - history - listed) // pitch, _MOST_MASKS)
+    masks *= 0 < fewest_masks <= masks
+    offsets = histories + history * has_table
+    first_mask = offsets + listed * (masks > 0)
+    spill = round_up(first_mask + masks * pitch, ALIGNMENT)
     spill_nodes = min(max(max_nodes, config.tokens), (config.near_bytes - spill) // node_bytes)
     spill_nodes -= spill_nodes % config.write_words
     return MemoryPlan(
         context=context,
         base=0,
         segments=range(caches, histories, segment_bytes),
+        vocab=vocab,
         histories=histories if has_table else None,
+        offsets=offsets,
+        masks=_run(first_mask, masks, pitch),
         spill=spill,
         spill_nodes=spill_nodes,
         draft_base=draft_base,
@@ -99,6 +112,13 @@ def plan_memory(
         states=states,
         draft_states=draft_states,
     )
+
+
+def _table_sizes(config: Config, vocab: int, context: int) -> tuple[int, int, int]:
+    """Of the histories, of the longest list of offsets, and of a mask."""
+    terms = config.tokens * (min(vocab, context + MAX_BIASES) + 1) * config.logit_processing
+    sizes = history_bytes(vocab), 4 * Offset.word_count() * terms
+    return round_up(sizes[0], ALIGNMENT), round_up(sizes[1], ALIGNMENT), mask_pitch(config)
 
 
 def _run(start: int, count: int, size: int) -> range:

@@ -5,6 +5,7 @@
 
 /* A guess follows an earlier run of up to so many tokens that the text ends with again. */
 #define LONGEST_MATCH 3
+#define NODE_PITCH (TERCET_NODE_WORDS + TERCET_SAMPLER_WORDS)
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
@@ -75,9 +76,9 @@ const char *tercet_load(tercet_device *device, const char *path, const tercet_mo
     if (error) return error;
     if (!whole) return "this is not the model that tercet_model.h describes";
 
-    uint32_t greedy[TERCET_SAMPLER_WORDS] = {0};
-    TERCET_SET(greedy, SAMPLER_SPILL_ADDRESS, model->writable);
-    write_words(&device->port, TERCET_REG_SAMPLER, greedy, TERCET_SAMPLER_WORDS);
+    uint32_t plain[TERCET_VERIFICATION_WORDS] = {0};
+    TERCET_SET(plain, VERIFICATION_SPILL_ADDRESS, model->writable);
+    write_words(&device->port, TERCET_REG_VERIFICATION, plain, TERCET_VERIFICATION_WORDS);
     device->model = *model;
     device->model.context = least(model->context, segments * TERCET_SEGMENT);
     device->model.cache_bytes = segments * segment_bytes;
@@ -112,7 +113,7 @@ static void write_request(tercet_device *device, const chain *pass) {
     }
 
     for (uint32_t n = 0; n < pass->count; n++) {
-        uint32_t node[TERCET_NODE_WORDS] = {0};
+        uint32_t node[NODE_PITCH] = {0}; /* a sampler of zeros is greedy */
         TERCET_SET(node, NODE_TOKEN, pass->tokens[n]);
         if (n == 0) {
             TERCET_SET(node, NODE_ROOT, 1);
@@ -122,8 +123,7 @@ static void write_request(tercet_device *device, const chain *pass) {
             TERCET_SET(node, NODE_FORCED, n < pass->known);
             TERCET_SET(node, NODE_PARENT, n - 1);
         }
-        write_words(&device->port, TERCET_REG_NODES + 4 * TERCET_NODE_WORDS * n, node,
-                    TERCET_NODE_WORDS);
+        write_words(&device->port, TERCET_REG_NODES + 4 * NODE_PITCH * n, node, NODE_PITCH);
     }
 }
 

@@ -8,7 +8,7 @@ from .memories import memories, memory_area
 
 
 class _Part(NamedTuple):
-    """The cost of one copy. UltraScale+ has wider LUTs, and keeps delay lines in them."""
+    """The cost of one copy. UltraScale+ has wider LUTs."""
 
     luts: float  # on ECP5, and near enough on Gowin
     ffs: float
@@ -69,11 +69,13 @@ _PARTS = {
     "verify": {
         "once": _Part(3900, 2800, 2000, 1600, 5),
         "sampled drafts": _Part(1000, 850, 500, 500, 1),
-        "vector lane": _Part(2900, 3850, 1430, 2200, 3),
+        "vector lane": _Part(2900, 3850, 1330, 3300, 3),
         "port byte": _Part(30, 10, 17, 10),
         "drafts' port byte": _Part(30, 20, 17, 20),
         "foresight and token": _Part(100, 110, 67, 44),
-        "token": _Part(220, 250, 120, 200),
+        "token": _Part(290, 390, 150, 340),
+        "logit processing": _Part(950, 850, 600, 900),
+        "processing and token": _Part(50, 40, 20, 40),
     },
     "control": {
         "once": _Part(4200, 3280, 1900, 2000, 5),
@@ -98,7 +100,9 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "cache byte": config.cache_bytes,
         "narrow port byte": config.cache_bytes * config.narrow_cache,
         "sampled drafts": config.sampled_drafts,
-        "drafts' port byte": config.port_bytes * config.sampled_drafts,
+        "drafts' port byte": config.port_bytes * (config.sampled_drafts or config.logit_processing),
+        "logit processing": config.logit_processing,
+        "processing and token": config.tokens * config.logit_processing,
         "foresight and token": config.tokens * config.foresight,
         "vector lane": config.vector_lanes,
         "attention lane": config.attention_lanes,

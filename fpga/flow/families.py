@@ -34,7 +34,7 @@ class ChipFamily:
 
 # The core has flip-flops to spare, so shorter delay lines stay out of the LUTs. The kit gives
 # Vivado the same value.
-SHORTEST_SHIFT_REGISTER = 12
+SHORTEST_SHIFT_REGISTER = 32
 _XCUP = ChipFamily(
     command="synth_xilinx -family xcup -uram -flatten -nosrl",
     out_of_context="-noiopad -noclkbuf",

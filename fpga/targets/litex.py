@@ -24,7 +24,7 @@ _LADDER = ("kv260", "trellisboard", "ecpix5", "ulx3s")  # by the width of the po
 # Around the core, from synthesis for the ECP5. Xilinx's wider LUTs are taken to save a third.
 _SYSTEM = Area(luts=2000, ffs=1500, bram18=1)
 _SYSTEM_LUTS_A_BYTE = 270  # of the DRAM's peak rate
-_MOST_RAMS = 7 / 8  # of the block RAMs, which the placer must be able to choose among
+_MOST_RAMS = 0.88  # of the block RAMs, which the placer must be able to choose among
 _ETHERNET = Area(luts=7000, ffs=7100, bram18=10)
 
 
@@ -72,7 +72,8 @@ class LitexTarget(Target):
         own = {"memory_bytes": board.memory.bytes, "clock_mhz": board.clock_mhz, "uram": False}
         suited = [wide for wide, next_ in pairwise(ladder) if next_.port_bytes < board.peak_rate]
         tiny = replace(PRESETS["tiny"], recurrent_lanes=0, foresight=False)
-        least = [replace(tiny, max_taps=taps) for taps in (4, 0)]
+        lean = replace(tiny, logit_processing=False)
+        least = [tiny, lean, replace(lean, max_taps=0)]
         for preset in (*suited, ladder[-1], *least):
             yield load_config(preset, own | {"port_bytes": min(preset.port_bytes, board.peak_rate)})
 

@@ -23,7 +23,7 @@ from ...sim.tools import require_verilator
 from ...spec.config import SEGMENT, ceil_div
 from ...spec.passes import Node, Pass
 from ...spec.registers import COUNTER_NAMES, COUNTERS
-from ...spec.sampling import Sampler
+from ...spec.sampling import Sampler, Verification
 from ...spec.state import StateBuffers
 from ...support.cache import cached_build
 from ...support.sources import source_digest
@@ -61,7 +61,7 @@ class PassBench:
         self._shares = [float(x) for x in shares or [1] * usual_ports(config)]
         self._image, self._config = model.image, config
         self._plan = plan_memory(model)
-        self._sampler = replace(sampler or Sampler(), spill_address=self._plan.spill)
+        self._sampler = sampler or Sampler()
         self._device: Lockstep | None = None
 
     def __enter__(self) -> Self:
@@ -118,7 +118,12 @@ class PassBench:
             levels=work.levels,
             nodes=tuple(nodes),
             writable=self._plan.writable,
-            sampler=self._sampler,
+            samplers=(self._sampler,),
+            verification=Verification(
+                penalise=self._sampler.penalises,
+                spill_address=self._plan.spill,
+                histories=self._plan.histories or 0,
+            ),
             states=tuple(
                 StateBuffers(held=held, next=following, replay=sum(1 << x for x in work.replayed))
                 for held, following in zip(states[::2], states[1::2], strict=True)

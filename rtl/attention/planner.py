@@ -10,7 +10,7 @@ from ...spec.config import Config
 from ...spec.isa import Store
 from ..lib import records
 from ..lib.buffers import outlet
-from ..lib.pipeline import Stage, Timed, registered, shared
+from ..lib.pipeline import Stage, Timed, registered
 from .geometry import ROW_BITS, Part, by_part, geometry, head_bytes, offset_of, pitch_of
 
 
@@ -93,7 +93,11 @@ class WritePlanner(wiring.Component):
         config, op, wanted = self._config, self.command.payload, self._wanted(m)
         pending, part, step = Signal.like(wanted), Signal(2), Signal()
         head, offset, heads = Signal(range(config.head_words)), Signal(32), Signal.like(op.kv_heads)
-        rest = shared(m, "rest", pending & pending - 1, pending.shape())
+        rest = Signal.like(wanted, name="rest")  # those pending but the first
+
+        def await_nodes(nodes: Value) -> None:
+            m.d.sync += [pending.eq(nodes), rest.eq(nodes & nodes - 1)]
+
         node = Signal(range(config.tokens))
         for index in reversed(range(config.tokens)):
             with m.If(pending[index]):
@@ -110,11 +114,12 @@ class WritePlanner(wiring.Component):
                     m.next = "done"
             with m.State("head"), m.If((heads < self.supplied) | self.supplied.all()):
                 first = Mux(~self.moving & op["values"], Part.VALUES.value, Part.KEYS.value)
-                m.d.sync += [heads.eq(heads + 1), pending.eq(wanted), part.eq(first)]
+                m.d.sync += [heads.eq(heads + 1), part.eq(first)]
+                await_nodes(wanted)
                 m.next = "nodes"
             with m.State("nodes"), m.If(room):
                 m.d.comb += step.eq(1)
-                m.d.sync += pending.eq(Mux(rest.any(), rest, wanted))
+                await_nodes(Mux(rest.any(), rest, wanted))
                 with m.If(head_end):
                     m.d.sync += offset.eq(offset + head_bytes(self.geometry))
                     m.d.sync += head.eq(head + self.geometry.words + 1)

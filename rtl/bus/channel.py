@@ -128,9 +128,9 @@ class Channel(wiring.Component):
         )
         m.submodules.beats = beats = Queue(beat, 2 * config.burst_beats)
         m.submodules.bursts = bursts = Queue(burst, MAX_OUTSTANDING)
+        m.d.sync += self.writes.ready.eq(beats.stored < beats.depth - 1)
         m.d.comb += [
-            self.writes.ready.eq(beats.i.ready),
-            beats.i.valid.eq(self.writes.valid),
+            beats.i.valid.eq(fired(self.writes)),
             bursts.i.valid.eq(fired(self.writes) & given.last),
             Cat(beats.i.payload, bursts.i.payload).eq(given),
             bus.awvalid.eq(bursts.o.valid),

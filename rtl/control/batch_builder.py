@@ -52,7 +52,7 @@ class BatchBuilder(wiring.Component):
                 Signal.like(node[name], name=f"{name}_{k}", reset_less=True)
                 for k, node in enumerate(batch.nodes)
             ]
-            for name in ("position", "slot", "start", "path", "cache")
+            for name in ("position", "slot", "start", "path", "cache", "history")
         }
         _, last_turn = records.lane_and_turn(self._config, self.count - 1)
         m.d.comb += batch.count.eq(self.count)
@@ -64,9 +64,9 @@ class BatchBuilder(wiring.Component):
                 node[name].eq(given[name]) for name, _ in node.shape() if name not in found
             ]
             m.d.comb += [node[name].eq(values[k]) for name, values in found.items()]
-            m.d.sync += found["cache"][k].eq(
-                Mux(given.root, given.cache, found["cache"][max(k - 1, 0)])
-            )
+            for name in ("cache", "history"):
+                inherited = found[name][max(k - 1, 0)]
+                m.d.sync += found[name][k].eq(Mux(given.root, given[name], inherited))
         return found
 
     def _place(self, m: Module, found: dict[str, list[Signal]]) -> None:

@@ -9,11 +9,11 @@ from amaranth.utils import exact_log2
 
 from ...spec import registers as at
 from ...spec.config import Config
-from ...spec.passes import MAX_STOP_IDS
-from ...spec.sampling import PROPOSED_SEQUENCES, REPORT_WORDS, Distribution, Penalty, Sampler
+from ...spec.passes import MAX_STOP_IDS, Node
+from ...spec.sampling import PROPOSED_SEQUENCES, REPORT_WORDS, Distribution, Sampler, Verification
 from ..bus.axi import Axi, axi4_lite
 from ..lib.pipeline import registered
-from ..lib.records import given_nodes, layout_of, states
+from ..lib.records import layout_of, states
 
 # Reads see the map as blocks of one size. A report is one, and so are a sequence's proposals.
 _BLOCK_WORDS = at.REPORT_STRIDE // 4
@@ -23,14 +23,14 @@ _READ_ADDRESS = data.StructLayout(
 
 
 def request_layout(config: Config) -> data.StructLayout:
+    node = data.StructLayout({"node": layout_of(Node), "sampler": layout_of(Sampler)})
     return data.StructLayout(
         {
             "launch": layout_of(at.Launch),
-            "sampler": layout_of(Sampler),
+            "verification": layout_of(Verification),
             "stops": data.ArrayLayout(32, MAX_STOP_IDS),
-            "nodes": given_nodes(config),
+            "nodes": data.ArrayLayout(node, config.tokens),
             "drafts": data.ArrayLayout(layout_of(Distribution), config.tokens),
-            "penalty": layout_of(Penalty),
         }
     )
 
@@ -127,7 +127,21 @@ class Registers(wiring.Component):
 
     def _read(self, m: Module, counters: list[Signal]) -> None:
         bus, address = self.bus, Signal(_READ_ADDRESS)
-        wait = Signal(range(self._report_latency + 3))
+        wait, own = Signal(range(self._report_latency + 3)), len(at.COUNTER_NAMES)
+        outcome = [
+            self.outcome.as_value().word_select(k, 32) for k in range(at.Outcome.word_count())
+        ]
+        gap = [0] * ((at.OUTCOME - at.WINDOW) // 4 - 1)
+        blocks = {
+            at.IDENTITY: [Const(word, 32) for word in at.identity_words(self._config)],
+            at.WINDOW: [self.window, *gap, *outcome, *counters[:own]],
+            at.CHANNELS: counters[own:],
+        }
+        found = Mux(address.as_value() >= at.PROPOSALS // 4, self.reports.data, 0)
+        for start, words in ((x, y) for x, y in blocks.items() if y):
+            word = Array([*words, *[0] * (_BLOCK_WORDS - len(words))])[address.word].as_unsigned()
+            chosen = address.block == start // at.REPORT_STRIDE
+            found |= registered(m, "word", Mux(chosen, word, 0))
         m.d.comb += [
             bus.arready.eq(~bus.rvalid & (wait == 0)),
             self.reports.word.eq(address.word),
@@ -141,21 +155,4 @@ class Registers(wiring.Component):
             m.d.sync += bus.rvalid.eq(~bus.rready)
         with m.Elif(wait.any()):
             m.d.sync += [wait.eq(wait - 1), bus.rvalid.eq(wait == 1)]
-            outcome = [
-                self.outcome.as_value().word_select(k, 32) for k in range(at.Outcome.word_count())
-            ]
-            identity = at.identity_words(self._config)
-            blocks = {
-                at.IDENTITY: [Const(word, 32) for word in identity],
-                at.WINDOW: [self.window],
-                at.OUTCOME: [*outcome, *counters[: len(at.COUNTER_NAMES)]],
-            }
-            if channels := counters[len(at.COUNTER_NAMES) :]:
-                blocks[at.CHANNELS] = channels
-            m.d.sync += bus.rdata.eq(
-                Mux(address.as_value() >= at.PROPOSALS // 4, self.reports.data, 0)
-            )
-            for start, words in blocks.items():
-                padded = Array([*words, *[0] * (_BLOCK_WORDS - len(words))])
-                with m.If(address.block == start // at.REPORT_STRIDE):
-                    m.d.sync += bus.rdata.eq(padded[address.word])
+            m.d.sync += bus.rdata.eq(found)

@@ -10,6 +10,7 @@ from ...spec.config import Config
 from ...spec.isa import INSTRUCTIONS, OPCODE_BITS, Instruction, Opcode
 from ...spec.passes import Node
 from ...spec.record import Record
+from ...spec.sampling import HISTORIES, MASK_BITS, Sampler
 from ...spec.state import StateBuffers
 from .arithmetic import FLOAT
 from .layouts import INTERNAL, Explained, struct
@@ -33,7 +34,8 @@ def layout_of(kind: type[Record], width: int | None = None) -> data.Layout:
 
 def given_nodes(config: Config) -> data.ArrayLayout:
     """As the host writes them, with the fields that this core reads."""
-    fields = {x: y for x, y in layout_of(Node) if x != "foreseen" or config.foresight}
+    unread = {"foreseen": not config.foresight, "mask": not config.logit_processing}
+    fields = {x: y for x, y in layout_of(Node) if not unread.get(str(x))}
     meanings = {item.name: item.doc for item in Node.layout()}
     return data.ArrayLayout(Explained(32 * Node.word_count(), fields, meanings), config.tokens)
 
@@ -82,7 +84,9 @@ def batch(config: Config) -> data.Layout:
         start=(place, "its root's position"),
         path=(config.tokens, "bit k: it sees the k-th node from its root; itself or an ancestor"),
         cache=(32, "address of its sequence's KV cache"),
+        history=(range(HISTORIES), "the bit of `histories` that has its sequence's tokens"),
         **({"foreseen": (1, "`seed` is the next token")} if config.foresight else {}),
+        **({"mask": (MASK_BITS, "which mask it obeys")} if config.logit_processing else {}),
     )
     return struct(
         count=(range(config.tokens + 1), "nodes in the pass"),
@@ -94,6 +98,11 @@ def batch(config: Config) -> data.Layout:
 def states(config: Config) -> data.ArrayLayout:
     """For each sequence of the pass."""
     return data.ArrayLayout(layout_of(StateBuffers), config.tokens)
+
+
+def samplers(config: Config) -> data.ArrayLayout:
+    """For each node of the pass."""
+    return data.ArrayLayout(layout_of(Sampler), config.tokens)
 
 
 def node_at(m: Module, nodes: data.View, index: Value) -> data.View:

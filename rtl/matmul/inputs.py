@@ -1,6 +1,7 @@
 """The fillers' RAMs, where several elements of a vector arrive in a cycle."""
 
-from amaranth import Array, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth.utils import exact_log2
 
 from ...spec.config import Config
 from ..lib.buffers import Ram, RamSize
@@ -36,8 +37,9 @@ class SkewedInputs:
         values = registered(m, "values", values)
         for index, ram in enumerate(self._rams):
             starts = [(index - element) % count for element in range(step)]
-            element = Value.cast(
-                Array(min((index - n) % count, step - 1) for n in range(count))[first]
+            element = Cat(
+                first.matches(*(x for n, x in enumerate(starts) if n >> bit & 1))
+                for bit in range(exact_log2(step))
             )
             own = values.word_select(registered(m, "element", element), size)
             ram.write(

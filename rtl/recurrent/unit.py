@@ -101,6 +101,7 @@ class RecurrentUnit(wiring.Component):
         self, m: Module, load: stream.Interface, walk: stream.Interface, busy: Value
     ) -> None:
         sequences, job, stride = each_sequence(m, self._config, self), self._job, self._op.stride
+        last_head = registered(m, "last_head", self._head + 1 == self._op.heads)
         with m.FSM():
             with m.State("idle"):
                 m.d.sync += [job.eq(sequences.payload), self._head.eq(0)]
@@ -118,9 +119,11 @@ class RecurrentUnit(wiring.Component):
                 m.d.sync += [job.held.eq(job.held + stride), job.next.eq(job.next + stride)]
                 m.d.sync += self._head.eq(self._head + 1)
                 m.next = "open"
-                with m.If(self._head + 1 == self._op.heads):
-                    m.d.comb += sequences.ready.eq(1)
-                    m.next = "idle"
+                with m.If(last_head):
+                    m.next = "close"
+            with m.State("close"):
+                m.d.comb += sequences.ready.eq(1)
+                m.next = "idle"
 
     def _read_state(self, m: Module, log: ReadPort) -> stream.Interface:
         config, words = self._config, self._words

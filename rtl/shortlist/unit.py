@@ -1,6 +1,6 @@
 """The shortlist unit: it stands between the dequantiser and the verifier."""
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,9 +23,9 @@ _ROWS_IN_FLIGHT = 32
 class ShortlistUnit(wiring.Component):
     """Twin of golden/shortlist.py; docs/units/shortlist.md describes it.
 
-    In SCORE, the logits on `i` go to the buckets and to memory. In REFINE it names the rows to
-    read on `weights` and `scales`, pulses `gathered`, writes their logits from `i` over the coarse
-    ones, and then gives all of them on `o`.
+    In SCORE, the logits on `i` go to memory, and to the buckets if they are `allowed`. In REFINE it
+    names the rows to read on `weights` and `scales`, pulses `gathered`, writes their logits from
+    `i` over the coarse ones, and then gives all of them on `o`.
 
     Without `config.shortlist` it is empty.
     """
@@ -43,11 +43,14 @@ class ShortlistUnit(wiring.Component):
     bars: data.View
     write: stream.Interface
     writing: Signal
+    scoring: Signal
+    allowed: stream.Interface
     refining: Signal
     probe: data.View
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        masks = {"scoring": Out(1), "allowed": In(stream.Signature(config.vector_lanes))}
         super().__init__(
             {
                 "command": In(records.command()),
@@ -62,6 +65,7 @@ class ShortlistUnit(wiring.Component):
                 **score_ports(config),
                 "write": Out(stream.Signature(write_item(config.write_words))),
                 "writing": In(1),
+                **(masks if config.logit_processing else {}),
                 "refining": Out(1),
                 "probe": Out(records.trace(config)),
             }
@@ -81,7 +85,7 @@ class ShortlistUnit(wiring.Component):
         m.submodules.listed = listed = Queue(LISTED, _ROWS_IN_FLIGHT)
         m.submodules.writer = writer = ScoreWriter(config)
         m.submodules.reader = reader = ScoreReader(config)
-        wiring.connect(m, wiring.flipped(self.i), writer.i)
+        self._admit(m, writer.i, buckets)
         wiring.connect(m, writer.write, wiring.flipped(self.write))
         wiring.connect(m, gatherer.weights, wiring.flipped(self.weights))
         wiring.connect(m, gatherer.scales, wiring.flipped(self.scales))
@@ -97,8 +101,6 @@ class ShortlistUnit(wiring.Component):
             writer.area.eq(place),
             reader.area.eq(place),
             writer.refining.eq(self.refining),
-            buckets.i.valid.eq(registered(m, "scored", fired(self.i) & ~self.refining)),
-            buckets.i.payload.eq(registered(m, "logits", self.i.payload.as_value())),
             buckets.entry.eq(gatherer.entry),
             gatherer.token.eq(buckets.token),
             gatherer.command.payload.eq(self.command.payload),
@@ -112,10 +114,32 @@ class ShortlistUnit(wiring.Component):
         self._trace(m)
         return m
 
+    def _admit(self, m: Module, writer: stream.Interface, buckets: Buckets) -> None:
+        """A token that a mask forbids gets the lowest of all ranks."""
+        beat, present = Signal.like(self.i.payload, reset_less=True), Const(1)
+        m.d.sync += beat.eq(self.i.payload)
+        if self._config.logit_processing:
+            present, is_score = self.allowed.valid | self.refining, ~self._is_refine()
+            m.d.sync += self.scoring.eq(self.command.valid & is_score)
+            m.d.comb += self.allowed.ready.eq(fired(self.i) & ~self.refining)
+            for logit, allowed in zip(beat.values, self.allowed.payload, strict=True):
+                with m.If(~allowed):
+                    m.d.sync += logit.eq(-1)
+        m.d.comb += [
+            writer.payload.eq(self.i.payload),
+            writer.valid.eq(self.i.valid & present),
+            self.i.ready.eq(writer.ready & present),
+            buckets.i.valid.eq(registered(m, "scored", fired(self.i) & ~self.refining)),
+            buckets.i.payload.eq(beat),
+        ]
+
+    def _is_refine(self) -> Value:
+        return records.opcode(self.command.payload) == Opcode.REFINE
+
     def _sequence(
         self, m: Module, gather: stream.Interface, writer: ScoreWriter, reader: ScoreReader
     ) -> None:
-        refine = records.opcode(self.command.payload) == Opcode.REFINE
+        refine = self._is_refine()
         with m.If(gather.ready):
             m.d.sync += gather.valid.eq(0)
         with m.FSM():

@@ -1,6 +1,6 @@
 """Who wins a draw, and which candidates are guesses that lossy acceptance favours."""
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, signed
+from amaranth import Array, Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -61,7 +61,7 @@ class ArgMax(wiring.Component):
     favoured: Signal  # bit n: turn n's winner is a guess
 
     def __init__(self, turns: int) -> None:
-        # A sum with the margin in it, above a bit that puts a guess half a step short of that.
+        # A sum, with its margin if it is a guess's and else a step, above a bit for half a step.
         self.key = Signal(signed(SCORE_BITS + 3), reset_less=True)
         self.leads = [Signal.like(self.key, name=f"lead{n}") for n in range(turns)]
         self.started = Signal(turns)
@@ -82,8 +82,7 @@ class ArgMax(wiring.Component):
         s, candidate = Stage(m, 0), self.candidate
         valid, turn = Timed(self.valid, name="valid"), Timed(self.turn, name="turn")
         token = Timed(candidate.token, name="token")
-        less_one = registered(m, "margin", (self.margin - 1)[:MARGIN_BITS])
-        bonus = Mux(candidate.guessed, Cat(Const(-1, MARGIN_SHIFT), less_one), 0)
+        bonus = Mux(candidate.guessed, self.margin.shift_left(MARGIN_SHIFT), 1)
         total = (candidate.score + (candidate.noise + bonus))[: SCORE_BITS + 2]
         m.d.sync += self.key.eq(Cat(candidate.guessed, total))
 

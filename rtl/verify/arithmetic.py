@@ -65,9 +65,8 @@ def gumbel(m: Module, bits: Timed) -> Timed:
     return interpolate(m, GUMBEL, s.wire("place", Cat(s[place][:-1], s[octave], s[upper])))
 
 
-def score(m: Module, logit: Timed, inverse_temperature: Value) -> Timed:
-    scaled = multiply(m, logit, Cat(magnitude(inverse_temperature), 0))
-    return to_fixed(m, scaled, SCORE_BITS, SCORE_FRACTION)
+def score(m: Module, logit: Timed, inverse_temperature: Operand) -> Timed:
+    return to_fixed(m, multiply(m, logit, inverse_temperature), SCORE_BITS, SCORE_FRACTION)
 
 
 def weight(m: Module, difference: Timed) -> Timed:

@@ -30,7 +30,7 @@ class GumbelMax(wiring.Component):
     purpose: Signal
     noisy: Signal
     guessed: Signal
-    margin: Signal
+    margins: data.View
     restart: Signal
     winners: data.View
     favoured: Signal
@@ -49,9 +49,9 @@ class GumbelMax(wiring.Component):
                 "positions": In(data.ArrayLayout(range(reach), turns)),
                 **({"key": In(INDEX_BITS)} if config.foresight else {}),
                 "purpose": In(range(len(Purpose))),
-                "noisy": In(1),
+                "noisy": In(turns),
                 "guessed": In(turns),
-                "margin": In(MARGIN_BITS),
+                "margins": In(data.ArrayLayout(MARGIN_BITS, turns)),
                 "restart": In(1),
                 "winners": Out(data.ArrayLayout(INDEX_BITS, turns)),
                 "favoured": Out(turns),
@@ -75,7 +75,14 @@ class GumbelMax(wiring.Component):
         noise = gumbel(m, bits)
 
         s = Stage(m, Guesses.LATENCY)
-        guessed = s.register("guessed", self.guessed.bit_select(s[turn], 1) & self.margin.any())
+        guessed = s.register("guessed", self.guessed.bit_select(s[turn], 1))
+
+        s, margin = Stage.after(m, noise).previous(2), self.margins[0]
+        if self._turns > 1:
+            margin = s.register("margin", Array(elements(self.margins))[s[turn]].as_unsigned())
+        s = s.next()
+        guessed = s.register("guessed", s[guessed] & s[margin].any())
+        noisy = s.register("noisy", self.noisy.bit_select(s[turn], 1))
 
         s = Stage.after(m, noise)
         m.submodules.race = race = ArgMax(self._turns)
@@ -84,9 +91,9 @@ class GumbelMax(wiring.Component):
             race.turn.eq(s[turn]),
             race.candidate.token.eq(s[token]),
             race.candidate.score.eq(s[score]),
-            race.candidate.noise.eq(Mux(self.noisy, s[noise], 0)),
+            race.candidate.noise.eq(Mux(s[noisy], s[noise], 0)),
             race.candidate.guessed.eq(s[guessed]),
-            race.margin.eq(self.margin),
+            race.margin.eq(s[margin]),
             race.restart.eq(self.restart),
             self.winners.eq(race.winners),
             self.favoured.eq(race.favoured),

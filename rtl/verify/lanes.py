@@ -1,16 +1,16 @@
 """The lanes that take the logits at full speed, each with a sampler, totals and top-k lists."""
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.hdl import Fragment
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.sampling import MARGIN_BITS, MAX_LEVELS
+from ...spec.sampling import MAX_LEVELS
 from ...spec.verify import UNIFORM_BITS, Purpose
-from ..lib.arithmetic import FLOAT, constant
-from ..lib.pipeline import Stage, Timed, registered
-from ..lib.records import INDEX_BITS, bars, batch, lane_and_turn, logits
+from ..lib.arithmetic import constant, exponent, magnitude
+from ..lib.pipeline import Operand, Stage, Timed, registered
+from ..lib.records import INDEX_BITS, bars, batch, elements, lane_and_turn, logits, samplers
 from .arg_max import Guesses
 from .arithmetic import from_order, score
 from .gumbel_max import GumbelMax
@@ -25,20 +25,19 @@ class Lanes(wiring.Component):
     Once `sorted`, the lanes answer for `node`: `replay` enters its draw, `winner` leads it,
     `uniform` is the noise of its ACCEPT test, `vocabulary` is its total weight, and `found` is the
     entry at `rank` in its list.
-    `favoured` marks a winner that is one of the node's guesses, and had the `margin` for it.
-    With `foresight`, a draw that is `ahead` by some positions takes the noise of the token `key`,
-    which comes with `i`.
+    `favoured` marks a winner that is one of the node's guesses, and had the margin for it.
+    While `proposing`, margins are ignored. Only with `foresight` is there a draw then. It is
+    `ahead` by some positions, and takes the noise of the token `key`, which comes with `i`.
     """
 
     READ_LATENCY = TopK.READ_LATENCY + 1  # from `rank` to `found`
 
     i: stream.Interface
     batch: data.View
-    inverse_temperature: Signal
-    sampled: Signal
+    samplers: data.View
+    proposing: Signal
     ahead: Signal
     key: Signal
-    margin: Signal
     last_rank: Signal
     clear: Signal
     room: Signal
@@ -64,9 +63,8 @@ class Lanes(wiring.Component):
             {
                 "i": In(flow(logits(config))),
                 "batch": In(batch(config)),
-                "inverse_temperature": In(FLOAT),
-                "sampled": In(1),
-                "margin": In(MARGIN_BITS),
+                "samplers": In(samplers(config)),
+                "proposing": In(1),
                 "last_rank": In(range(config.max_top_k)),
                 "clear": In(1),
                 "room": Out(1),
@@ -96,15 +94,26 @@ class Lanes(wiring.Component):
         """A lane's nodes, turn by turn."""
         return range(lane, self._config.tokens, self._config.vector_lanes)
 
+    def _inverse_temperature(self, m: Module, lane: int, turn: Timed, warm: Value) -> Operand:
+        """A greedy node's score is its logit."""
+        own = [self.samplers[n].inverse_temperature for n in self._served(lane)]
+        is_warm = Cat(warm[n] for n in self._served(lane)).bit_select(turn.value, 1)
+        chosen = Mux(is_warm, Array(own)[turn.value], constant(1.0))
+        held = Stage(m, 0).register("inverse_temperature", Cat(magnitude(chosen), 0))
+        return held if len(own) > 1 else held.value
+
     def _draw(self, m: Module, platform: object) -> None:
         config, beat = self._config, self.i.payload
         chosen_lane, chosen_turn = lane_and_turn(config, self.node)
         streaming = Timed(self.i.valid, name="streaming")
         token, turn = Timed(beat.index, name="token"), Timed(beat.turn, name="turn")
-        inverse_temperature = registered(
-            m, "inverse_temperature", Mux(self.sampled, self.inverse_temperature, constant(1.0))
-        )
-        scores = [score(m, Timed(logit), inverse_temperature) for logit in beat.values]
+        may = ~self.proposing | config.foresight
+        warm = Cat(exponent(x.inverse_temperature).any() & may for x in elements(self.samplers))
+        warm = registered(m, "warm", warm)
+        scores = [
+            score(m, Timed(logit), self._inverse_temperature(m, lane, turn, warm))
+            for lane, logit in enumerate(beat.values)
+        ]
 
         s = Stage.after(m, *scores)
         first = s.previous().register("first", s.previous()[token] == 0)
@@ -117,10 +126,10 @@ class Lanes(wiring.Component):
         turn = s.register("entering_turn", Mux(s[streaming], s[turn], chosen_turn))
         m.submodules.guesses = guesses = Guesses(config)
         m.d.comb += [guesses.batch.eq(self.batch), guesses.token.eq(token.value)]
-        guessed = Mux(self.purpose == Purpose.SAMPLE, guesses.after, 0)
-        samplers = [GumbelMax(config) for _ in scores]
+        guessed = Mux((self.purpose == Purpose.SAMPLE) & ~self.proposing, guesses.after, 0)
+        draws = [GumbelMax(config) for _ in scores]
         totals = [Totals(config.token_groups) for _ in scores]
-        for lane, (sampler, total) in enumerate(zip(samplers, totals, strict=True)):
+        for lane, (sampler, total) in enumerate(zip(draws, totals, strict=True)):
             m.submodules[f"totals{lane}"] = total
             m.submodules[f"gumbel_max{lane}"] = Fragment.get(sampler, platform)
             nodes = [self.batch.nodes[n] for n in self._served(lane)]
@@ -138,9 +147,9 @@ class Lanes(wiring.Component):
                 sampler.seeds.eq(Cat(node.seed for node in nodes)),
                 sampler.positions.eq(Cat(positions)),
                 sampler.purpose.eq(self.purpose),
-                sampler.noisy.eq(self.sampled),
+                sampler.noisy.eq(Cat(warm[n] for n in self._served(lane))),
                 sampler.guessed.eq(Cat(guessed[n] for n in self._served(lane))),
-                sampler.margin.eq(self.margin),
+                sampler.margins.eq(Cat(self.samplers[n].margin for n in self._served(lane))),
                 sampler.restart.eq(self.restart),
                 total.valid.eq(s.next()[streaming]),
                 total.first.eq(s.next()[first]),
@@ -148,15 +157,15 @@ class Lanes(wiring.Component):
                 total.score.eq(sampler.i.payload.score),
             ]
 
-        winners = Array(x.winners[n] for n in range(config.token_groups) for x in samplers)
-        favoured = Array(x.favoured[n] for n in range(config.token_groups) for x in samplers)
+        winners = Array(x.winners[n] for n in range(config.token_groups) for x in draws)
+        favoured = Array(x.favoured[n] for n in range(config.token_groups) for x in draws)
         m.d.sync += [
             self.winner.eq(winners[self.node]),
             self.favoured.eq(favoured[self.node]),
             self.vocabulary.eq(Array(Cat(x.reference, x.total) for x in totals)[chosen_lane]),
-            self.uniform.eq(Array(x.uniform for x in samplers)[chosen_lane]),
+            self.uniform.eq(Array(x.uniform for x in draws)[chosen_lane]),
         ]
-        self.latency = token.time + samplers[0].latency + 1
+        self.latency = token.time + draws[0].latency + 1
 
     def _rank(self, m: Module) -> None:
         config, beat = self._config, self.i.payload

@@ -1,11 +1,15 @@
 """What passes between the parts of the verifier."""
 
+from typing import Protocol
+
 from amaranth import signed
-from amaranth.lib import data, enum, stream
+from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib.wiring import In, Out
 
 from ...spec.numbers import SCORE_BITS
 from ...spec.sampling import NORMALISER_BITS
 from ...spec.verify import TOTAL_BITS
+from ..bus.ports import span
 from ..lib.arithmetic import FLOAT
 from ..lib.records import INDEX_BITS
 
@@ -25,6 +29,19 @@ WEIGHED = data.StructLayout(
         "excluded": 1,  # of those from memory: it ranks below the bound
     }
 )
+
+
+# While the logits stream, the readers of the second pass are lent out.
+LOAN_BITS = 24
+LOAN = wiring.Signature(
+    {"spans": Out(stream.Signature(span(LOAN_BITS))), "words": In(stream.Signature(32))}
+)
+
+
+class Loan(Protocol):
+    signature: wiring.Signature
+    spans: stream.Interface
+    words: stream.Interface
 
 
 class Walk(enum.Enum, shape=3):

@@ -7,14 +7,13 @@ from amaranth.lib.wiring import In, Out
 from ...spec.config import Config
 from ...spec.sampling import Distribution
 from ..bus.arbiter import share_read_port
-from ..bus.ports import Bus, ReadPort, covering_beats, read_port, span
+from ..bus.ports import Bus, ReadPort, covering_beats, read_port
 from ..bus.readers import WordReader
 from ..lib.arithmetic import FLOAT, from_word
 from ..lib.buffers import fired
-from ..lib.pipeline import registered
 from ..lib.records import INDEX_BITS, layout_of
 from .arithmetic import order
-from .records import VOCAB_BITS, WEIGHED, flow
+from .records import LOAN, LOAN_BITS, VOCAB_BITS, WEIGHED, Loan, flow
 
 TOKENS = data.StructLayout({"first": INDEX_BITS, "count": VOCAB_BITS, "paired": 1})
 
@@ -24,8 +23,8 @@ class Rereader(wiring.Component):
     draft's.
 
     The target's logits are column `node` of the spill at `address`. `command.ready` marks the end.
-    While `lending`, the draft's reader is free for the penalty: it streams `loan` to `lent`, once.
-    A core without `sampled_drafts` is never `paired`, and has one reader for both.
+    While `lending`, its readers serve the `loans`. A core without `sampled_drafts` is never
+    `paired`, and needs a second reader only for a second loan.
     """
 
     command: stream.Interface
@@ -37,8 +36,7 @@ class Rereader(wiring.Component):
     read: ReadPort
     o: stream.Interface
     lending: Signal
-    loan: data.View
-    lent: stream.Interface
+    loans: list[Loan]
 
     def __init__(self, config: Config, bus: Bus) -> None:
         self._config, self._bus = config, bus
@@ -53,16 +51,16 @@ class Rereader(wiring.Component):
                 "read": Out(read_port(bus)),
                 "o": Out(flow(WEIGHED)),
                 "lending": In(1),
-                "loan": In(span(VOCAB_BITS)),
-                "lent": Out(stream.Signature(32)),
+                "loans": In(LOAN).array(1 + config.logit_processing),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         bus, depth = self._bus, covering_beats(self._bus)
-        m.submodules.target = target = WordReader(bus, depth, VOCAB_BITS + len(self.node))
-        if self._config.sampled_drafts:
+        length_bits = LOAN_BITS if self._config.logit_processing else VOCAB_BITS + len(self.node)
+        m.submodules.target = target = WordReader(bus, depth, length_bits)
+        if self._config.sampled_drafts or self._config.logit_processing:
             m.submodules.draft = draft = WordReader(bus, depth, VOCAB_BITS)
             share_read_port(m, bus, self.read, draft.read, target.read)
         else:
@@ -71,7 +69,8 @@ class Rereader(wiring.Component):
         self._ask(m, draft, target)
         token, column, is_draft = self._walk(m, draft, target)
         self._pair(m, draft.o, target.o, token, column, is_draft)
-        self._lend(m, draft)
+        for loan, reader in zip(self.loans, (draft, target), strict=False):
+            self._lend(m, loan, reader)
         return m
 
     def _ask(self, m: Module, draft: WordReader, target: WordReader) -> None:
@@ -88,14 +87,18 @@ class Rereader(wiring.Component):
             with m.If(reader.spans.ready):
                 m.d.sync += reader.spans.valid.eq(0)
 
-    def _lend(self, m: Module, reader: WordReader) -> None:
-        m.d.comb += [self.lent.valid.eq(reader.o.valid), self.lent.payload.eq(reader.o.payload)]
-        asked = registered(m, "asked", self.lending)
+    def _lend(self, m: Module, loan: Loan, reader: WordReader) -> None:
+        spans, words = reader.spans, loan.words
+        m.d.comb += [words.valid.eq(reader.o.valid), words.payload.eq(reader.o.payload)]
+        m.d.comb += loan.spans.ready.eq(self.lending & ~spans.valid)
         with m.If(self.lending):
-            m.d.comb += reader.o.ready.eq(self.lent.ready)
-            m.d.sync += reader.spans.payload.eq(self.loan)
-            with m.If(~asked):
-                m.d.sync += reader.spans.valid.eq(1)
+            m.d.comb += reader.o.ready.eq(words.ready)
+            m.d.sync += spans.payload.eq(spans.payload)
+            with m.If(~spans.valid):
+                m.d.sync += spans.valid.eq(loan.spans.valid)
+                m.d.sync += [
+                    spans.payload[x].eq(loan.spans.payload[x]) for x in ("address", "length")
+                ]
 
     def _walk(self, m: Module, draft: WordReader, target: WordReader) -> tuple[Signal, ...]:
         """Take a word of the draft's, then a row of the spill.

@@ -16,6 +16,7 @@ from .path import Path
 from .records import Walk
 from .reports import Reports
 from .rereader import Rereader
+from .settings import Settings
 from .softmax import Softmax
 from .spiller import Spiller
 
@@ -40,37 +41,17 @@ class Parts(NamedTuple):
         )
 
 
-class Settings(NamedTuple):
-    """What follows from the static inputs and the node, ready three cycles after they change."""
-
-    sampled: Value  # not greedy
-    filtered: Value  # from a top-k list
-    nucleus: Value  # top-p or min-p cut the whole vocabulary
-    has_top_p: Value
-    all_listed: Value  # a top-k list holds the whole vocabulary
-    described: Value  # the report describes the distribution
-    spill_address: Value
-    last_token: Value
-    last_node: Value
-    last_listed: Value  # the last rank of a top-k list
-    drafted: Value  # the next node is a draft to test against this one's distribution
-    draft_token: Value
-    unknown: Value  # that token is outside the vocabulary
-
-
 class Sequence:
-    """One state machine, which counts `node` up.
+    """One state machine, which counts the settings' `node` up.
 
-    `starting` pulses before the first logit, `streaming` admits logits, and `listing` sends the
-    entries of a top-k list to the softmax, which the lanes have `found` while `listed`.
+    `streaming` admits logits, and `draining` follows the last. `listing` sends the entries of a
+    top-k list to the softmax, which the lanes have `found` while `listed`.
     """
 
-    def __init__(
-        self, m: Module, config: Config, parts: Parts, settings: Settings, node: Signal
-    ) -> None:
+    def __init__(self, m: Module, config: Config, parts: Parts, settings: Settings) -> None:
         self._judges = config.sampled_drafts
-        self._m, self._parts, self._settings, self._node = m, parts, settings, node
-        self.starting, self.streaming, self.listing = Signal(), Signal(), Signal()
+        self._m, self._parts, self._settings, self._node = m, parts, settings, settings.node
+        self.streaming, self.draining, self.listing = Signal(), Signal(), Signal()
         self.listed = Stage(m, Lanes.READ_LATENCY)[Timed(self.listing, name="listed")]
         # Enough for an entry to pass from a list or from memory through the softmax and a draw.
         self._settle = Lanes.READ_LATENCY + parts.softmax.latency + parts.lanes.latency
@@ -81,32 +62,38 @@ class Sequence:
         # more.
         self._is_listed, self._uncut = Signal(name="is_listed"), Signal(name="uncut")
 
-    def run(self, command: stream.Interface, ended: Value, writing: Value) -> None:
+    def run(self, command: stream.Interface, ended: Value, drained: Value, writing: Value) -> None:
         m, lanes, reports = self._m, self._parts.lanes, self._parts.reports
         passed = registered(m, "passed", lanes.uniform < self._parts.softmax.ratio)
         m.d.comb += lanes.rank.eq(Mux(reports.i.valid, reports.rank, self._rank))
         m.d.comb += self._settled.eq(self._timer == 0)
         with m.If(~self._settled):
             m.d.sync += self._timer.eq(self._timer - 1)
-        m.d.sync += [lanes.restart.eq(0), self.starting.eq(0)]
+        m.d.sync += [lanes.restart.eq(0), self._settings.starting.eq(0)]
         with m.If(self.listed & (lanes.found.token == self._sample)):
             m.d.sync += self._is_listed.eq(1)
         whole_list = self._rank == self._settings.last_listed
         m.d.sync += self._uncut.eq(whole_list & ~self._settings.all_listed)
         with m.FSM():
-            self._stream_logits(command, ended)
+            self._stream_logits(command, ended, drained)
             self._sample_node()
             self._search_nucleus(command.payload.vocab, writing)
             if self._judges:
                 self._resample(command.payload.vocab, writing, passed)
             self._report(command)
 
-    def _stream_logits(self, command: stream.Interface, ended: Value) -> None:
-        m, lanes = self._m, self._parts.lanes
+    def _stream_logits(self, command: stream.Interface, ended: Value, drained: Value) -> None:
+        m, lanes, settings, node = self._m, self._parts.lanes, self._settings, self._node
         with m.State("idle"), m.If(command.valid):
             self._begin(Walk.TOTAL, Purpose.SAMPLE)
-            m.d.sync += [self._node.eq(0), lanes.restart.eq(1), self.starting.eq(1)]
-            self._go("check", 1)
+            m.d.sync += [node.eq(0), lanes.restart.eq(1), settings.starting.eq(1)]
+            self._go("survey")
+        with m.State("survey"):
+            m.d.comb += settings.surveying.eq(1)
+            m.d.sync += node.eq(node + 1)
+            with m.If(node == settings.last_node):
+                m.d.sync += node.eq(0)
+                self._go("check", Settings.LATENCY)
         with m.State("check"), m.If(self._settled):
             self._go("stream")
             with m.If(self._settings.last_token.all()):  # no vocabulary
@@ -114,16 +101,18 @@ class Sequence:
         with m.State("stream"):
             m.d.comb += self.streaming.eq(1)
             with m.If(ended):
-                self._go("drain", self._settle)
-        with m.State("drain"), m.If(self._settled & lanes.sorted & self._parts.spiller.idle):
-            self._go("node")
+                self._go("drain", lanes.latency)
+        with m.State("drain"):
+            m.d.comb += self.draining.eq(1)
+            with m.If(self._settled & drained & lanes.sorted & self._parts.spiller.idle):
+                self._go("node")
 
     def _sample_node(self) -> None:
         """With filters, total the node's list, cut it, and draw again among the survivors."""
         m, lanes, settings = self._m, self._parts.lanes, self._settings
         rank, sample = self._rank, self._sample
         accepted = self._parts.path.accepted.bit_select(self._node, 1)
-        with m.State("node"):
+        with m.State("node"), m.If(self._settled):
             m.d.sync += rank.eq(0)
             self._begin(Walk.TOTAL, Purpose.SAMPLE)
             with m.If(settings.filtered):
@@ -230,7 +219,7 @@ class Sequence:
             m.d.comb += reports.i.valid.eq(1)
             with m.If(reports.i.ready):
                 m.d.sync += node.eq(node + 1)
-                self._go("node")
+                self._go("node", Settings.LATENCY - 1)
                 with m.If(node == self._settings.last_node):
                     self._go("done")
         with m.State("done"):

@@ -3,7 +3,7 @@
 One of these serves all nodes: none of its work arrives faster than one entry a cycle.
 """
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,7 +11,7 @@ from ...spec.config import Config
 from ...spec.numbers import SCORE_BITS
 from ...spec.sampling import NORMALISER_BITS, PROBABILITY_FRACTION, Sampler
 from ...spec.verify import TOTAL_BITS, UNCOMPARED_BITS, UNIFORM_BITS, WEIGHT_FRACTION
-from ..lib.arithmetic import negate_if
+from ..lib.arithmetic import magnitude, negate_if
 from ..lib.pipeline import Stage, Timed, registered
 from ..lib.records import layout_of
 from .arithmetic import logarithm, score, weight
@@ -79,7 +79,8 @@ class Softmax(wiring.Component):
         valid = Timed(self.i.valid & ~(during[Walk.SCAN] & item.excluded), name="valid")
         first, excluded = Timed(item.first, name="first"), Timed(item.excluded, name="excluded")
         token = Timed(item.entry.token, name="token")
-        scored = score(m, Timed(item.entry.logit), self.sampler.inverse_temperature)
+        inverse_temperature = Cat(magnitude(self.sampler.inverse_temperature), 0)
+        scored = score(m, Timed(item.entry.logit), inverse_temperature)
 
         difference, reference = self._compare(m, valid, first, excluded, scored)
         weighted = weight(m, difference)

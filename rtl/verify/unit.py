@@ -14,22 +14,23 @@ from ...spec.sampling import (
     PROPOSED_SEQUENCES,
     REPORT_WORDS,
     Distribution,
-    Sampler,
+    Verification,
 )
 from ...spec.verify import GUMBEL
 from ..bus.ports import ReadPort, read_port, side_bus, write_item
-from ..lib.arithmetic import curve_rom, exponent
+from ..lib.arithmetic import curve_rom
 from ..lib.buffers import RamSize, fired
 from ..lib.layouts import struct
 from ..lib.pipeline import Stage, Timed, registered
-from ..lib.records import INDEX_BITS, bars, batch, elements, layout_of, logits
+from ..lib.records import INDEX_BITS, bars, batch, elements, layout_of, logits, samplers
 from .lanes import Lanes
+from .marks import mask_ram
 from .path import STOPS
-from .penalty import Penaliser, penalty_layout
+from .processor import Processor
 from .records import VOCAB_BITS
 from .reports import Reports, report_ram
-from .rereader import Rereader
-from .sequence import Parts, Sequence, Settings
+from .sequence import Parts, Sequence
+from .settings import Settings
 from .top_k import list_ram
 
 COMMAND = struct(vocab=(VOCAB_BITS, "the logits that each node will get"))
@@ -61,12 +62,14 @@ class Verifier(wiring.Component):
 
     command: stream.Interface
     batch: data.View
-    sampler: data.View
+    samplers: data.View
+    verification: data.View
     stops: data.View
     drafts: data.View
-    penalty: data.View
     proposals: Any
     bars: data.View
+    scoring: Signal
+    allowed: stream.Interface
     logits: stream.Interface
     read: ReadPort
     write: stream.Interface
@@ -77,18 +80,20 @@ class Verifier(wiring.Component):
     report_data: Signal
 
     def __init__(self, config: Config, *, proposing: bool = False) -> None:
-        """With `proposing`, as in a core, it has the port `proposals` for a draft head, and reads
-        from the side bus."""
+        """With `proposing`, as in a core, it has the port `proposals` for a draft head, serves
+        the shortlist unit, and reads from the side bus."""
         self._config, self._has_proposals = config, proposing
         self._bus = side_bus(config) if proposing else config
+        self._masks_scores = proposing and config.shortlist and config.logit_processing
+        masks = {"scoring": In(1), "allowed": Out(stream.Signature(config.vector_lanes))}
         super().__init__(
             {
                 "command": In(stream.Signature(COMMAND)),
                 "batch": In(batch(config)),
-                "sampler": In(layout_of(Sampler)),
+                "samplers": In(samplers(config)),
+                "verification": In(layout_of(Verification)),
                 "stops": In(STOPS),
                 "drafts": In(data.ArrayLayout(layout_of(Distribution), config.tokens)),
-                "penalty": In(penalty_layout(config)),
                 "logits": In(stream.Signature(logits(config))),
                 "read": Out(read_port(self._bus)),
                 "write": Out(stream.Signature(write_item(config.write_words))),
@@ -99,13 +104,15 @@ class Verifier(wiring.Component):
                 "report_data": Out(32),
                 **({"proposals": In(_proposals(config))} if proposing else {}),
                 **({"bars": Out(bars(config))} if proposing and config.has_sieve else {}),
+                **(masks if self._masks_scores else {}),
             }
         )
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
         in_a_lane = (list_ram(config), curve_rom(GUMBEL))
-        return [*(x._replace(copies=config.vector_lanes) for x in in_a_lane), report_ram(config)]
+        in_lanes = (x._replace(copies=config.vector_lanes) for x in in_a_lane)
+        return [*in_lanes, mask_ram(config), report_ram(config)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -116,140 +123,89 @@ class Verifier(wiring.Component):
         m.submodules.spiller, m.submodules.rereader = parts.spiller, parts.rereader
         m.submodules.path, m.submodules.reports = parts.path, parts.reports
 
-        node = Signal(range(self._config.tokens))
         # A PROPOSE filters nothing, and touches neither the spill nor the accepted path.
         making = self.proposals.making if self._has_proposals else Const(0)
         self._proposing = registered(m, "proposing", making)
-        self._drawing = None
+        given = self.batch, self.samplers, self.verification, self.command.payload.vocab
+        settings = Settings(m, self._config, *given, self._proposing)
+        sequence = Sequence(m, self._config, parts, settings)
+        processor = self._process(m, parts, settings, sequence)
+        source = processor.o
         if self._has_proposals and self._config.foresight:
-            warm = exponent(self.sampler.inverse_temperature).any()
-            self._drawing = registered(m, "drawing", making & warm)
-        settings = self._decode(m, parts, node)
-        sequence = Sequence(m, self._config, parts, settings, node)
-        penaliser = self._penalise(m, parts.rereader, settings, sequence.streaming)
-        source = self._with_tokens(m, penaliser.o, parts, sequence.streaming)
+            source = self._with_tokens(m, source, parts, settings, sequence.streaming)
         ended = self._take_logits(m, source, parts, settings)
-        m.d.comb += penaliser.ended.eq(ended)
         self._feed_softmax(m, parts, sequence.listed)
-        self._share_state(m, parts, settings, node, sequence.starting)
+        self._share_state(m, parts, settings)
         if self._has_proposals:
-            self._propose(m, parts, node)
+            self._propose(m, parts, settings.node)
         if self._has_proposals and self._config.has_sieve:
             self._show_bars(m, parts.lanes, settings)
-        sequence.run(self.command, ended, self.writing)
+        sequence.run(self.command, ended, processor.done, self.writing)
         return m
 
-    def _decode(self, m: Module, parts: Parts, node: Signal) -> Settings:
-        sampler, most = self.sampler, self._config.max_top_k
-        vocab = self.command.payload.vocab
-        warm = exponent(sampler.inverse_temperature).any() & ~self._proposing
-        filtered = registered(m, "filtered", warm & sampler.top_k.any())
-        cuts = ~sampler.top_k.any() & (sampler.top_p.any() | sampler.min_p_gap.any())
-        cuts = registered(m, "cuts", exponent(sampler.inverse_temperature).any() & cuts)
-        nucleus = registered(m, "nucleus", cuts & ~self._proposing)
-        self._spill = registered(m, "spill", (sampler.spill | cuts) & ~self._proposing)
-        described = warm & sampler.spill & ~cuts & self._config.sampled_drafts
-        described = registered(m, "described", described)
-        whole_list = (sampler.top_k > most) | (sampler.top_k == 0)
-        top_k = registered(m, "top_k", Mux(whole_list, most, sampler.top_k))
-        listed = registered(m, "listed", Mux(vocab < top_k, vocab, top_k)[: len(top_k)])
-        last_node, last_listed = Signal.like(node), Signal(range(most))
-        summary, listing = parts.reports.i.payload.summary, filtered | nucleus
-        m.d.sync += [
-            last_node.eq(self.batch.count - 1),
-            last_listed.eq(listed - 1),
-            parts.lanes.last_rank.eq(Mux(listing & (top_k > CANDIDATES), top_k, CANDIDATES) - 1),
-            summary.candidates.eq(Mux(vocab < CANDIDATES, vocab, CANDIDATES)),
-        ]
-        has_draft, draft_token = self._find_draft(m, parts.rereader, node)
-        return Settings(
-            sampled=registered(
-                m, "sampled", warm if self._drawing is None else warm | self._drawing
-            ),
-            filtered=filtered,
-            nucleus=nucleus,
-            has_top_p=registered(m, "has_top_p", sampler.top_p.any()),
-            all_listed=registered(m, "all_listed", vocab <= most),
-            described=described,
-            spill_address=sampler.spill_address,
-            last_token=registered(m, "last_token", (vocab - 1)[:VOCAB_BITS]),
-            last_node=last_node,
-            last_listed=last_listed,
-            drafted=registered(m, "drafted", described & sampler.resample & has_draft),
-            draft_token=draft_token,
-            unknown=registered(m, "unknown", draft_token >= vocab),
-        )
-
     def _show_bars(self, m: Module, lanes: Lanes, settings: Settings) -> None:
-        """Twin of `Sampler.needs_only_lists`."""
-        listed = Mux(settings.sampled, settings.filtered, self.sampler.margin == 0)
+        """Twin of `Pass.needs_only_lists`."""
+        wanted = self.verification
+        whole = wanted.spill | wanted.penalise
+        if self._config.logit_processing:
+            whole |= wanted.masked | wanted.offset_count.any()
         m.d.comb += self.bars["keys"].eq(lanes.bars)
-        m.d.comb += self.bars.suffice.eq(listed & ~self.sampler.spill & ~self.sampler.penalise)
+        m.d.comb += self.bars.suffice.eq(settings.lists_suffice & ~registered(m, "whole", whole))
 
-    def _find_draft(self, m: Module, rereader: Rereader, node: Signal) -> tuple[Value, Value]:
-        """Whether the next node is a draft that follows this one, and its token."""
-        nodes = list(self.batch.nodes)
-        drafted = Cat(
-            (self.batch.count > n) & ~child.root & ~child.forced & (child.parent == n - 1)
-            for n, child in enumerate(nodes[1:], 1)
-        )
-        tokens = Array(child.token for child in (*nodes[1:], nodes[-1]))
-        # The last node has no draft, and repeating an input makes the multiplexer smaller.
-        last = max(len(nodes) - 2, 0)
-        drafts = Array(self.drafts[min(n, last)].as_value() for n in range(len(nodes)))
-        if self._config.sampled_drafts:
-            m.d.sync += rereader.draft.eq(drafts[node])
-        return drafted.bit_select(node, 1), registered(m, "draft_token", tokens[node])
-
-    def _penalise(
-        self, m: Module, rereader: Rereader, settings: Settings, streaming: Value
-    ) -> Penaliser:
-        m.submodules.penaliser = penaliser = Penaliser(self._config)
-        wiring.connect(m, wiring.flipped(self.logits), penaliser.i)
-        words = Signal(VOCAB_BITS, reset_less=True)
-        enabled = self.sampler.penalise & ~self._proposing
-        m.d.sync += [
-            penaliser.enabled.eq(enabled),
-            rereader.lending.eq(streaming & enabled),
-            words.eq(settings.last_token[1:] + 1),
-        ]
+    def _process(
+        self, m: Module, parts: Parts, settings: Settings, sequence: Sequence
+    ) -> Processor:
+        m.submodules.processor = processor = Processor(self._config)
+        wiring.connect(m, wiring.flipped(self.logits), processor.i)
+        for pair in zip(processor.loans, parts.rereader.loans, strict=True):
+            wiring.connect(m, *pair)
         m.d.comb += [
-            rereader.loan.length.eq(words),
-            penaliser.open.eq(streaming),
-            penaliser.penalty.eq(self.penalty),
-            penaliser.batch.eq(self.batch),
-            penaliser.table.valid.eq(rereader.lent.valid),
-            penaliser.table.payload.eq(rereader.lent.payload),
-            rereader.lent.ready.eq(penaliser.table.ready),
-            rereader.loan.address[2:].eq(penaliser.penalty.settings.histories[2:]),
+            processor.streaming.eq(sequence.streaming),
+            processor.draining.eq(sequence.draining),
+            processor.bypass.eq(self._proposing),
+            processor.verification.eq(self.verification),
+            processor.samplers.eq(self.samplers),
+            processor.batch.eq(self.batch),
+            processor.last_token.eq(settings.last_token),
+            processor.last_node.eq(settings.last_node),
         ]
-        return penaliser
+        if self._masks_scores:
+            m.d.comb += processor.scoring.eq(self.scoring)
+            wiring.connect(m, processor.allowed, wiring.flipped(self.allowed))
+        lending = sequence.streaming | sequence.draining | processor.scoring
+        m.d.sync += parts.rereader.lending.eq(lending)
+        return processor
 
     def _with_tokens(
-        self, m: Module, source: stream.Interface, parts: Parts, streaming: Value
+        self,
+        m: Module,
+        source: stream.Interface,
+        parts: Parts,
+        settings: Settings,
+        streaming: Value,
     ) -> stream.Interface:
-        """A PROPOSE that draws borrows the penalty's reader, for the token of each row."""
-        if (drawing := self._drawing) is None:
-            return source
-        joined, rereader = stream.Signature(source.payload.shape()).create(), parts.rereader
-        present = rereader.lent.valid | ~drawing
+        """A PROPOSE that draws borrows the marker's reader, for the token of each row."""
+        drawing = registered(m, "drawing", self._proposing & settings.some_sampled)
+        joined, loan = stream.Signature(source.payload.shape()).create(), parts.rereader.loans[0]
+        present, asked = loan.words.valid | ~drawing, Signal()
         m.d.comb += [
             joined.payload.eq(source.payload),
             joined.valid.eq(source.valid & present),
             source.ready.eq(joined.ready & present),
-            parts.reports.drawn.eq(drawing),
+            parts.reports.drawn.eq(settings.sampled),
         ]
         m.d.sync += [
-            parts.lanes.key.eq(rereader.lent.payload),
+            parts.lanes.key.eq(loan.words.payload),
             parts.lanes.ahead.eq(Mux(drawing, self.proposals.level + 1, 0)),
+            asked.eq(streaming & (asked | loan.spans.ready)),
         ]
         with m.If(drawing):
             last_turn = source.payload.turn == self.batch.last_turn
-            m.d.sync += rereader.lending.eq(streaming)
             m.d.comb += [
-                rereader.loan.address.eq(Cat(Const(0, 2), self.proposals.tokens[2:])),
-                rereader.loan.length.eq(self.command.payload.vocab),
-                rereader.lent.ready.eq(source.valid & joined.ready & last_turn),
+                loan.spans.valid.eq(streaming & ~asked),
+                loan.spans.payload.address.eq(Cat(Const(0, 2), self.proposals.tokens[2:])),
+                loan.spans.payload.length.eq(self.command.payload.vocab),
+                loan.words.ready.eq(source.valid & joined.ready & last_turn),
             ]
         return joined
 
@@ -257,7 +213,7 @@ class Verifier(wiring.Component):
         self, m: Module, source: stream.Interface, parts: Parts, settings: Settings
     ) -> Value:
         """Returns a pulse after the last."""
-        lanes, spiller, spill = parts.lanes, parts.spiller, self._spill
+        lanes, spiller, spill = parts.lanes, parts.spiller, settings.spills
         m.d.comb += [
             source.ready.eq(lanes.room & (spiller.i.ready | ~spill)),
             spiller.i.valid.eq(source.valid & lanes.room & spill),
@@ -309,27 +265,31 @@ class Verifier(wiring.Component):
                 with m.If(x.foreseen & ~proposed & ~(reports.i.valid & self._proposing)):
                     m.d.sync += chosen.eq(x.seed)
 
-    def _share_state(
-        self, m: Module, parts: Parts, settings: Settings, node: Value, starting: Value
-    ) -> None:
+    def _share_state(self, m: Module, parts: Parts, settings: Settings) -> None:
         lanes, spiller, rereader, softmax, path, reports = parts
-        heading = reports.i.payload
+        heading, node, starting = reports.i.payload, settings.node, settings.starting
         target, draft = rereader.target.normaliser, rereader.draft.normaliser
         m.d.sync += softmax.offset.eq(target.as_signed() - draft.as_signed())
-        m.d.sync += lanes.margin.eq(Mux(self._proposing, 0, self.sampler.margin))
+        vocab, count = self.command.payload.vocab, len(self.drafts)
+        m.d.sync += heading.summary.candidates.eq(Mux(vocab < CANDIDATES, vocab, CANDIDATES))
+        if self._config.sampled_drafts:
+            # The last node has no draft, and repeating an input makes the multiplexer smaller.
+            drafts = (self.drafts[min(n, max(count - 2, 0))].as_value() for n in range(count))
+            m.d.sync += rereader.draft.eq(Array(drafts)[node])
         m.d.comb += [
             *(part.node.eq(node) for part in (lanes, rereader, path, reports)),
             lanes.batch.eq(self.batch),
-            lanes.inverse_temperature.eq(self.sampler.inverse_temperature),
-            lanes.sampled.eq(settings.sampled),
+            lanes.samplers.eq(self.samplers),
+            lanes.proposing.eq(self._proposing),
+            lanes.last_rank.eq(settings.last_rank),
             spiller.starting.eq(starting),
-            spiller.address.eq(self.sampler.spill_address),
+            spiller.address.eq(settings.spill_address),
             spiller.last_node.eq(settings.last_node),
             spiller.last_token.eq(settings.last_token),
-            rereader.address.eq(self.sampler.spill_address),
+            rereader.address.eq(settings.spill_address),
             rereader.nodes.eq(self.batch.count),
             rereader.target.eq(heading.distribution),
-            softmax.sampler.eq(self.sampler),
+            softmax.sampler.eq(settings.sampler),
             softmax.unlisted.eq(~settings.filtered),
             softmax.vocabulary.eq(lanes.vocabulary),
             lanes.clear.eq(starting),

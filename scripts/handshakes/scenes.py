@@ -23,7 +23,6 @@ from tercet.sim.benches import (
     verify_driver,
 )
 from tercet.spec import isa
-from tercet.spec.sampling import Sampler
 
 
 def opcode_name(command: int) -> str:
@@ -102,6 +101,6 @@ async def recurrent_scene(dut: Any) -> None:
 async def verify_scene(dut: Any) -> None:
     """One node with four logits, greedy, and spilled."""
     bench = verify_driver.VerifyBench(dut)
-    sampler = Sampler(spill=True, spill_address=0)
+    asked = verify_driver.spilling(verify_driver.request(bench.chain([0])), 0)
     async with recorded(dut, lambda vocab: f"vocab = {vocab}"):
-        await bench.check(bench.normal(1, 4), verify_driver.request(bench.chain([0]), sampler))
+        await bench.check(bench.normal(1, 4), asked)

@@ -30,6 +30,8 @@ def pack_batch(config: Config, nodes: Sequence[Node], stale: Sequence[dict] = ()
         {name: getattr(node, name) for name in ("token", "root", "forced", "parent", "seed")}
         | {"position": place.position, "slot": place.slot, "path": place.path}
         | {"start": nodes[place.root].position, "cache": nodes[place.root].cache}
+        | {"history": nodes[place.root].history}
+        | ({"mask": node.mask} if config.logit_processing else {})
         for node, place in zip(nodes, place_nodes(nodes, config.max_context), strict=True)
     ]
     last_turn = (len(nodes) - 1) // config.vector_lanes

@@ -23,7 +23,7 @@ from ...spec.channels import address_of, image_alignment
 from ...spec.config import BUCKETS, Config, round_up
 from ...spec.isa import INSTRUCTION_BYTES, Opcode
 from ...spec.passes import DeviceFaultError, Node, Pass, Status
-from ...spec.sampling import REPORT_WORDS, NodeReport, Reports, make_sampler
+from ...spec.sampling import REPORT_WORDS, NodeReport, Reports, Verification, make_sampler
 from .common import assert_equal
 from .streams import bench_config, reset, start_clock
 
@@ -62,6 +62,11 @@ class _Channel:
 
     async def write(self, offset: int, data: bytes) -> None:
         await self._memory.write(self._address(offset), data)
+
+
+def _sampling(config: Config, temperature: float, **verification: Any) -> dict[str, Any]:
+    sampler = make_sampler(config, temperature=temperature)
+    return {"samplers": (sampler,), "verification": Verification(**verification)}
 
 
 class CoreBench:
@@ -174,13 +179,13 @@ async def a_prompt_and_then_a_tree(dut: Any, stalls: float) -> None:
     await bench.check(bench.request(*prompt, instructions=bench.model.body))
 
     # Only the root's last child holds its sample, so that child's keys and values must move.
-    sampler = replace(make_sampler(config, temperature=2.0), spill=True, spill_address=SPILL)
+    sampling = _sampling(config, 2.0, spill=True, spill_address=SPILL)
     root = replace(root, position=len(prompt))
-    [report] = await bench.check(bench.request(root, sampler=sampler))
+    [report] = await bench.check(bench.request(root, **sampling))
     children = [
         Node(token=(report.sample + bool(k)) % 11) for k in reversed(range(config.tokens - 1))
     ]
-    await bench.check(bench.request(root, *children, sampler=sampler))
+    await bench.check(bench.request(root, *children, **sampling))
 
     await bench.host.write_dword(at.CONTROL, int(at.Control.ACKNOWLEDGE))
     await ClockCycles(dut.clk, 3)
@@ -193,8 +198,8 @@ async def a_head_in_two_stages(dut: Any) -> None:
     await reset(dut)
     config = bench.config
     nodes = [Node(token=1, root=True, cache=CACHE), Node(forced=True)][: config.tokens]
-    sampler = replace(make_sampler(config, temperature=2.0), spill_address=SPILL + 12)
-    await bench.check(bench.request(*nodes, sampler=sampler))
+    sampling = _sampling(config, 2.0, spill_address=SPILL + 12)
+    await bench.check(bench.request(*nodes, **sampling))
 
 
 @cocotb.test()
@@ -202,15 +207,17 @@ async def a_model_accepts_all_of_its_own_drafts(dut: Any) -> None:
     """With p equal to q, even unlikely tokens pass, unless a node reads another draft's logits."""
     bench = CoreBench(dut)
     await reset(dut)
-    sampler = replace(make_sampler(bench.config, temperature=0.2), spill=True, spill_address=SPILL)
+    spilling = partial(_sampling, bench.config, 0.2, spill=True)
     chain, drafts = [Node(token=1, root=True, cache=CACHE)], []
     for position in range(bench.config.tokens - 1):
         alone = replace(chain[0], token=chain[-1].token, position=position)
-        own = replace(sampler, spill_address=SPILL - 64 * (position + 1))
-        [report] = await bench.check(bench.request(alone, sampler=own))
+        own = spilling(spill_address=SPILL - 64 * (position + 1))
+        [report] = await bench.check(bench.request(alone, **own))
         chain.append(Node(token=report.candidates[-1][0], parent=position))
         drafts.append(report.distribution)
-    judging = bench.request(*chain, sampler=replace(sampler, resample=True), drafts=tuple(drafts))
+    judging = bench.request(
+        *chain, **spilling(spill_address=SPILL, resample=True), drafts=tuple(drafts)
+    )
     reports = await bench.check(judging)
     assert [report.sample for report in reports[:-1]] == [node.token for node in chain[1:]]
 

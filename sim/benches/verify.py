@@ -17,15 +17,21 @@ from ...spec.numbers import (
     SCORE_FRACTION,
     float_bits,
     round_float,
+    to_words,
 )
 from ...spec.passes import MAX_STOP_IDS, Node
-from ...spec.sampling import (
-    Distribution,
-    Penalty,
-    Sampler,
-)
+from ...spec.sampling import CHUNK_TOKENS, Distribution, Offset, Sampler
 from ...spec.verify import Purpose
-from .verify_driver import DRAFTS, HISTORIES_AT, SPILL, VerifyBench, penalised, request
+from .verify_driver import (
+    DRAFTS,
+    HISTORIES_AT,
+    SPILL,
+    VerifyBench,
+    penalised,
+    request,
+    spilling,
+    verifying,
+)
 
 SETTINGS: list[dict[str, Any]] = [
     {"temperature": 1.0},
@@ -36,20 +42,29 @@ SETTINGS: list[dict[str, Any]] = [
 NUCLEUS = {"temperature": 1.5, "top_p": 0.8}
 
 
-def spilling(sampler: Sampler) -> Sampler:
-    return replace(sampler, spill=True, spill_address=SPILL)
-
-
 @cocotb.test()
 @cocotb.parametrize(gaps=[0.0, 0.4], stalls=[0.0, 0.6])
 async def samples_and_accepts_trees(dut: Any, gaps: float, stalls: float) -> None:
     bench = VerifyBench(dut, gaps, stalls)
     for settings in [{}, *SETTINGS]:
         sampler = bench.sampler(**settings)
-        if stalls or random.random() < 0.3:
-            sampler = spilling(sampler)
         logits = bench.normal(random.randint(1, bench.config.tokens), random.randint(9, 40))
-        await bench.check(logits, request(bench.forest(logits, sampler), sampler))
+        asked = request(bench.forest(logits, sampler), sampler)
+        await bench.check(logits, spilling(asked) if stalls or random.random() < 0.3 else asked)
+
+
+@cocotb.test()
+async def gives_each_sequence_its_own_sampler(dut: Any) -> None:
+    bench = VerifyBench(dut, 0.1, 0.1)
+    most, tokens = bench.config.max_top_k, bench.config.tokens
+    kinds = [{}, *SETTINGS, NUCLEUS, {"temperature": 3.0, "top_k": most}, {"accept_within": 2.0}]
+    kinds.append({"temperature": 1.0, "accept_within": 1.0})
+    for first in range(2 * len(kinds)):
+        chosen = [kinds[first % len(kinds)], *random.choices(kinds, k=tokens - 1)]
+        samplers = tuple(bench.sampler(**x) for x in chosen)
+        logits = bench.normal(random.choice([tokens, random.randint(1, tokens)]), most + 9, 1.0)
+        nodes = bench.forest(logits, *samplers, roots=0.6)
+        await bench.check(logits, replace(request(nodes), samplers=samplers))
 
 
 @cocotb.test()
@@ -119,23 +134,70 @@ async def penalises_histories_and_ancestors(dut: Any, stalls: float) -> None:
     bench = VerifyBench(dut, stalls / 2, stalls)
     tokens = bench.config.tokens
     for vocab, settings in zip((1, 6, 9, 301, 40), [{}, *SETTINGS], strict=True):
-        logits, sampler = bench.normal(tokens, vocab), spilling(bench.sampler(**settings))
-        await bench.check(logits, penalised(request(bench.forest(logits, sampler), sampler)))
+        logits, sampler = bench.normal(tokens, vocab), bench.sampler(**settings)
+        asked = request(bench.forest(logits, sampler), sampler)
+        await bench.check(logits, spilling(penalised(asked)))
         await bench.check(logits, penalised(bench.drafted(-logits, sampler), 0.6))
-    bench.memory[HISTORIES_AT:] = 0
+    bench.fill_histories(0)
     for count in (tokens, tokens, tokens, random.randint(1, tokens)):
-        logits, sampler = bench.normal(count, 13), spilling(Sampler())
-        await bench.check(logits, penalised(request(bench.forest(logits, sampler), sampler)))
+        logits = bench.normal(count, 13)
+        await bench.check(logits, spilling(penalised(request(bench.forest(logits, Sampler())))))
 
 
 @cocotb.test()
-async def penalises_extremes_by_any_factor(dut: Any) -> None:
+async def processes_extremes_by_any_factor_and_term(dut: Any) -> None:
     bench = VerifyBench(dut)
     edges = [0.0, FLOAT_MAX, -FLOAT_MAX, FLOAT_MIN, -FLOAT_MIN, 1.0, -1.0]
-    asked = penalised(request(bench.chain([99]), spilling(Sampler())))
-    for factors in (0, -1, *(random.getrandbits(64) for _ in range(3))):
-        penalty = replace(Penalty.unpack(factors), histories=HISTORIES_AT + 3)
-        await bench.check(bench.rng.choice(edges, (1, 40)), replace(asked, penalty=penalty))
+    asked = verifying(
+        spilling(request(bench.chain([99]))), penalise=True, histories=HISTORIES_AT + 3
+    )
+    for factors in (0, 2**48 - 1, *(random.getrandbits(48) for _ in range(3))):
+        sampler = Sampler(positive=factors >> 24, negative=factors % 2**24)
+        terms = [
+            *to_words(edges).tolist(),
+            1 << 31,
+            0x100,
+            *(random.getrandbits(32) for _ in edges),
+        ]
+        wild = bench.offset(asked, [Offset(skip=1, term=x) for x in random.choices(terms, k=30)])
+        await bench.check(bench.rng.choice(edges, (1, 40)), replace(wild, samplers=(sampler,)))
+
+
+@cocotb.test()
+@cocotb.parametrize(stalls=[0.0, 0.6])
+async def adds_offsets_to_nodes_and_their_descendants(dut: Any, stalls: float) -> None:
+    """Several fall on one token, on the first and the last, and beyond the vocabulary."""
+    bench = VerifyBench(dut, stalls / 2, stalls)
+    for vocab, count, skips in (
+        (1, 3, [0]),
+        (9, 40, [0, 0, 0, 1]),
+        (40, 25, [0, 1, 2, 3]),
+        (30, 90, [5]),
+    ):
+        logits = bench.normal(bench.config.tokens, vocab)
+        asked = spilling(request(bench.forest(logits, Sampler())))
+        asked = bench.offset(asked, bench.random_offsets(count, skips))
+        await bench.check(logits, asked)
+        await bench.check(logits, penalised(asked))
+
+
+@cocotb.test()
+@cocotb.parametrize(stalls=[0.0, 0.6])
+async def samples_only_what_each_node_s_mask_allows(dut: Any, stalls: float) -> None:
+    bench = VerifyBench(dut, stalls / 2, stalls)
+    config, longest = bench.config, min(2 * CHUNK_TOKENS + 1, bench.config.max_vocab)
+    sizes = [min(x, longest) for x in (1, 33, CHUNK_TOKENS, 70, 9, longest)]
+    for vocab, settings in zip(sizes, [{}, NUCLEUS, *SETTINGS], strict=True):
+        count = random.randint(1, config.tokens) if vocab % 2 else config.tokens
+        logits, sampler = bench.normal(count, vocab), bench.sampler(**settings)
+        asked = bench.masked(request(bench.forest(logits, sampler), sampler), vocab, 0.3)
+        if stalls:
+            asked = bench.offset(penalised(asked), bench.random_offsets(9, [0, vocab // 4]))
+        result = await bench.check(logits, spilling(asked))
+        spilled = bench.memory[SPILL:][: 4 * logits.size].view("<f4").reshape(vocab, count).T
+        for row, report in zip(spilled, result.reports, strict=True):
+            assert row[report.sample] > -FLOAT_MAX or row.max() == -FLOAT_MAX
+        assert vocab < 33 or (spilled == -FLOAT_MAX).any() == config.logit_processing
 
 
 @cocotb.test()
@@ -204,8 +266,8 @@ async def holds_back_ascending_logits(dut: Any) -> None:
     bench = VerifyBench(dut)
     most = bench.config.max_top_k
     logits = np.arange(most + 40.0)[None] / 16
-    sampler = spilling(bench.sampler(temperature=100.0, top_k=most))
-    await bench.check(logits, request(bench.chain([0]), sampler))
+    sampler = bench.sampler(temperature=100.0, top_k=most)
+    await bench.check(logits, spilling(request(bench.chain([0]), sampler)))
     assert bench.logits.refusals > 40
 
 
@@ -224,21 +286,22 @@ async def survives_wrong_settings(dut: Any) -> None:
     bench = VerifyBench(dut)
     count, most = min(bench.config.tokens, 3), bench.config.max_top_k
     for _ in range(8):
-        junk = Sampler.unpack(random.getrandbits(128))
+        junk = Sampler.unpack(random.getrandbits(160))
         top_k = random.choice([0, junk.top_k % most])
-        sampler = replace(junk, top_k=top_k, spill_address=SPILL + 3, spill=True, resample=True)
+        sampler = replace(junk, top_k=top_k)
         drafts = [Distribution.unpack(random.getrandbits(128)) for _ in range(count)]
         asked = request(bench.chain([random.randrange(15) for _ in range(count)]), sampler)
+        asked = verifying(spilling(asked, SPILL + 3), resample=True, penalise=top_k % 2)
         asked = replace(asked, drafts=tuple(replace(draft, logits=DRAFTS + 1) for draft in drafts))
         await bench.check(bench.normal(count, 10), asked)
 
     sampler, nodes = bench.sampler(temperature=9.0, top_k=most), bench.chain([0])
     logits = bench.normal(1, most + 5)
-    expected = bench.expect(logits, request(nodes, spilling(sampler)), bench.memory)
+    expected = bench.expect(logits, spilling(request(nodes, sampler)), bench.memory)
     assert (
-        await bench.run(logits, request(nodes, spilling(replace(sampler, top_k=511)))) == expected
+        await bench.run(logits, spilling(request(nodes, replace(sampler, top_k=511)))) == expected
     )
-    await bench.run(np.zeros((1, 0)), request(nodes, spilling(sampler)))
+    await bench.run(np.zeros((1, 0)), spilling(request(nodes, sampler)))
 
 
 @cocotb.test()
@@ -255,14 +318,18 @@ async def recovers_from_a_reset_in_mid_pass(dut: Any) -> None:
 
 
 @cocotb.test()
-@cocotb.parametrize(penalty=[False, True])
-async def keeps_up_with_the_stream(dut: Any, penalty: bool) -> None:
+@cocotb.parametrize(processed=[False, True])
+async def keeps_up_with_the_stream(dut: Any, processed: bool) -> None:
+    """A text has few of the vocabulary's tokens."""
     bench = VerifyBench(dut)
-    logits = bench.normal(bench.config.tokens, 1500)
+    logits = bench.normal(bench.config.tokens, vocab := 1500)
     sampler = bench.sampler(temperature=1.0)
     asked = request(bench.forest(logits, sampler), sampler)
-    await bench.check(logits, penalised(asked) if penalty else asked)
+    if processed:
+        bench.fill_histories(0.01)
+        asked = bench.offset(penalised(asked), bench.random_offsets(5, [250]))
+    await bench.check(logits, asked)
     turns, waits = bench.config.token_groups, bench.logits.refusals
-    dut._log.info(f"{1500 * turns} beats, {waits} refused, {bench.cycles} cycles")
-    assert waits < 400 * turns
-    assert bench.cycles - waits - 1500 * turns < 100 + 30 * bench.config.tokens
+    dut._log.info(f"{vocab * turns} beats, {waits} refused, {bench.cycles} cycles")
+    assert waits < 400 * turns + 20 * bench.config.tokens * processed
+    assert bench.cycles - waits - vocab * turns < 100 + 30 * bench.config.tokens

@@ -15,27 +15,32 @@ from ...rtl.verify.path import STOPS
 from ...rtl.verify.unit import Verifier
 from ...spec.numbers import (
     Reals,
+    float_bits,
     round_float,
     to_words,
 )
 from ...spec.passes import Node, Pass, Result, place_nodes
+from ...spec.record import Record
 from ...spec.sampling import (
     HISTORIES,
+    HISTORY,
+    MASK_BITS,
     REPORT_WORDS,
-    Distribution,
-    Penalty,
+    Offset,
     Reports,
     Sampler,
+    Verification,
     draft_seed,
-    make_penalty,
     make_sampler,
+    mask_bytes,
+    mask_pitch,
 )
 from .common import generator, pack_batch
 from .streams import MemoryResponder, Source, bench_config, pack, reset, start_clock
 
-MEMORY_BYTES = 1 << 19
-# Neither lies on a beat's edge, and both are close to a 4 KiB boundary.
-SPILL, DRAFTS, HISTORIES_AT = 0x40FF4, 0xFE4, 0x70FEC
+MEMORY_BYTES = 1 << 20
+# None lies on a beat's edge, and all are close to a 4 KiB boundary.
+SPILL, DRAFTS, HISTORIES_AT, OFFSETS, MASKS = 0x40FF4, 0xFE4, 0x70FEC, 0x78FF4, 0x80FDC
 
 
 class VerifyBench:
@@ -46,10 +51,10 @@ class VerifyBench:
         start_clock(dut)
         for port in (
             "batch",
-            "sampler",
+            "samplers",
+            "verification",
             "stops",
             "drafts",
-            "penalty",
             "report_word",
             "report_node",
         ):
@@ -64,7 +69,7 @@ class VerifyBench:
         self._fresh = True
 
     def sampler(self, **settings: Any) -> Sampler:
-        return replace(make_sampler(self.config, **settings), spill_address=SPILL)
+        return make_sampler(self.config, **settings)
 
     def normal(self, nodes: int, vocab: int, spread: float = 2.0) -> Reals:
         return round_float(self.rng.standard_normal((nodes, vocab)) * spread)
@@ -83,19 +88,20 @@ class VerifyBench:
             for n, token in enumerate(tokens)
         ]
 
-    def forest(self, logits: Reals, sampler: Sampler) -> list[Node]:
+    def forest(self, logits: Reals, *samplers: Sampler, roots: float = 0.15) -> list[Node]:
         """Random trees, many of whose nodes hold their parent's sample."""
         nodes: list[Node] = []
         root = 0
         for n in range(len(logits)):
             node = Node(token=random.randrange(logits.shape[1]), seed=random.getrandbits(32))
-            if n == 0 or random.random() < 0.15:
+            if n == 0 or random.random() < roots:
                 root, node = n, replace(node, root=True, position=random.randrange(200))
             else:
                 parent = random.choice([n - 1, random.randrange(root, n)])
                 node = replace(node, parent=parent, forced=random.random() < 0.15)
                 if random.random() < 0.7:
-                    so_far = self.expect(logits[:n], request(nodes, sampler), self.memory.copy())
+                    asked = replace(request(nodes), samplers=samplers)
+                    so_far = self.expect(logits[:n], asked, self.memory.copy())
                     node = replace(node, token=so_far.reports[parent].sample)
             nodes.append(node)
         return nodes
@@ -105,25 +111,50 @@ class VerifyBench:
         nodes, drafts = self.chain([0] * len(logits), forced), []
         for n, node in enumerate(nodes[:-1]):
             alone = Node(root=True, position=node.position + n, seed=draft_seed(node.seed))
-            spilling = replace(sampler, spill=True, spill_address=DRAFTS + 4 * n * logits.shape[1])
-            report = self.expect(
-                logits[n : n + 1], request([alone], spilling), self.memory
-            ).reports[0]
+            asked = spilling(request([alone], sampler), DRAFTS + 4 * n * logits.shape[1])
+            report = self.expect(logits[n : n + 1], asked, self.memory).reports[0]
             nodes[n + 1] = replace(nodes[n + 1], token=report.sample)
             drafts.append(report.distribution)
-        judging = replace(sampler, spill=True, resample=True, spill_address=SPILL)
-        return replace(request(nodes, judging), drafts=tuple(drafts))
+        judging = verifying(request(nodes, sampler), spill=True, resample=True)
+        return replace(judging, drafts=tuple(drafts))
+
+    def masked(self, asked: Pass, vocab: int, share: float = 0.5) -> Pass:
+        """Each node gets one of a few random masks, as far apart as the memory allows."""
+        pitch, size = mask_pitch(self.config), mask_bytes(vocab)
+        room = range(min((MEMORY_BYTES - MASKS) // pitch - 1, 1 << MASK_BITS))
+        nodes = tuple(replace(node, mask=random.choice(room)) for node in asked.nodes)
+        for node in nodes:
+            bits = np.packbits(self.rng.random(8 * size) < share)
+            self.memory[MASKS + node.mask * pitch :][:size] = bits
+        return verifying(replace(asked, nodes=nodes), masked=True)
+
+    def offset(self, asked: Pass, offsets: Sequence[Offset]) -> Pass:
+        words = np.array(Offset.packer()(offsets), "<u4").view(np.uint8)
+        self.memory[OFFSETS:][: len(words)] = words
+        return verifying(asked, offset_count=len(offsets))
+
+    def random_offsets(self, count: int, skips: Sequence[int]) -> list[Offset]:
+        """Some are for nodes beyond the pass."""
+        nodes = range(min(self.config.tokens + 1, 16))
+        terms = to_words(self.rng.standard_normal(count) * 3).tolist()
+        return [Offset(skip=random.choice(skips), node=random.choice(nodes), term=x) for x in terms]
+
+    def fill_histories(self, share: float) -> None:
+        """So much of the vocabulary has been seen by some history."""
+        table = self.memory[HISTORIES_AT:OFFSETS].view(HISTORY)
+        table[:] = self.rng.integers(1 << 16, size=len(table)) * (
+            self.rng.random(len(table)) < share
+        )
 
     def expect(self, logits: Reals, asked: Pass, memory: Any) -> Result:
         places = place_nodes(asked.nodes, self.config.max_context)
-        positions, judges = [place.position for place in places], self.config.sampled_drafts
-        return verify(logits, asked, positions, memory, sampled_drafts=judges)
+        return verify(logits, asked, [place.position for place in places], memory, self.config)
 
     async def check(self, logits: Reals, asked: Pass) -> Result:
         memory = self.memory.copy()
         expected = self.expect(logits, asked, memory)
         actual = await self.run(logits, asked)
-        context = f"vocabulary {logits.shape[1]}, {asked.sampler}"
+        context = f"vocabulary {logits.shape[1]}, {asked.samplers}, {asked.verification}"
         for n, (got, wanted) in enumerate(zip(actual.reports, expected.reports, strict=True)):
             assert got == wanted, f"node {n} reports {got}, not {wanted}; {context}"
         assert actual.accepted == expected.accepted, f"{actual.accepted}; {asked.nodes}; {context}"
@@ -137,7 +168,11 @@ class VerifyBench:
         self._configure(asked)
         self.command.send([vocab])
         self.logits.send(self._beats(logits))
-        limit = 2000 * count + (self.config.max_top_k + 50) * logits.size
+        limit = (
+            2000 * count
+            + 40 * asked.verification.offset_count
+            + (self.config.max_top_k + 50) * logits.size
+        )
         self.cycles = await self.command.finish(limit)
         assert not self.logits.pending, "the command ended before its logits"
         assert not dut.m_axis_write_tvalid.value, "the command ended before its writes"
@@ -162,13 +197,11 @@ class VerifyBench:
             for n in range(len(asked.nodes), config.tokens)
         ]
         dut.batch.value = pack_batch(config, asked.nodes, stale)
-        dut.sampler.value = asked.sampler.pack()
+        junk = [Sampler.unpack(random.getrandbits(160)) for _ in stale]
+        dut.samplers.value = _joined([*asked.node_samplers, *junk])
+        dut.verification.value = asked.verification.pack()
         dut.stops.value = pack(STOPS, [{"token": token, "valid": 1} for token in asked.stop_ids])
-        bits = 32 * Distribution.word_count()
-        drafts = asked.drafts[: config.tokens]
-        dut.drafts.value = sum(draft.pack() << bits * n for n, draft in enumerate(drafts))
-        histories = sum(node.history << 4 * n for n, node in enumerate(asked.nodes))
-        dut.penalty.value = asked.penalty.pack() | histories << 32 * Penalty.word_count()
+        dut.drafts.value = _joined(asked.drafts[: config.tokens])
 
     def _beats(self, logits: Reals) -> list[int]:
         lanes, (count, vocab) = self.config.vector_lanes, logits.shape
@@ -197,24 +230,42 @@ class VerifyBench:
         return Reports(reports.ravel().tolist())
 
 
+def _joined(records: Sequence[Record]) -> int:
+    return sum(x.pack() << 32 * x.word_count() * n for n, x in enumerate(records))
+
+
+def verifying(asked: Pass, **changes: int) -> Pass:
+    return replace(asked, verification=replace(asked.verification, **changes))
+
+
+def spilling(asked: Pass, address: int = SPILL) -> Pass:
+    return verifying(asked, spill=True, spill_address=address)
+
+
 def penalised(asked: Pass, penalty: float = 1.7) -> Pass:
-    """Every node names a history at random, though only a root's counts."""
+    """Every node names a history at random, though only a root's counts. Each sequence has a
+    penalty of its own."""
     nodes = tuple(replace(node, history=random.randrange(HISTORIES)) for node in asked.nodes)
-    return replace(
-        asked,
-        nodes=nodes,
-        sampler=replace(asked.sampler, penalise=True),
-        penalty=replace(make_penalty(penalty) or Penalty(), histories=HISTORIES_AT),
+    roots = (x for x, node in zip(asked.node_samplers, nodes, strict=True) if node.root)
+    samplers = tuple(
+        replace(x, positive=float_bits(1 / (penalty + n)), negative=float_bits(penalty + n))
+        for n, x in enumerate(roots)
     )
+    return verifying(replace(asked, nodes=nodes, samplers=samplers), penalise=True)
 
 
-def request(nodes: Sequence[Node], sampler: Sampler, stop_ids: Sequence[int] = ()) -> Pass:
+def request(
+    nodes: Sequence[Node], sampler: Sampler | None = None, stop_ids: Sequence[int] = ()
+) -> Pass:
     return Pass(
         base=0,
         program=0,
         instructions=1,
         nodes=tuple(nodes),
         writable=range(MEMORY_BYTES),
-        sampler=sampler,
+        samplers=(sampler or Sampler(),),
+        verification=Verification(
+            spill_address=SPILL, histories=HISTORIES_AT, masks=MASKS, offsets=OFFSETS
+        ),
         stop_ids=tuple(stop_ids),
     )

@@ -95,7 +95,7 @@ def test_the_fusesoc_core_names_files_that_exist(on_tiny):
 
 def test_the_page_places_the_fields_of_a_payload(on_tiny):
     page = Path(on_tiny("verilog", "attention")["page"]).read_text()
-    assert "| `nodes[i].seed` | 24 + 115 i, for i < 2 | 32 |  |" in page
+    assert "| `nodes[i].seed` | 24 + 130 i, for i < 2 | 32 |  |" in page
     assert "| `values[i]` | 0 + 8 i, for i < 1 | 8 | signed |" in page
 
 

@@ -1,7 +1,5 @@
 """The golden verifier's rules, and the sampler's settings."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -11,22 +9,30 @@ from tercet.golden.verify_arithmetic import threefry
 from tercet.spec.numbers import round_float
 from tercet.spec.passes import Node, Pass, place_nodes
 from tercet.spec.presets import PRESETS
-from tercet.spec.sampling import Distribution, Sampler, draft_seed, make_sampler
+from tercet.spec.sampling import Distribution, Sampler, Verification, draft_seed, make_sampler
 from tercet.support.errors import InputError
 
 CONFIG = PRESETS["ecpix5"]
 MEMORY_BYTES = 4096
 WARM = make_sampler(CONFIG, temperature=1.0)
-JUDGING = replace(WARM, spill=True, resample=True, spill_address=1024)
+JUDGING = {"spill": True, "resample": True, "spill_address": 1024}
 
 
-def run(logits, nodes, memory=None, **fields):
+def run(logits, nodes, memory=None, sampler=None, stop_ids=(), drafts=(), **verification):
     memory = np.zeros(MEMORY_BYTES, np.uint8) if memory is None else memory
     request = Pass(
-        base=0, program=0, instructions=1, nodes=tuple(nodes), writable=range(len(memory)), **fields
+        base=0,
+        program=0,
+        instructions=1,
+        nodes=tuple(nodes),
+        writable=range(len(memory)),
+        samplers=(sampler or Sampler(),),
+        verification=Verification(**verification),
+        stop_ids=stop_ids,
+        drafts=drafts,
     )
     positions = [place.position for place in place_nodes(nodes, CONFIG.max_context)]
-    return verify(round_float(logits), request, positions, memory)
+    return verify(round_float(logits), request, positions, memory, CONFIG)
 
 
 def chain(tokens, forced=0, seed=0):
@@ -95,8 +101,8 @@ def test_a_sample_does_not_depend_on_the_rest_of_the_pass():
 
 def test_a_deterministic_draft_changes_no_sample():
     logits = np.random.default_rng(1).standard_normal((2, 4))
-    for sampler in (Sampler(), WARM, replace(JUDGING, inverse_temperature=0)):
-        results = [run(logits, chain([0, guess]), sampler=sampler) for guess in range(4)]
+    for settings in ({}, {"sampler": WARM}, JUDGING):
+        results = [run(logits, chain([0, guess]), **settings) for guess in range(4)]
         [sample] = {result.reports[0].sample for result in results}
         assert [result.accepted[1] for result in results] == [n == sample for n in range(4)]
 
@@ -104,40 +110,40 @@ def test_a_deterministic_draft_changes_no_sample():
 @pytest.mark.parametrize("filters", [{}, {"top_k": 3}, {"top_k": 20, "top_p": 0.7}])
 def test_a_draft_from_the_target_itself_always_passes(filters):
     """So the draft is drawn and judged with the same integers, after the same filters."""
-    sampler = replace(make_sampler(CONFIG, temperature=0.7, **filters), spill=True)
+    sampler = make_sampler(CONFIG, temperature=0.7, **filters)
     rng, memory = np.random.default_rng(2), np.zeros(MEMORY_BYTES, np.uint8)
     for seed in range(100):
         logits = rng.standard_normal((2, 30)) * 2
         drafting = chain([0], seed=draft_seed(seed))
-        [draft] = run(logits[:1], drafting, memory, sampler=sampler).reports
-        judging = replace(sampler, resample=True, spill_address=1024)
+        [draft] = run(logits[:1], drafting, memory, sampler, spill=True).reports
         nodes = chain([0, draft.sample], seed=seed)
         assert all(
-            run(logits, nodes, memory, sampler=judging, drafts=(draft.distribution,)).accepted
+            run(logits, nodes, memory, sampler, drafts=(draft.distribution,), **JUDGING).accepted
         )
 
 
 def test_the_spill_is_float32_by_token_then_node():
     logits, memory = np.arange(12.0).reshape(3, 4), np.zeros(MEMORY_BYTES, np.uint8)
-    run(logits, chain([0, 0, 0]), memory, sampler=Sampler(spill=True, spill_address=8))
+    run(logits, chain([0, 0, 0]), memory, spill=True, spill_address=8)
     assert memory.view("<f4")[:15].tolist() == [0, 0, *logits.T.ravel(), 0]
 
 
 def test_memory_outside_the_pass_is_refused():
     logits, nodes = favouring([1, 2]), chain([0, 1])
     with pytest.raises(OutOfRangeError):
-        run(logits, nodes, sampler=Sampler(spill=True, spill_address=MEMORY_BYTES - 8))
+        run(logits, nodes, spill=True, spill_address=MEMORY_BYTES - 8)
     with pytest.raises(OutOfRangeError):
-        run(logits, nodes, sampler=JUDGING, drafts=(Distribution(logits=MEMORY_BYTES - 8),))
+        run(logits, nodes, sampler=WARM, **JUDGING, drafts=(Distribution(logits=MEMORY_BYTES - 8),))
 
 
 def test_a_sampled_draft_needs_its_distribution():
     with pytest.raises(InputError, match="node 1 is a sampled draft with no distribution"):
-        run(favouring([1, 2]), chain([0, 1]), sampler=JUDGING)
+        run(favouring([1, 2]), chain([0, 1]), sampler=WARM, **JUDGING)
 
 
 def test_settings_are_encoded():
     assert make_sampler(CONFIG, top_k=5, top_p=0.5) == Sampler()
+    assert make_sampler(CONFIG, temperature=1e-8) == Sampler()
     assert (WARM.top_k, WARM.top_p, WARM.min_p_gap) == (0, 0, 0)
     nucleus = make_sampler(CONFIG, temperature=1.0, top_p=0.5)
     assert (nucleus.top_k, nucleus.top_p, nucleus.cuts_vocabulary) == (0, 32768, True)
@@ -147,7 +153,7 @@ def test_settings_are_encoded():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("temperature", value) for value in (-1.0, 1e-5, 101.0, np.nan, np.inf)),
+        *(("temperature", value) for value in (-1.0, 101.0, np.nan, np.inf)),
         *(("top_k", value) for value in (-1, 65, 2.5)),
         *(("top_p", value) for value in (0.0, 1.1, np.nan)),
         *(("min_p", value) for value in (-0.1, 1.1, np.nan)),

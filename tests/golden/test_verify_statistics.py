@@ -12,7 +12,7 @@ from tercet.golden.verify_distribution import Odds, describe, passes, residual, 
 from tercet.spec.numbers import SCORE_FRACTION, round_float
 from tercet.spec.passes import Node, Pass
 from tercet.spec.presets import PRESETS
-from tercet.spec.sampling import draft_seed, make_sampler
+from tercet.spec.sampling import Verification, draft_seed, make_sampler
 from tercet.spec.verify import GUMBEL, OCTAVE_BITS, Purpose
 
 CONFIG = PRESETS["ecpix5"]
@@ -76,18 +76,25 @@ def speculate(sampler, with_residual=True):
 def speculate_by_passes(sampler, seed):
     """The same for one seed, as a host asks a device."""
     memory, root = np.zeros(1024, np.uint8), Node(root=True, position=POSITION, seed=seed)
-    blank = Pass(base=0, program=0, instructions=1, nodes=(), writable=range(len(memory)))
-    drafting = replace(
-        blank, nodes=(replace(root, seed=draft_seed(seed)),), sampler=replace(sampler, spill=True)
+    blank = Pass(
+        base=0,
+        program=0,
+        instructions=1,
+        nodes=(),
+        writable=range(len(memory)),
+        samplers=(sampler,),
     )
-    [draft] = verify(DRAFT[None], drafting, [POSITION], memory).reports
+    drafting = replace(
+        blank, nodes=(replace(root, seed=draft_seed(seed)),), verification=Verification(spill=True)
+    )
+    [draft] = verify(DRAFT[None], drafting, [POSITION], memory, CONFIG).reports
     judging = replace(
         blank,
         nodes=(root, Node(token=draft.sample, seed=seed)),
-        sampler=replace(sampler, spill=True, resample=True, spill_address=512),
+        verification=Verification(spill=True, resample=True, spill_address=512),
         drafts=(draft.distribution,),
     )
-    result = verify(np.stack([TARGET, -TARGET]), judging, [POSITION, POSITION + 1], memory)
+    result = verify(np.stack([TARGET, -TARGET]), judging, [POSITION, POSITION + 1], memory, CONFIG)
     return result.reports[0].sample, result.accepted[1]
 
 

@@ -20,7 +20,7 @@ from tercet.perf.bench.passes import PassBench
 from tercet.perf.estimates.activity import count_activity
 from tercet.spec.config import SEGMENT
 from tercet.spec.presets import PRESETS
-from tercet.spec.sampling import Sampler
+from tercet.spec.sampling import make_sampler
 
 BENCH = ("bench", "--config", "tiny")
 RECORDED = Path(__file__).with_name("cycle_counts.json")
@@ -90,7 +90,9 @@ def test_the_energy_estimate_counts_the_bytes_that_cross_the_port(preset, name):
 
 def test_the_model_prices_the_table_of_the_repetition_penalty():
     config, work = PRESETS["tiny"], workload("tiny", "decode")
-    with PassBench(lowered(image("tiny"), config), Sampler(penalise=True)) as bench:
+    with PassBench(
+        lowered(image("tiny"), config), make_sampler(config, repetition_penalty=1.2)
+    ) as bench:
         simulated = bench.measure(work).cycles - measured("tiny", "decode").cycles
     model = CycleModel(lowered(image("tiny"), config))
     estimated = model.cycles(replace(work, penalised=True)) - model.cycles(work)
