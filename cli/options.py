@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from ..sim.designs import UNITS
 from ..spec.config import MAX_PLANES, Config
 from ..spec.presets import DEFAULT_PRESET, PRESETS
-from ..spec.sampling import MAX_MARGIN, MAX_PENALTY, MIN_PENALTY
+from ..spec.sampling import MAX_ADDED_PENALTY, MAX_MARGIN, MAX_PENALTY, MIN_PENALTY
 from ..spec.settings import load_config, parse_overrides
 from ..support.errors import InputError
-from ..support.limits import MAX_CASES
+from ..support.limits import MAX_CASES, MAX_GRAMMAR_BYTES
+from ..support.textfile import read_text
 from . import paths
-from .values import number, token_ids, whole_number
+from .values import number, token_ids, variable, whole_number
 
 if TYPE_CHECKING:
     from ..compiler.image import Image
@@ -60,6 +61,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="a Hugging Face id, a checkpoint folder, a .gguf file or a .tercet image (default: "
         "the demo model)",
+    )
+    parser.add_argument(
+        "--adapter", type=paths.ADAPTER, metavar="DIR", help="a PEFT LoRA to merge into the model"
     )
     parser.add_argument(
         "--planes",
@@ -117,7 +121,7 @@ def add_prompt_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
-    """--system, --stop and --chat-template."""
+    """--system, --stop, the template and the answer's format. Read them with `answer_from`."""
     parser.add_argument("--system", metavar="TEXT", help="the system prompt of a conversation")
     parser.add_argument(
         "--stop",
@@ -127,6 +131,19 @@ def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
         help="end the text just before this string; may be repeated",
     )
     add_template_argument(parser)
+    parser.add_argument(
+        "--template-var",
+        type=variable,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a variable of the chat template, such as enable_thinking=false; may be repeated",
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument(
+        "--json-schema", type=Path, metavar="FILE", help="the answer is JSON that fits this schema"
+    )
+    form.add_argument("--regex", metavar="TEXT", help="the answer matches this regular expression")
 
 
 def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64) -> None:
@@ -163,6 +180,13 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
         metavar="X",
         help="above 1, tokens already in the text are less likely; try 1.2",
     )
+    for name, when in (("presence", "if"), ("frequency", "for each time that")):
+        sampling.add_argument(
+            f"--{name}-penalty",
+            type=number(-MAX_ADDED_PENALTY, MAX_ADDED_PENALTY),
+            metavar="X",
+            help=f"take X off a token's logit {when} it is in the answer",
+        )
     sampling.add_argument(
         "--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)"
     )
@@ -285,7 +309,7 @@ def model_from(args: argparse.Namespace, golden: bool = False) -> tuple["Model |
     if not is_image_file(args.model):
         config_from(args)
     shape, template = vars(args).get("shape"), vars(args).get("chat_template")
-    model = open_model(args.model, shape=shape, chat_template=template)
+    model = open_model(args.model, shape=shape, chat_template=template, adapter=args.adapter)
     return model, config_from(args, usual_config(model, golden))
 
 
@@ -313,9 +337,22 @@ def generation_from(args: argparse.Namespace) -> "Options":
         "top_p": args.top_p,
         "min_p": args.min_p,
         "repetition_penalty": args.repetition_penalty,
+        "presence_penalty": args.presence_penalty,
+        "frequency_penalty": args.frequency_penalty,
         "seed": args.seed,
         "accept_within": args.accept_within,
     }
+
+
+def answer_from(args: argparse.Namespace) -> "Options":
+    """Those of the answer's format, which is checked now, before the long work."""
+    from ..host.options import grammar_for
+    from ..host.structured.vocabulary import check_grammar
+
+    schema = args.json_schema and read_text(args.json_schema, MAX_GRAMMAR_BYTES)
+    if grammar := grammar_for({"json_schema": schema, "regex": args.regex}):
+        check_grammar(grammar)
+    return {"grammar": grammar}
 
 
 def backend_name(args: argparse.Namespace) -> str:

@@ -72,6 +72,7 @@ def _board_files(source: str | None) -> Iterable[Path]:
 FILE = NamedInput(_own_file)
 BOARD = NamedInput(_board_files)
 MODEL = NamedInput(_model_files)
+ADAPTER = NamedInput(lambda source: _model_files(source) if source else [])
 DRAFT = NamedInput(_draft_files)
 CONFIG = NamedInput(_config_files)
 PLOT = Output(suffixes=PLOT_SUFFIXES)

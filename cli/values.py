@@ -1,6 +1,7 @@
-"""The argparse types of numbers."""
+"""The argparse types of numbers and of variables."""
 
 import argparse
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,3 +50,13 @@ def token_ids(text: str) -> list[int]:
                 f"'{text:.40}' is not a list of ids such as 1,2,3: entry {place} is {fault}"
             )
     return [int(word) for word in words]
+
+
+def variable(text: str) -> tuple[str, object]:
+    """KEY=VALUE. The value is JSON, true or false in any case, or else text."""
+    key, found, value = (part.strip() for part in text.partition("="))
+    if not (found and key.isidentifier()):
+        raise argparse.ArgumentTypeError(f"'{text:.40}' is not like enable_thinking=false")
+    with suppress(ValueError, RecursionError):
+        return key, json.loads(value)
+    return key, {"true": True, "false": False}.get(value.lower(), value)

@@ -10,6 +10,7 @@ from ..model.text.tokenizer import Tokenizer
 from ..model.weights import Model
 from ..support.errors import InputError
 from ..support.progress import notice
+from .prompts import Variables
 
 _SCRIPT = (
     "{% for m in messages %}{{ m.role | upper }}:\n{{ m.content }}\n\n{% endfor %}ASSISTANT:\n\n"
@@ -34,9 +35,14 @@ class Turn(NamedTuple):
 
 class Conversation:
     def __init__(
-        self, tokenizer: Tokenizer, context: int, max_new: int, system: str | None = None
+        self,
+        tokenizer: Tokenizer,
+        context: int,
+        max_new: int,
+        system: str | None = None,
+        variables: Variables = None,
     ) -> None:
-        self._tokenizer, self._context = tokenizer, context
+        self._tokenizer, self._context, self._variables = tokenizer, context, variables
         self._room = context - max(min(max_new, context // 4), 1)
         self._opening = [] if system is None else [{"role": "system", "content": system}]
         self.turns: list[Turn] = []
@@ -68,4 +74,6 @@ class Conversation:
             for role, text in zip(("user", "assistant"), turn, strict=True)
         ]
         asked = {"role": "user", "content": question}
-        return self._tokenizer.chat([*self._opening, *messages, asked])
+        return self._tokenizer.chat(
+            [*self._opening, *messages, asked], template_vars=self._variables
+        )

@@ -1,13 +1,18 @@
 """Tercet as the model "tercet" of lm-evaluation-harness. Run as a module, it is the harness."""
 
 from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
-from ..compiler.pipeline import ModelSource, open_model
-from ..model.text.chat_template import render_chat
-from ..support.errors import InputError, TercetError
+from ..compiler.options import CompileOptions
+from ..compiler.pipeline import ModelSource, make_image, open_model
+from ..model.text.chat_template import render_chat, render_open
+from ..spec.settings import load_config
+from ..support.errors import InputError
 from ..support.progress import progress_bar
-from .loading import load
+from ..support.quantities import in_range
+from .loading import load, usual_config
 from .scoring import score_continuations
 
 try:
@@ -22,10 +27,28 @@ except ModuleNotFoundError as error:
 
 __all__ = ["TercetLM"]
 
+# They tell transformers how to use a processor, or ask for what is so here anyway.
+_UNUSED = {
+    *("batch_size", "max_batch_size", "device", "dtype", "softmax_dtype", "mixed_precision_dtype"),
+    *("trust_remote_code", "use_fast_tokenizer", "parallelize", "logits_cache", "truncation"),
+    *("max_memory_per_gpu", "max_cpu_memory", "offload_folder", "autogptq", "gptqmodel"),
+    *("attn_implementation", "device_map", "low_cpu_mem_usage"),
+}
+# Of transformers' settings for generating, those that Tercet lacks, and the value that is off.
+_OFF = {"num_beams": 1, "num_return_sequences": 1, "length_penalty": 1, "no_repeat_ngram_size": 0}
+
+
+def _source(name: ModelSource, revision: str | None, inside: str | None) -> ModelSource:
+    if not isinstance(name, str | Path):
+        return name
+    branch = f"@{revision}" if revision not in (None, "main") and not Path(name).exists() else ""
+    return f"{name}{branch}/{inside}" if inside else f"{name}{branch}"
+
 
 @register_model("tercet")
 class TercetLM(TemplateLM):
-    """It takes the arguments of `load`, and tokenises as the harness's own "hf" model does."""
+    """It takes the arguments of `load` and `compile`, and those of the harness's own "hf" model,
+    as which it tokenises."""
 
     def __init__(
         self,
@@ -34,17 +57,48 @@ class TercetLM(TemplateLM):
         backend: str = "golden",
         chat_template: str | None = None,
         seed: int = 0,
-        # The harness gives these to every model. The configuration decides them.
-        batch_size: object = None,
-        max_batch_size: object = None,
-        device: object = None,
+        revision: str | None = None,
+        subfolder: str | None = None,
+        gguf_file: str | None = None,
+        peft: str | None = None,
+        adapter: str | None = None,
+        max_length: int | None = None,
+        max_gen_toks: int = 256,
+        add_bos_token: bool | None = None,
+        prefix_token_id: int | None = None,
+        enable_thinking: bool | None = None,
+        chat_template_args: dict[str, Any] | None = None,
+        think_end_token: str | int | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        model = open_model(pretrained, chat_template=chat_template)
+        if (tokenizer := options.pop("tokenizer", None)) not in (None, pretrained):
+            raise InputError(f"A model keeps its own tokenizer. Leave out tokenizer={tokenizer}.")
+        source = _source(pretrained, revision, "/".join(filter(None, [subfolder, gguf_file])))
+        model = open_model(source, chat_template=chat_template, adapter=adapter or peft)
         self._name, self._text, self._seed = model.name, model.text, seed
-        self._special = dict(model.text.special_tokens)
-        self.runner = load(model, backend=backend, **options)
+        self._special, self._variables = dict(model.text.special_tokens), chat_template_args or {}
+        if enable_thinking is not None:
+            self._variables = {**self._variables, "enable_thinking": enable_thinking}
+        self._add_bos, self._prefix, self._think_end = (
+            add_bos_token,
+            prefix_token_id,
+            think_end_token,
+        )
+        options = {name: x for name, x in options.items() if name not in _UNUSED}
+        if options.keys() & (storage := {x.name for x in fields(CompileOptions)}) - {"planes"}:
+            chosen = CompileOptions(
+                **{name: options.pop(name) for name in options.keys() & storage}
+            )
+            if backend != "board":
+                options.setdefault("config", usual_config(model, backend == "golden"))
+            core = options.get("config")
+            model = make_image(model, chosen, core and load_config(core))
+        self.runner, self.max_gen_toks = load(model, backend=backend, **options), max_gen_toks
+        longest = (
+            self.runner.context if max_length is None else in_range("max_length", max_length, 2)
+        )
+        self.max_length = min(longest, self.runner.context)
 
     @property
     def eot_token_id(self) -> int:
@@ -52,7 +106,7 @@ class TercetLM(TemplateLM):
 
     @property
     def prefix_token_id(self) -> int:
-        return self._special_id("bos_token", "eos_token")
+        return self._special_id("bos_token", "eos_token") if self._prefix is None else self._prefix
 
     @property
     def tokenizer_name(self) -> str:
@@ -63,7 +117,9 @@ class TercetLM(TemplateLM):
     ) -> list[int]:
         if add_special_tokens is None:  # a chat template writes the first token itself
             first = self._special.get("bos_token")
-            add_special_tokens = not (first and string.startswith(first))
+            add_special_tokens = self._add_bos is not False and not (
+                first and string.startswith(first)
+            )
         return self.runner.tokenizer.encode(string, add_special_tokens=add_special_tokens)
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
@@ -76,21 +132,17 @@ class TercetLM(TemplateLM):
         if self._text.chat_template is None:
             raise InputError("This model has no chat template. Leave out --apply_chat_template.")
         variables = {"messages": chat_history, "add_generation_prompt": add_generation_prompt}
-        text = render_chat(self._text.chat_template, self._special | variables)
-        if add_generation_prompt:
-            return text
-        last = chat_history[-1]["content"]
-        for written in (last, last.strip()):  # some templates trim a message
-            if written and written in text:
-                return "".join(text.rpartition(written)[:2])
-        raise TercetError("The chat template leaves out the last message, so it cannot go on.")
+        render = render_chat if add_generation_prompt else render_open
+        return render(self._text.chat_template, self._special | self._variables | variables)
 
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[Any, list[int], list[int]]], **kwargs: Any
     ) -> list[tuple[float, bool]]:
         scores = {}
         with progress_bar("Scoring", len(requests), "requests") as bar:
-            for index, score in score_continuations(self.runner, [x[1:] for x in requests]):
+            for index, score in score_continuations(
+                self.runner, [x[1:] for x in requests], self.max_length
+            ):
                 scores[index] = tuple(score)
                 if key := requests[index][0]:
                     self.cache_hook.add_partial("loglikelihood", key, scores[index])
@@ -104,7 +156,7 @@ class TercetLM(TemplateLM):
         for request in requests:
             tokens = self.tok_encode(request.args[0])
             windows = get_rolling_token_windows(
-                tokens, self.prefix_token_id, self.runner.context, context_len=1
+                tokens, self.prefix_token_id, self.max_length, context_len=1
             )
             scores = self._loglikelihood_tokens([(None, *make_disjoint_window(x)) for x in windows])
             totals.append(sum(log_probability for log_probability, _ in scores))
@@ -121,18 +173,32 @@ class TercetLM(TemplateLM):
         return texts
 
     def _generate(self, context: str, settings: dict[str, Any], seed: int) -> str:
-        options: dict[str, Any] = dict(normalize_gen_kwargs(settings))
+        options: dict[str, Any] = dict(normalize_gen_kwargs(settings, self.max_gen_toks))
+        for name, off in _OFF.items():
+            if options.pop(name, off) != off:
+                raise InputError(f"Tercet does not support {name}. Set it to {off}.")
+        longest = options.pop("max_length", None)  # of the prompt and the answer together
         options.setdefault("temperature", float(options.pop("do_sample")))
         options["max_new"] = most = options.pop("max_gen_toks")
         options["stop"] = [text for text in options.pop("until") if text]
-        if (room := self.runner.context - most) < 1:
+        if (room := self.max_length - most) < 1:
             raise InputError(
-                f"{most:,} new tokens leave no room in a context of {self.runner.context:,}. "
+                f"{most:,} new tokens leave no room in a context of {self.max_length:,}. "
                 "Lower max_gen_toks with --gen_kwargs."
             )
         prompt = self.tok_encode(context)[-room:] or [self.prefix_token_id]
+        if longest is not None:
+            options["max_new"] = max(min(longest, self.max_length) - len(prompt), 0)
         options.setdefault("seed", seed)
-        return self.runner.generate(prompt, **options).text
+        if (end := self._think_end) is None:
+            return self.runner.generate(prompt, **options).text
+        # Reasoning may hold what would end the answer.
+        stops, end = (
+            options.pop("stop"),
+            end if isinstance(end, str) else self.runner.tokenizer.piece(end),
+        )
+        text = self.runner.generate(prompt, **options).text.rpartition(end)[2].lstrip()
+        return text[: min((text.index(x) for x in stops if x in text), default=None)]
 
     def _special_id(self, *names: str) -> int:
         for text in filter(None, map(self._special.get, names)):

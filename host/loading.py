@@ -42,12 +42,13 @@ def load(
     port: str | None = None,
     key: str | Path | None = None,
     chat_template: str | Path | None = None,
+    adapter: str | Path | None = None,
 ) -> Runner:
     """Put a model on a device. docs/python.md describes the arguments."""
     wanted = None if config is None else load_config(config)
     if isinstance(backend, str):
         check_backend(backend, port, key)
-    opened = open_model(model, chat_template=chat_template)
+    opened = open_model(model, chat_template=chat_template, adapter=adapter)
     draft = open_draft("none" if draft is None else draft, opened)
     if draft_planes is not None and not isinstance(draft, Model | Image):
         raise InputError("The draft is not a model, and has no planes. Leave out --draft-planes.")

@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from numbers import Real
 from typing import Any, TypedDict
 
 from ..compiler.image import Image
+from ..compiler.lowering.memory_plan import MemoryPlan
 from ..model.text.tokenizer import ChatTokens
 from ..spec.config import Config
-from ..spec.sampling import Penalty, Sampler, make_penalty, make_sampler
+from ..spec.numbers import FLOAT_MAX
+from ..spec.sampling import MAX_ADDED_PENALTY, MAX_BIAS, Sampler, make_sampler
 from ..spec.settings import suggestion
 from ..support.errors import InputError
-from ..support.limits import MAX_STOP_LENGTH, MAX_STOP_STRINGS
+from ..support.limits import MAX_BIASES, MAX_STOP_LENGTH, MAX_STOP_STRINGS
 from ..support.quantities import in_range
 from .prompts import Prompt, PromptReader
-from .scheduling.job import Job, SamplingParameters
+from .scheduling.job import Job
+from .scheduling.offsets import Terms
 from .scheduling.transcript import Transcript
+from .structured.constraint import Constraint
+from .structured.grammars import Schema, checked_text, json_rule, regex_rule
+from .structured.vocabulary import Vocabulary
 
 DEFAULT_MAX_NEW = 64
 SEEDS = 1 << 32
@@ -28,7 +36,11 @@ _OTHER_NAMES = {
     **dict.fromkeys(("temp", "do_sample"), "temperature"),
     **dict.fromkeys(("system_prompt", "instructions"), "system"),
     **dict.fromkeys(("repeat_penalty", "penalty"), "repetition_penalty"),
+    **dict.fromkeys(("schema", "json", "guided_json", "response_format"), "json_schema"),
+    **dict.fromkeys(("pattern", "guided_regex"), "regex"),
+    **dict.fromkeys(("chat_template_kwargs", "enable_thinking"), "template_vars"),
 }
+_NO_ROOM = "The model and its KV cache leave no memory for {}, or lower max_context or --planes."
 
 
 class Options(TypedDict, total=False):
@@ -37,11 +49,18 @@ class Options(TypedDict, total=False):
     max_new: int
     chat: bool
     system: str | None
+    template_vars: Mapping[str, Any] | None
     temperature: float | None
     top_k: int | None
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    json_schema: Schema | None
+    regex: str | None
+    grammar: str | None
     accept_within: float
     seed: int
     stop: str | Sequence[str] | None
@@ -52,56 +71,87 @@ class Options(TypedDict, total=False):
 class JobMaker:
     """It needs no device, so any thread may use it."""
 
-    def __init__(
-        self, image: Image, config: Config, context: int, no_penalty: str | None = None
-    ) -> None:
-        """`no_penalty` says why the device cannot apply a repetition penalty."""
-        self._no_penalty, self.recommended = no_penalty, dict(image.text.sampling)
-        self._vocab = image.architecture.vocab
-        self.reader = PromptReader(image, context)
-        self.config, self.context = config, context
-        self._stop_ids = [x for x in image.text.stop_ids if 0 <= x < image.architecture.vocab]
+    def __init__(self, image: Image, config: Config, plan: MemoryPlan) -> None:
+        self._plan, self.recommended = plan, dict(image.text.sampling)
+        self.vocab = image.architecture.vocab
+        self.reader = PromptReader(image, plan.context)
+        self.config, self.context = config, plan.context
+        self.stop_ids = [x for x in image.text.stop_ids if 0 <= x < image.architecture.vocab]
 
     def make(self, prompts: Sequence[Prompt], options: Options) -> list[Job]:
         """Prompt i is sampled with `seed + i`."""
         _check_names(options)
         max_new = in_range("max_new", options.get("max_new", DEFAULT_MAX_NEW), 0)
         seed = in_range("seed", options.get("seed", 0), 0, SEEDS - 1)
-        sampling, stops = self._sampling(options), stop_strings(options.get("stop"))
+        sampler, stops = self.sampler(options), stop_strings(options.get("stop"))
+        given = options.get("stop_ids")
+        stop_ids = tuple(self.stop_ids if given is None else self.reader.checked_ids(given))
         tokenizer = self.reader.tokenizer if stops or self.reader.has_tokenizer else None
-        chat, system = options.get("chat", False), options.get("system")
-        return [
-            Job(
+        framing = options.get("chat", False), options.get("system"), options.get("template_vars")
+        jobs = []
+        for index, prompt in enumerate(self.reader.read(x, *framing) for x in prompts):
+            constraint = self.constraint(options, stop_ids)
+            before = () if isinstance(prompt, ChatTokens) and not prompt.is_open else prompt
+            job = Job(
                 prompt=prompt,
                 max_length=len(prompt) + max_new,
                 seed=(seed + index) % SEEDS,
-                sampling=sampling,
-                transcript=Transcript(
-                    tokenizer, () if isinstance(prompt, ChatTokens) else prompt, stops
-                ),
+                sampler=sampler,
+                stop_ids=stop_ids,
+                transcript=Transcript(tokenizer, None if constraint else before, stops),
+                terms=self.terms(options),
+                constraint=constraint if max_new else None,
                 logits_from=0 if options.get("keep_logits") else None,
             )
-            for index, prompt in enumerate(self.reader.read(x, chat, system) for x in prompts)
-        ]
+            jobs.append(job)
+        return jobs
 
-    def penalty_for(self, options: Options) -> Penalty | None:
-        given = options.get("repetition_penalty")
-        if given is None and options.get("max_new") != 0:  # which only scores
+    def sampler(self, options: Options) -> Sampler:
+        own, options = self.recommended.get("repetition_penalty"), self._with_recommended(options)
+        scoring = options.get("max_new") == 0
+        if own is not None and options.get("repetition_penalty") is None and not scoring:
             with _recommending("repetition_penalty", self.recommended):
-                given = self.recommended.get("repetition_penalty")
-                make_penalty(1 if given is None else given)
-        penalty = None if given is None else make_penalty(given)
-        if penalty and self._no_penalty:
-            raise InputError(self._no_penalty)
-        return penalty
+                make_sampler(self.config, repetition_penalty=own)
+            options = {**options, "repetition_penalty": own}
+        sampler = sampler_for(self.config, options)
+        if sampler.penalises and self._plan.histories is None:
+            raise InputError(
+                _NO_ROOM.format("the repetition penalty's table. Set the penalty to 1")
+            )
+        return sampler
 
-    def _sampling(self, options: Options) -> SamplingParameters:
-        given = options.get("stop_ids")
-        stop_ids = self._stop_ids if given is None else self.reader.checked_ids(given)
-        sampler = sampler_for(self.config, self._with_recommended(options))
-        return SamplingParameters(
-            sampler=sampler, stop_ids=tuple(stop_ids), penalty=self.penalty_for(options)
+    def terms(self, options: Options) -> Terms | None:
+        presence, frequency = (
+            _within(name, options.get(name) or 0, MAX_ADDED_PENALTY)
+            for name in ("presence_penalty", "frequency_penalty")
         )
+        given = options.get("logit_bias") or {}
+        if not isinstance(given, Mapping) or len(given) > MAX_BIASES:
+            raise InputError(f"logit_bias must map at most {MAX_BIASES:,} token ids to numbers.")
+        biases = {
+            token: -FLOAT_MAX if x == float("-inf") else _within("A logit bias", x, MAX_BIAS)
+            for token, x in zip(self.reader.checked_ids(given), given.values(), strict=True)
+        }
+        if not (presence or frequency or biases):
+            return None
+        self._need_processing("biases, and presence and frequency penalties")
+        return Terms(biases, presence, frequency)
+
+    def constraint(self, options: Options, stop_ids: Sequence[int] = ()) -> Constraint | None:
+        if (grammar := grammar_for(options)) is None:
+            return None
+        self._need_processing("the masks of structured output")
+        return Constraint(self._vocabulary, grammar, stop_ids)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.reader.tokenizer, self.vocab)
+
+    def _need_processing(self, what: str) -> None:
+        if not self.config.logit_processing:
+            raise InputError(f"This core leaves out {what}. Use one with logit_processing = true.")
+        if not self._plan.masks:
+            raise InputError(_NO_ROOM.format(f"{what}. Do without them"))
 
     def _with_recommended(self, options: Options) -> Options:
         """As in transformers, the model's temperature and filters count only when sampling."""
@@ -111,7 +161,7 @@ class JobMaker:
             return options
         for name in self.recommended.keys() & _SAMPLING - given.keys():
             value = self.recommended[name]
-            given[name] = 0 if name == "top_k" and value >= self._vocab else value
+            given[name] = 0 if name == "top_k" and value >= self.vocab else value
             with _recommending(name, self.recommended):
                 make_sampler(self.config, **{name: given[name]})
         given.setdefault("temperature", 1.0)
@@ -122,7 +172,29 @@ def sampler_for(config: Config, options: Options) -> Sampler:
     """Greedy unless asked otherwise. A filter asks otherwise, as it has no effect on greedy."""
     given: dict[str, Any] = {x: options.get(x) for x in _SAMPLING if options.get(x) is not None}
     given.setdefault("temperature", 1.0 if given else 0.0)
+    if (penalty := options.get("repetition_penalty")) is not None:
+        given["repetition_penalty"] = penalty
     return make_sampler(config, **given, accept_within=options.get("accept_within") or 0)
+
+
+def grammar_for(options: Options) -> str | None:
+    """In Lark."""
+    given: Any = {x: options.get(x) for x in ("json_schema", "regex", "grammar")}
+    named = [name for name, value in given.items() if value is not None]
+    if len(named) > 1:
+        raise InputError(f"An answer has one format. Give {' or '.join(named)}, not both.")
+    if not named:
+        return None
+    grammar = given["grammar"]
+    if rule := {"json_schema": json_rule, "regex": regex_rule}.get(named[0]):
+        grammar = f"start: {rule(given[named[0]])}"
+    return checked_text(named[0], grammar)
+
+
+def _within(name: str, value: object, most: float) -> float:
+    if not isinstance(value, Real) or not -most <= float(value) <= most:
+        raise InputError(f"{name} is {value!r}; set it from {-most:g} to {most:g}.")
+    return float(value)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,8 @@ from ..model.text.tokenizer import ChatTokens, Tokenizer
 from ..model.weights import Model
 from ..support.errors import InputError
 
-Messages = Sequence[Mapping[str, str]]
+Messages = Sequence[Mapping[str, Any]]
+Variables = Mapping[str, Any] | None
 Prompt = str | Sequence[int] | NDArray[np.integer] | Messages
 
 
@@ -36,23 +37,35 @@ class PromptReader:
         except InputError:
             return False
 
-    def tokens_of(self, prompt: Prompt, chat: bool = False, system: str | None = None) -> list[int]:
+    def tokens_of(
+        self,
+        prompt: Prompt,
+        chat: bool = False,
+        system: str | None = None,
+        variables: Variables = None,
+    ) -> list[int]:
         """However many they are. A system prompt makes a conversation of a text."""
         if not isinstance(system, str | None):
             raise InputError(f"A system prompt cannot be of type {type(system).__name__}.")
         opening = [] if system is None else [{"role": "system", "content": system}]
-        encoded = self._encode(prompt, chat or bool(opening), opening)
+        encoded = self._encode(prompt, chat or bool(opening), opening, variables)
         tokens = self.checked_ids(encoded)
         if isinstance(encoded, ChatTokens):
             tokens = ChatTokens(tokens)
-            tokens.message_ends = encoded.message_ends
+            vars(tokens).update(vars(encoded))
         if not tokens:
             raise InputError("The prompt is empty. Give it some text, or at least one token id.")
         return tokens
 
-    def read(self, prompt: Prompt, chat: bool = False, system: str | None = None) -> list[int]:
+    def read(
+        self,
+        prompt: Prompt,
+        chat: bool = False,
+        system: str | None = None,
+        variables: Variables = None,
+    ) -> list[int]:
         """The same, if they fit the context."""
-        tokens = self.tokens_of(prompt, chat, system)
+        tokens = self.tokens_of(prompt, chat, system, variables)
         if len(tokens) > self._context:
             remedy = "Shorten it."
             if len(tokens) <= self._model_context:
@@ -73,13 +86,16 @@ class PromptReader:
             ids.append(int(token))
         return ids
 
-    def _encode(self, prompt: Prompt, chat: bool, opening: Messages) -> Iterable[object]:
+    def _encode(
+        self, prompt: Prompt, chat: bool, opening: Messages, variables: Variables
+    ) -> Iterable[object]:
         if isinstance(prompt, str):
             if not prompt:
                 return []
-            if chat:
-                return self.tokenizer.chat([*opening, {"role": "user", "content": prompt}])
-            return self.tokenizer.encode_prompt(prompt)[0]
+            if not chat:
+                _refuse(variables)
+                return self.tokenizer.encode_prompt(prompt)[0]
+            prompt = [{"role": "user", "content": prompt}]
         if isinstance(prompt, bytes | Mapping) or not isinstance(prompt, Iterable):
             raise InputError(
                 f"A prompt cannot be of type {type(prompt).__name__}. Give text, a list of token "
@@ -92,9 +108,17 @@ class PromptReader:
             messages = cast(Messages, items)
             if opening and messages[0]["role"] == "system":
                 raise InputError("The messages have a system prompt already. Give only one.")
-            return self.tokenizer.chat([*opening, *messages])
+            return self.tokenizer.chat([*opening, *messages], template_vars=variables)
         if chat:
             raise InputError(
                 "Token ids are used as given. Leave out --chat and --system, or give text."
             )
+        _refuse(variables)
         return prompt if isinstance(prompt, ChatTokens) else items
+
+
+def _refuse(variables: Variables) -> None:
+    if variables:
+        raise InputError(
+            "A template's variables need a conversation. Add --chat, or give messages."
+        )

@@ -14,16 +14,11 @@ from ..support.progress import progress_bar
 from .drafting.factory import DrafterFactory
 from .options import JobMaker, Options
 from .prompts import Prompt
-from .scheduling.histories import Histories
 from .scheduling.job import Generation, Job
 from .scheduling.loaded_model import KvCache, LoadedModel
 from .scheduling.scheduler import Scheduler
 from .scheduling.states import States
-
-_NO_PENALTY = (
-    "The model and its KV cache leave no memory for the repetition penalty's table. Set the "
-    "penalty to 1, or use fewer --planes or --value-bits 4."
-)
+from .scheduling.tables import Tables
 
 
 class Stream:
@@ -58,18 +53,17 @@ class Runner:
         self._owns_device, self._closed, self._draft_nodes = owns_device, False, draft_nodes
         self._make_factory, self.factory, self.executable = make_factory, make_factory(), model
         self._plan = plan = plan_for(model, self.factory, device.max_nodes)
-        no_penalty = _NO_PENALTY if plan.histories is None else None
-        self.jobs = JobMaker(model.image, device.config, plan.context, no_penalty)
-        vocab, log = model.image.architecture.vocab, []
-        histories = None if plan.histories is None else Histories(device, plan.histories, vocab)
+        self.jobs, tables, log = (
+            JobMaker(model.image, device.config, plan),
+            Tables(device, plan),
+            [],
+        )
         self._caches: list[KvCache] = []
         self._scheduler: Scheduler | None = None
 
         def place(executable: Executable, base: int) -> LoadedModel:
             executable.upload(device, base)
-            return LoadedModel(
-                device, executable, base, plan, log, executable is not model, histories
-            )
+            return LoadedModel(device, executable, base, plan, log, executable is not model, tables)
 
         self._model, second = place(model, plan.base), _second_of(self.factory)
         self._second = place(second, plan.draft_base) if second else None
@@ -180,7 +174,11 @@ class Runner:
     def _pieces(self, scheduler: Scheduler, jobs: Sequence[Job]) -> Iterator[tuple[int, str]]:
         """Runs the scheduler to its end, and gives each piece of text after its job's index."""
         indices = {job: index for index, job in enumerate(jobs)}
-        while scheduler.busy:
+        while True:
+            for job in [*scheduler.take_finished(), *(x.job for x in scheduler.slots.running)]:
+                yield from ((indices[job], text) for text in job.transcript.take())
+            if not scheduler.busy:
+                return
             self._check_open()
             if scheduler is not self._scheduler:
                 raise TercetError(
@@ -191,11 +189,8 @@ class Runner:
                 with progress_bar("Prompt", backlog, "tokens") as bar:
                     while scheduler.backlog:
                         bar.update(scheduler.prefill())
-                continue
-            running = [slot.job for slot in scheduler.slots.running]
-            scheduler.decode()
-            for job in running:
-                yield from ((indices[job], text) for text in job.transcript.take())
+            else:
+                scheduler.decode()
 
     def _check_open(self) -> None:
         if self._closed:

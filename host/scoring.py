@@ -16,21 +16,22 @@ class Likelihood(NamedTuple):
 
 
 def score_continuations(
-    runner: Runner, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]
+    runner: Runner, pairs: Sequence[tuple[Sequence[int], Sequence[int]]], longest: int | None = None
 ) -> Iterator[tuple[int, Likelihood]]:
     """Each (context, continuation)'s index and score. A context that is too long loses its start.
 
     Inputs run in sorted order, so what they begin with alike runs once and stays in the cache.
     Continuations that differ only in their last token share one run.
     """
+    longest = longest or runner.context
     sharing: dict[tuple[int, ...], list[int]] = {}
     for index, (context, continuation) in enumerate(pairs):
-        if not context or len(continuation) > runner.context:
+        if not context or len(continuation) > longest:
             raise InputError(
                 f"A continuation of {len(continuation):,} tokens after {len(context):,} cannot be "
-                f"scored. It needs a token before it, and may have at most {runner.context:,}."
+                f"scored. It needs a token before it, and may have at most {longest:,}."
             )
-        tokens = (*context, *continuation)[:-1][-runner.context :]
+        tokens = (*context, *continuation)[:-1][-longest:]
         sharing.setdefault(tokens if continuation else (), []).append(index)
     for tokens in sorted(sharing):
         continuations = [pairs[index][1] for index in sharing[tokens]]

@@ -1,7 +1,6 @@
 """The `--context` and `--prompt-tokens` half of `tercet bench`: whole passes on the RTL."""
 
 import argparse
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...spec.config import Config
@@ -44,8 +43,6 @@ def run(args: argparse.Namespace) -> dict:
     # Mistakes in the flags are refused before the model is compiled.
     _choose(args, config)
     sampler = sampler_for(config, options.generation_from(args))
-    # What the penalty costs is the reading of its table, whatever the factors and the histories.
-    sampler = replace(sampler, penalise=args.repetition_penalty not in (None, 1))
     shares = memory_ports.shares_from(args, config)
     image = make_image(model, options.storage_from(args), config)
     chosen = _choose(args, config, image.levels)

@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 HELP = "hold a conversation"
 
 _PASTE_SECONDS = 0.03
+_LEAVING = "/bye", "/exit", "/quit"
+_HELP = (
+    "/clear  forget the conversation",
+    "/bye    leave, as Ctrl-D does",
+    "/help   show this. Ctrl-C ends an answer",
+)
 _CUT_SHORT = {"length": "--max-new", "context": "the end of the context"}
 
 
@@ -44,19 +50,24 @@ def run(args: argparse.Namespace) -> dict:
     name, typed = options.backend_name(args), sys.stdin is not None and sys.stdin.isatty()
     model, config = options.model_from(args, golden=name == "golden")
     model, stops = ready_to_talk(model)
-    settings = options.generation_from(args)
-    settings["stop"] = stop_strings([*args.stop, *stops])
+    settings = options.generation_from(args) | options.answer_from(args)
+    settings["stop"] = stop_strings([*args.stop, *(() if settings.get("grammar") else stops)])
     tokenizer, turns = Tokenizer(model.text), []
     with (
         options.backend_from(args, config) as (config, backend),
         options.runner_from(args, model, config, backend, talking=True) as runner,
     ):
-        conversation = Conversation(tokenizer, runner.context, args.max_new, args.system)
+        framing = args.system, dict(args.template_var)
+        conversation = Conversation(tokenizer, runner.context, args.max_new, *framing)
         basis = basis_of(backend)
         if typed:
-            announce(f"{model.name} on {name}. Ctrl-C ends an answer, and Ctrl-D the conversation.")
+            announce(f"{model.name} on {name}. /help lists the commands.")
         with _keeping(turns, args.json):
             for question in filter(str.strip, _typed_messages() if typed else _piped_lines()):
+                if (command := question.strip().lower()) in _LEAVING:
+                    break
+                if _obey(command, conversation, typed):
+                    continue
                 try:
                     with _until_ctrl_c(typed):
                         answer = _answer(runner, conversation, question, settings, args, typed)
@@ -66,6 +77,19 @@ def run(args: argparse.Namespace) -> dict:
                         raise
                     announce(str(error))
     return {"turns": turns}
+
+
+def _obey(command: str, conversation: "Conversation", typed: bool) -> bool:
+    """Whether it was a command. At a terminal, a mistyped one is not sent to the model."""
+    if command == "/clear":
+        conversation.turns.clear()
+        announce("The conversation is forgotten.")
+    elif command in ("/help", "/?") or (typed and re.fullmatch(r"/[a-z]+", command)):
+        for line in _HELP:
+            announce(line)
+    else:
+        return False
+    return True
 
 
 def _answer(
@@ -91,11 +115,27 @@ def _answer(
     job = stream.job
     job.stop = job.stop or "interrupted"
     conversation.turns.append(Turn(question, job.transcript.text))
-    show("\n\n" if typed else "\n")
+    show("\n")
     if job.stop in _CUT_SHORT:
         notice(f"the answer was cut short by {_CUT_SHORT[job.stop]}")
     figures = generation_figures(job.generation(), runner.config)
+    if typed or not args.json:
+        announce(_speed(figures, runner.config.clock_mhz))
+    if typed:
+        show("\n")
     return {"user": question, **figures, "cached_tokens": job.cached, "dropped_turns": dropped}
+
+
+def _speed(figures: dict, mhz: float) -> str:
+    count, seconds = len(figures["tokens"]), figures["seconds"]
+    parts = [f"{count} token{'s' * (count != 1)}"]
+    if count > 1 and seconds:
+        parts.append(f"{(count - 1) / seconds:,.1f} tok/s")
+    if "tokens_per_second" in figures:
+        parts.append(
+            f"{figures['tokens_per_second']:,.1f} tok/s by the core's cycles at {mhz:g} MHz"
+        )
+    return f"[{', '.join(parts)}]"
 
 
 @contextmanager

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 HELP = "generate text"
 
 _STOPS = {
-    "eos": "a stop id",
+    "eos": "a stop id or the end of its format",
     "stop": "a stop string",
     "length": "--max-new",
     "context": "the end of the context",
@@ -94,13 +94,16 @@ def generate(
         raise InputError(
             "There is no prompt. Give one with --prompt TEXT, --prompt-file FILE or --tokens 1,2,3."
         )
-    if args.chat_template and text is None:
-        raise InputError("Token ids are used as given. Leave out --chat-template, or use --prompt.")
-    chat = args.chat or args.chat_template is not None or args.system is not None
+    if text is None:
+        options.refuse(args, ["chat_template", "template_var"], "Token ids are used as given")
+    chat = bool(args.chat or args.chat_template or args.template_var) or args.system is not None
+    settings = options.generation_from(args) | options.answer_from(args)
     reader = PromptReader(model, config.max_context)
-    prompt = reader.read(args.tokens if text is None else text, chat, args.system)
+    prompt = reader.read(
+        args.tokens if text is None else text, chat, args.system, dict(args.template_var)
+    )
     # An answer stands alone, but a continuation reads best after its prompt.
-    unprinted = [] if chat or text is None else [text]
+    unprinted = [] if chat or text is None or settings.get("grammar") else [text]
 
     def show(text: str) -> None:
         if not args.json:
@@ -108,7 +111,6 @@ def generate(
             unprinted.clear()
 
     with options.runner_from(args, model, config, backend) as runner:
-        settings = options.generation_from(args)
         settings.update({"keep_logits": keep_logits, "stop": stops})
         generation = runner.generate(prompt, on_text=show, **settings)
     show("\n" if reader.has_tokenizer else ",".join(map(str, generation.tokens)) + "\n")

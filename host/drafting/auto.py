@@ -10,7 +10,7 @@ import numpy as np
 
 from ...spec.config import MAX_TOKENS
 from ...spec.numbers import float_value
-from ...spec.sampling import CANDIDATES, MAX_LEVELS, REPORT_WORDS
+from ...spec.sampling import CANDIDATES, MAX_LEVELS, REPORT_WORDS, Sampler
 from ..scheduling.loaded_model import LoadedModel
 from . import growth
 from .chances import first_weights
@@ -53,7 +53,7 @@ class Auto(DrafterFactory):
 
     def _load_kernels(self) -> None:
         """Now, and not between the first two passes."""
-        follower = Follower(self, SequenceState(None, None, [], 0, None, 0, None))  # type: ignore
+        follower = Follower(self, SequenceState(None, None, [], 0, Sampler(), 0, None))  # type: ignore
         follower.propose([0], 1)
         follower.observe(Verdict(tokens=[0], guesses=[], candidates=[()], new_tokens=[0]))
         self.lagging.clear()
@@ -82,10 +82,9 @@ class Follower:
         self.state, self.tree = np.zeros(1, STATE), new_tree()
         self.state["sources"], self.state["owner"] = shared.sources, owner
         self.state["seed"] = sequence.seed
-        if sequence.sampling:
-            if inverse := float_value((sampler := sequence.sampling.sampler).inverse_temperature):
-                self.state["temperature"] = min(math.log2(math.e) / inverse, _WARMEST)
-            self._drawn = sampler.draws_proposals(sequence.model.device.config)
+        if inverse := float_value(sequence.sampler.inverse_temperature):
+            self.state["temperature"] = min(math.log2(math.e) / inverse, _WARMEST)
+            self._drawn = sequence.model.device.config.foresight
         if sequence.model and (rows := sequence.model.image.draft_tokens) is not None:
             self._rows = rows.astype(np.int32)
         self._words, self._out = np.zeros(_MOST_WORDS, np.uint32), np.zeros(2 * MAX_TOKENS, int)

@@ -8,8 +8,7 @@ import numpy as np
 
 from ...compiler.lowering.executable import Executable
 from ...spec.device import Bytes
-from ...spec.sampling import Distribution
-from ..scheduling.job import SamplingParameters
+from ...spec.sampling import Distribution, Sampler
 from ..scheduling.loaded_model import KvCache, LoadedModel
 from .interface import Drafter
 
@@ -21,10 +20,12 @@ class SequenceState(NamedTuple):
     cache: KvCache
     prompt: Sequence[int]
     longest: int  # tokens that it may come to
-    sampling: SamplingParameters
+    sampler: Sampler
     seed: int
     second: LoadedModel | None  # the factory's, on the device
     client: str | None = None  # nothing that is learnt from one may speed up another
+    stop_ids: Sequence[int] = ()
+    constrained: bool = False  # a grammar will take out the guesses that it forbids
 
 
 # A drafter forgets what it has learnt from all but so many.

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...compiler.image import Image
 from ...compiler.lowering.executable import Executable
@@ -42,29 +41,34 @@ class _Chain:
 
     def propose(self, tokens: Sequence[int], limit: int) -> list[Guess]:
         """Those that the core cannot judge, as against a nucleus, share the target's noise."""
-        sampling, seed = self._sequence.sampling, self._sequence.seed
-        sampler, length = sampling.sampler, min(limit, self._sequence.longest - len(tokens) - 1)
-        sampled = sampler.inverse_temperature != 0 and not sampler.cuts_vocabulary
-        sampled &= self._model.device.config.sampled_drafts
-        tokens = list(tokens)
+        sequence, model, plan = self._sequence, self._model, self._model.plan
+        sampler, seed = sequence.sampler, sequence.seed
+        vocab, own_vocab = (x.image.architecture.vocab for x in (sequence.model, model))
+        sampled = sampler.is_warm and not (sampler.cuts_vocabulary or sequence.constrained)
+        sampled &= model.device.config.sampled_drafts and vocab == own_vocab
+        # The two vocabularies may differ in their padding.
+        tokens = [x * (x < own_vocab) for x in tokens]
+        length = min(limit, sequence.longest - len(tokens) - 1)
         length = min(length, self._model.image.architecture.context - len(tokens) + 1)
         guesses, distributions = [], []
         for index in range(length):
-            if sampled:
-                sampler = replace(
-                    sampler, spill=True, spill_address=self._model.plan.draft_spills[index]
-                )
             # A distribution can only be judged by if its logits were spilled alone.
             last = self._catch_up(tokens, 1 if sampled else self._model.device.config.tokens)
             nodes = self._cache.chain(last, seed=draft_seed(seed) if sampled else seed)
-            penalty = self._model.penalty_for(sampling.penalty, [self._cache])
-            states = self._cache.state_buffers()
-            report = self._model.run(nodes, sampler, penalty=penalty, states=states).reports[-1]
+            if sampler.penalises:
+                model.tables.histories.update({self._cache.history: self._cache.tokens})
+            spill, states = (
+                plan.draft_spills[index] if sampled else None,
+                self._cache.state_buffers(),
+            )
+            report = model.run(nodes, [sampler], spill=spill, states=states).reports[-1]
             self._cache.extend(last)
+            if report.sample >= vocab:
+                break
             tokens.append(report.sample)
             guesses.append(Guess(report.sample, index - 1 if index else None))
             distributions.append(report.distribution)
-            if report.sample in sampling.stop_ids:
+            if report.sample in sequence.stop_ids:
                 break
         self._factory.distributions = distributions if sampled and not sampler.margin else []
         return guesses
@@ -83,15 +87,16 @@ class _Chain:
 
 
 def check_same_vocabulary(model: Model | Image, draft: Model | Image) -> None:
+    """Rows beyond the tokenizer's pieces may differ in number, as they are padding."""
     remedy = "Choose a draft model with the same tokenizer, or use --draft auto."
     size, draft_size = model.architecture.vocab, draft.architecture.vocab
-    if size != draft_size:
+    ours, theirs = _pieces(model.text.tokenizer_json), _pieces(draft.text.tokenizer_json)
+    if size != draft_size and not (ours and theirs and max(*ours, *theirs) < min(size, draft_size)):
         raise InputError(
             f"The draft model {draft.name} has a vocabulary of {draft_size:,} tokens, but "
             f"{model.name} has {size:,}. {remedy}"
         )
-    if model.text.tokenizer_json != draft.text.tokenizer_json:
-        ours, theirs = _pieces(model.text.tokenizer_json), _pieces(draft.text.tokenizer_json)
+    if ours != theirs:
         for token in sorted(ours.keys() & theirs.keys()):
             if ours[token] != theirs[token]:
                 raise InputError(

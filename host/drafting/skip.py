@@ -66,7 +66,7 @@ class _Chain:
         guessed, states = [tokens[-1]], self._state_buffers()
         for position in range(len(tokens) - 1, self._longest - 2)[:limit]:
             root = Node(token=guessed[-1], root=True, position=position, cache=self._cache.address)
-            result = self._model.run([root], Sampler(), states=[*islice(states, 1)])
+            result = self._model.run([root], [Sampler()], states=[*islice(states, 1)])
             best, *others = result.reports[0].candidates
             guessed.append(best[0])
             if others and best[1] - others[0][1] < _LEAST_LEAD:

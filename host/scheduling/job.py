@@ -7,20 +7,14 @@ from typing import Literal
 import numpy as np
 
 from ...spec.numbers import Floats
-from ...spec.sampling import Penalty, Sampler
+from ...spec.sampling import Sampler
+from ...support.errors import InputError
+from ..structured.constraint import Constraint
 from .loaded_model import PassRecord
+from .offsets import Terms
 from .transcript import Transcript
 
 Stop = Literal["eos", "stop", "length", "context", "interrupted"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SamplingParameters:
-    """What the device is told once for a whole pass. Only jobs that agree on it can share one."""
-
-    sampler: Sampler
-    stop_ids: tuple[int, ...]
-    penalty: Penalty | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,8 +61,11 @@ class Job:
     prompt: list[int]
     max_length: int
     seed: int
-    sampling: SamplingParameters
+    sampler: Sampler
+    stop_ids: tuple[int, ...]
     transcript: Transcript
+    terms: Terms | None = None
+    constraint: Constraint | None = None
     logits_from: int | None = None  # the first position whose logits are wanted
     request: object = None  # lanes are shared fairly among these
     # On a server: whose it is. Only their jobs reuse its cache or learn from its text.
@@ -77,6 +74,8 @@ class Job:
     tokens: list[int] = field(init=False)  # the prompt, and then the new tokens as they come
     stop: Stop | None = None
     done: bool = False
+    at_stop_id: bool = False  # its last token ended it, and has no text
+    failure: str | None = None  # why its grammar could not go on
     cached: int = 0  # tokens of the prompt that were in a cache already
     logits: list[Floats] = field(default_factory=list)
     prefill: list[PassRecord] = field(default_factory=list)
@@ -89,13 +88,45 @@ class Job:
 
     @property
     def answering(self) -> bool:
-        return len(self.tokens) > len(self.prompt)
+        """A pass has given it a token."""
+        return self.first_token_time is not None
+
+    def append(self, token: int, context: int) -> None:
+        """A stop id ends a grammar's answer only where that is complete."""
+        self.tokens.append(token)
+        constraint = self.constraint
+        if token in self.stop_ids and (constraint is None or constraint.complete):
+            self.stop, self.at_stop_id = "eos", True
+            self.transcript.finish()
+        else:
+            self.transcript.push(token)
+            if self.terms:
+                self.terms.push(token)
+            if constraint:
+                constraint.push(token)
+            self.check_end(context)
+        if self.transcript.stopped:
+            self.stop = "stop"
+
+    def check_end(self, context: int) -> None:
+        if self.constraint and (cause := self.constraint.failure):
+            self.failure = (
+                f"The answer cannot go on in its format with this model's tokens: {cause}"
+            )
+        if self.constraint and (self.constraint.ended or self.failure):
+            self.stop = "eos"
+        elif len(self.tokens) >= min(self.max_length, context):
+            self.stop = "length" if len(self.tokens) >= self.max_length else "context"
+        if self.stop:
+            self.transcript.finish()
 
     def wants_logits(self, position: int) -> bool:
         return self.logits_from is not None and position >= self.logits_from
 
     def generation(self) -> Generation:
         assert self.stop is not None
+        if self.failure:
+            raise InputError(self.failure)
         rows = max(len(self.prompt), len(self.tokens) - 1)
         return Generation(
             prompt=self.prompt,

@@ -1,8 +1,8 @@
 """A model that lies in a device's memory, and the passes that it runs."""
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -13,18 +13,13 @@ from ...compiler.lowering.memory_plan import MemoryPlan
 from ...spec.device import Device, Meanwhile
 from ...spec.numbers import Floats
 from ...spec.passes import Node, Pass, Result
-from ...spec.sampling import Distribution, Penalty, Sampler
+from ...spec.sampling import Distribution, Sampler, Verification
 from ...spec.state import StateBuffers
-from .histories import Histories
 from .states import States
+from .tables import Tables
 
-_NO_PENALTY = Penalty()
-
-
-@lru_cache(maxsize=256)
-def amended(sampler: Sampler, **changes: int) -> Sampler:
-    """Every pass asks for the same few, and a record is slow to make."""
-    return replace(sampler, **changes)
+# Every pass asks for the same few, and a record is slow to make.
+_verification = lru_cache(maxsize=256)(Verification)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,46 +112,53 @@ class LoadedModel:
     plan: MemoryPlan
     log: list[PassRecord]  # shared by the models of one device
     is_draft: bool
-    histories: Histories | None = None  # shared too
+    tables: Tables  # shared too
     program: int = 0  # where its instructions start, from the base
 
     @property
     def image(self) -> Image:
         return self.executable.image
 
-    def penalty_for(self, penalty: Penalty | None, caches: Iterable[KvCache]) -> Penalty | None:
-        """The argument of `run` for a pass that continues these caches."""
-        if penalty is None:
-            return None
-        assert self.histories
-        self.histories.update({cache.history: cache.tokens for cache in caches})
-        return replace(penalty, histories=self.histories.address)
-
     def run(
         self,
         nodes: Sequence[Node],
-        sampler: Sampler | None = None,
+        samplers: Sequence[Sampler] = (),
+        *,
         stop_ids: Sequence[int] = (),
         drafts: Sequence[Distribution] = (),
-        penalty: Penalty | None = None,
+        spill: int | None = None,
+        masked: bool = False,
+        offset_count: int = 0,
         levels: int = 0,
         meanwhile: Meanwhile = None,
         states: Sequence[StateBuffers] = (),
     ) -> Result:
-        """Without a sampler, the pass only fills the cache and skips the head."""
-        head, sampler = sampler is not None, sampler or Sampler()
-        # A shortlist and a nucleus work there even if nobody asks for a spill.
-        spill = sampler.spill_address if sampler.spill else self.plan.spill
+        """Without samplers, the pass only fills the cache and skips the head.
+
+        The tables must be up to date. The logits go to the address `spill`, if there is one.
+        """
+        head, plan = bool(samplers), self.plan
         request = Pass(
             base=self.base,
             program=self.base + self.program,
             instructions=self.executable.length(head, levels),
             nodes=tuple(nodes),
-            writable=self.plan.writable,
-            sampler=amended(sampler, penalise=penalty is not None, spill_address=spill),
+            writable=plan.writable,
+            samplers=tuple(samplers) or Pass.samplers,
+            verification=_verification(
+                spill=spill is not None,
+                resample=bool(drafts),
+                penalise=any(x.penalises for x in samplers),
+                masked=masked,
+                offset_count=offset_count,
+                # A shortlist and a nucleus work there even if nobody asks for a spill.
+                spill_address=plan.spill if spill is None else spill,
+                histories=plan.histories or 0,
+                masks=plan.masks.start,
+                offsets=plan.offsets,
+            ),
             stop_ids=tuple(stop_ids),
             drafts=tuple(drafts),
-            penalty=penalty or _NO_PENALTY,
             levels=levels,
             states=tuple(states),
         )

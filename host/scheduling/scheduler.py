@@ -3,55 +3,31 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from itertools import compress
 
 from ...spec.config import SEGMENT
 from ...spec.passes import MAX_STOP_IDS, Node, Result
-from ...spec.sampling import REPORT_WORDS, SAMPLE_BITS, Distribution, Penalty, Sampler
+from ...spec.sampling import FIRST_CANDIDATE_WORD, REPORT_WORDS, SAMPLE_BITS, Distribution
 from ...spec.state import StateBuffers
 from ..drafting.factory import DrafterFactory, Prefix, SequenceState
 from ..drafting.interface import Guess, ReportedCandidates, Verdict
 from ..drafting.tree import pruned
-from .job import Job, SamplingParameters, Stop
-from .loaded_model import KvCache, LoadedModel, amended
+from .job import Job
+from .loaded_model import KvCache, LoadedModel
+from .shares import Share, masked_nodes, update_histories, update_offsets
 from .slots import Slot, Slots
 
 
-@dataclass(kw_only=True)
-class _Share:
-    """A slot's nodes in one pass: known tokens, then guesses."""
-
-    slot: Slot
-    first: int
-    known: list[int]
-    guesses: Sequence[Guess] = ()
-
-    @property
-    def span(self) -> slice:
-        return slice(self.first, self.first + len(self.known) + len(self.guesses))
-
-    @property
-    def wants_logits(self) -> bool:
-        return self.slot.job.wants_logits(len(self.slot.cache.tokens) + len(self.known) - 1)
-
-    def nodes(self) -> list[Node]:
-        seed, last_known = self.slot.job.seed, self.first + len(self.known) - 1
-        nodes, make = self.slot.cache.chain(self.known, self.first, seed), Node.trusted
-        for token, parent in self.guesses:
-            index = last_known if parent is None else last_known + 1 + parent
-            nodes.append(make(token=token, parent=index, seed=seed))
-        return nodes
-
-    def foreseeing_nodes(self) -> list[Node]:
-        """For a multi-token layer. Nobody needs the sample of a node whose next token is known."""
-        nodes, following = self.nodes(), self.slot.pending[1 : 1 + len(self.known)]
-        told = zip(nodes, following, strict=False)
-        return [replace(x, foreseen=True, seed=y) for x, y in told] + nodes[len(following) :]
-
-
-def _state_buffers(shares: Sequence[_Share]) -> list[StateBuffers]:
+def _state_buffers(shares: Sequence[Share]) -> list[StateBuffers]:
     return [buffers for share in shares for buffers in share.slot.cache.state_buffers()]
+
+
+def _common_stops(slots: Sequence[Slot]) -> Sequence[int]:
+    """The device runs past any others, and past stop strings."""
+    stop_ids = slots[0].job.stop_ids
+    for slot in slots[1:]:
+        stop_ids = [x for x in stop_ids if x in slot.job.stop_ids]
+    return stop_ids[:MAX_STOP_IDS]
 
 
 class Scheduler:
@@ -71,12 +47,9 @@ class Scheduler:
         self._model, self._second, self._plan = model, second, model.plan
         self._factory, self._draft_nodes = factory, draft_nodes
         self.slots = Slots(caches)
-        self._turns: list[
-            SamplingParameters
-        ] = []  # those that have waited longest for a pass come first
         self._finished: list[Job] = []
         foresees = model.image.has_multi_token_layer and model.device.config.foresight
-        self._nodes_of = _Share.foreseeing_nodes if foresees else _Share.nodes
+        self._nodes_of = Share.foreseeing_nodes if foresees else Share.nodes
         model.log.clear()
 
     @property
@@ -113,27 +86,23 @@ class Scheduler:
         unread, size = self._unread(), self._model.device.max_nodes
         if any(x.job.wants_logits(len(x.cache.tokens) + n - 1) for x, n in unread.items()):
             size = min(size, self._plan.spill_nodes)
-        shares: list[_Share] = []
+        shares: list[Share] = []
         nodes: list[Node] = []
-        wanting: list[Slot] = []  # their logits share one penalty
         work: Counter[object] = Counter()
         for slot, count in unread.items():
             work[slot.job.request] += count
         for slot, count in sorted(unread.items(), key=lambda x: work[x[0].job.request]):
             known = slot.pending[: min(count, size - len(nodes), self._to_next_mark(slot.cache))]
-            share = _Share(slot=slot, first=len(nodes), known=known)
+            share = Share(slot=slot, first=len(nodes), known=known)
             if not known:
                 break
-            if share.wants_logits:
-                if wanting and wanting[0].job.sampling.penalty != slot.job.sampling.penalty:
-                    continue
-                wanting.append(slot)
             shares.append(share)
             nodes += self._nodes_of(share)
         states = _state_buffers(shares)
-        if wanting:
-            sampler, penalty = self._spilling(Sampler()), self._penalty(wanting)
-            self._model.run(nodes, sampler, penalty=penalty, states=states)
+        if wanting := [share for share in shares if share.wants_logits]:
+            update_histories(wanting, self._model.tables)
+            samplers = [share.slot.job.sampler for share in shares]
+            self._model.run(nodes, samplers, spill=self._plan.spill, states=states)
         else:
             self._model.run(nodes, meanwhile=self._deferred_work(), states=states)
         self._keep_logits(shares, [True] * len(nodes))
@@ -144,38 +113,40 @@ class Scheduler:
         return len(nodes)
 
     def decode(self) -> None:
-        """One pass with the head, which gives at least one token to each slot whose turn it is."""
-        sampling, slots = self._next_turn()
+        """One pass with the head, which gives at least one token to each slot that can answer."""
+        unread = self._unread()
+        slots = [slot for slot in self.slots.running if slot not in unread]
         spare = self._model.device.config.tokens - sum(len(slot.pending) for slot in slots)
-        shares: list[_Share] = []
+        shares: list[Share] = []
         nodes: list[Node] = []
         distributions: Sequence[Distribution] = ()
         ended = False
         for index, slot in enumerate(slots):
             guesses, distributions = self._draft(slot, spare // (len(slots) - index))
             spare -= len(guesses)
-            shares.append(_Share(slot=slot, first=len(nodes), known=slot.pending, guesses=guesses))
+            shares.append(Share(slot=slot, first=len(nodes), known=slot.pending, guesses=guesses))
             nodes += self._nodes_of(shares[-1])
 
-        sampler, wanting = sampling.sampler, [x for x in shares if x.wants_logits]
-        if distributions or wanting:
-            sampler = amended(self._spilling(sampler), resample=bool(distributions))
-        stop_ids, penalty = sampling.stop_ids[:MAX_STOP_IDS], self._penalty(slots)
+        wanting, tables = [x for x in shares if x.wants_logits], self._model.tables
+        update_histories(shares, tables)
+        masked = masked_nodes(shares, nodes, tables.masks)
         result = self._model.run(
-            nodes,
-            sampler,
-            stop_ids,
-            distributions,
-            penalty,
-            self._levels(slots),
-            self._deferred_work(),
-            _state_buffers(shares),
+            nodes := masked or nodes,
+            [slot.job.sampler for slot in slots],
+            stop_ids=_common_stops(slots),
+            drafts=distributions,
+            spill=self._plan.spill if distributions or wanting else None,
+            masked=bool(masked),
+            offset_count=update_offsets(shares, tables),
+            levels=self._levels(slots),
+            meanwhile=self._deferred_work(),
+            states=_state_buffers(shares),
         )
         if wanting:
             self._keep_logits(wanting, result.accepted)
         self._file_records()
         for index, share in enumerate(shares):
-            self._advance(share, result, (result.proposals[index:] or [()])[0])
+            self._advance(share, nodes, result, (result.proposals[index:] or [()])[0])
             if share.slot.job.stop:
                 ended = True
         if ended:
@@ -186,18 +157,20 @@ class Scheduler:
         while True:
             for slot in self.slots.admit():
                 job = slot.job
-                job.stop = self._length_stop(job)
+                job.check_end(self._plan.context)
+                self._take_forced(slot, self._plan.context)
                 if self._factory and not job.stop:
-                    known = list(job.tokens)
                     sequence = SequenceState(
                         self._model,
                         slot.cache,
-                        known,
+                        list(job.tokens),
                         self._longest(job),
-                        job.sampling,
+                        job.sampler,
                         job.seed,
                         self._second,
                         job.client,
+                        job.stop_ids,
+                        job.constraint is not None,
                     )
                     slot.drafter = self._factory.follow(sequence)
             finished = [slot.job for slot in self.slots.running if self._is_finished(slot)]
@@ -214,12 +187,6 @@ class Scheduler:
         owed = not job.answering and job.logits_from is not None and slot.pending
         return job.stop is not None and not owed
 
-    def _groups(self) -> dict[SamplingParameters, list[Slot]]:
-        groups: dict[SamplingParameters, list[Slot]] = {}
-        for slot in self.slots.running:
-            groups.setdefault(slot.job.sampling, []).append(slot)
-        return groups
-
     def _unread(self) -> dict[Slot, int]:
         """How many of each slot's pending tokens go before its next pass with the head.
 
@@ -228,15 +195,14 @@ class Scheduler:
         tokens, unread = self._model.device.config.tokens, {}
         if self._all_have_one_token():
             return unread
-        for slots in self._groups().values():
-            spare = tokens - len(slots)
-            for slot in slots:
-                pending = len(slot.pending)
-                extra = (pending - 1) % tokens
-                width = 0 if slot.job.stop else 1 + (extra if extra <= spare else 0)
-                spare -= width - 1
-                if pending > width:
-                    unread[slot] = pending - width
+        spare = tokens - len(self.slots.running)
+        for slot in self.slots.running:
+            pending = len(slot.pending)
+            extra = (pending - 1) % tokens
+            width = 0 if slot.job.stop else 1 + (extra if extra <= spare else 0)
+            spare -= width - 1
+            if pending > width:
+                unread[slot] = pending - width
         return unread
 
     def _all_have_one_token(self) -> bool:
@@ -245,16 +211,6 @@ class Scheduler:
             if len(slot.job.tokens) != len(slot.cache.tokens) + 1 or slot.job.stop:
                 return False
         return True
-
-    def _next_turn(self) -> tuple[SamplingParameters, list[Slot]]:
-        if len(running := self.slots.running) == 1:
-            return running[0].job.sampling, running[:]
-        groups, unread = self._groups(), self._unread()
-        waited = [sampling for sampling in self._turns if sampling in groups]
-        self._turns = waited + [sampling for sampling in groups if sampling not in waited]
-        sampling = next(x for x in self._turns if any(slot not in unread for slot in groups[x]))
-        self._turns.append(self._turns.pop(self._turns.index(sampling)))
-        return sampling, [slot for slot in groups[sampling] if slot not in unread]
 
     def _to_next_mark(self, cache: KvCache) -> int:
         """A long pass stops where a snapshot is wanted. A core's own end near enough to it."""
@@ -272,6 +228,8 @@ class Scheduler:
         if not (self._factory and slot.drafter and job.answering) or min(limit, max_depth) < 1:
             return (), ()
         guesses = slot.drafter.propose(job.tokens, limit)
+        if job.constraint:
+            guesses = job.constraint.tree(guesses, limit)
         if self._factory.repeats or len(guesses) > min(max_depth, ~position % SEGMENT):
             guesses = pruned(guesses, position, max_depth)
         return guesses, self._factory.distributions[: len(guesses)]
@@ -284,52 +242,48 @@ class Scheduler:
     def _deferred_work(self) -> Callable[[], None] | None:
         return self._factory.catch_up if self._factory and self._factory.behind else None
 
-    def _advance(self, share: _Share, result: Result, proposals: Sequence[int]) -> None:
-        slot, job, root = share.slot, share.slot.job, share.first + len(share.known) - 1
+    def _advance(
+        self, share: Share, nodes: Sequence[Node], result: Result, proposals: Sequence[int]
+    ) -> None:
+        slot, job, root = share.slot, share.slot.job, share.root
         before, end = Prefix(job.tokens), root + 1 + len(share.guesses)
         words, length = result.reports.words, len(job.tokens)
         taken = [*compress(range(root, end), result.accepted[root:end])]
-        for node in taken:
-            # The device runs past stop strings, and past the stop ids that it has no room for.
-            if not job.stop:
-                self._append(job, words[node * REPORT_WORDS] & (1 << SAMPLE_BITS) - 1)
+        report = taken[-1] * REPORT_WORDS
+        for token in [*(nodes[x].token for x in taken[1:]), words[report] & (1 << SAMPLE_BITS) - 1]:
+            if job.stop:
+                break
+            if job.constraint and not job.constraint.allows(token):  # every score has saturated
+                token = words[report + FIRST_CANDIDATE_WORD]
+            job.append(token, self._plan.context)
         kept = slot.pending[:-1]
         slot.cache.extend(kept, taken[1 : 1 + len(kept) - len(share.known)])
         now = time.perf_counter()
         job.first_token_time = job.first_token_time or now
         job.seconds = now - job.first_token_time
+        new_tokens = tuple(job.tokens[length:])
+        room = min(self._model.device.config.tokens // len(self.slots.running), self._draft_nodes)
+        if job.constraint and self._take_forced(slot, room - 1):
+            proposals = ()
         if slot.drafter:
             verdict = Verdict(
                 tokens=before,
                 guesses=tuple(share.guesses),
                 candidates=ReportedCandidates(words[root * REPORT_WORDS : end * REPORT_WORDS]),
-                new_tokens=tuple(job.tokens[length:]),
+                new_tokens=new_tokens,
                 proposals=proposals,
             )
             slot.drafter.observe(verdict)
 
-    def _append(self, job: Job, token: int) -> None:
-        job.tokens.append(token)
-        job.stop = "eos" if token in job.sampling.stop_ids else self._length_stop(job)
-        if job.stop != "eos":
-            job.transcript.push(token)
-        if job.stop:
-            job.transcript.finish()
-        if job.transcript.stopped:
-            job.stop = "stop"
+    def _take_forced(self, slot: Slot, most: int) -> bool:
+        """Tokens that a grammar forces are drafts that cannot fail, so they need no verdict."""
+        job, length = slot.job, len(slot.job.tokens)
+        if job.constraint and self._factory and job.logits_from is None:
+            while len(job.tokens) < length + most and not job.stop and job.constraint.forced():
+                job.append(job.constraint.forced()[0], self._plan.context)
+        return len(job.tokens) > length
 
-    def _length_stop(self, job: Job) -> Stop | None:
-        if len(job.tokens) >= job.max_length:
-            return "length"
-        return "context" if len(job.tokens) >= self._plan.context else None
-
-    def _penalty(self, slots: Sequence[Slot]) -> Penalty | None:
-        return self._model.penalty_for(slots[0].job.sampling.penalty, (x.cache for x in slots))
-
-    def _spilling(self, sampler: Sampler) -> Sampler:
-        return amended(sampler, spill=True, spill_address=self._plan.spill)
-
-    def _keep_logits(self, shares: list[_Share], accepted: Sequence[bool]) -> None:
+    def _keep_logits(self, shares: list[Share], accepted: Sequence[bool]) -> None:
         if wanting := [share for share in shares if share.wants_logits]:
             logits = self._model.spilled_logits(self._plan.spill, len(accepted))
             for share in wanting:

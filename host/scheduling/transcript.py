@@ -1,6 +1,6 @@
 """The text of one sequence as it grows, and the strings that end it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ...model.text.tokenizer import Tokenizer
 
@@ -12,7 +12,7 @@ class Transcript:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer | None, prompt: Sequence[int], stops: Sequence[str]
+        self, tokenizer: Tokenizer | None, prompt: Sequence[int] | None, stops: Sequence[str]
     ) -> None:
         self._stops = stops
         self._stream = tokenizer.stream(prompt) if tokenizer else None
@@ -20,6 +20,8 @@ class Transcript:
         self._pieces: list[str] = []
         self._taken = 0
         self.stopped = False
+        self.keeps_stop = False  # the text ends with its stop string
+        self.hidden: Container[int] = ()  # tokens that leave no text
 
     @property
     def text(self) -> str:
@@ -31,7 +33,7 @@ class Transcript:
         return pieces
 
     def push(self, token: int) -> None:
-        if text := self._stream and self._stream.push(token):
+        if text := self._stream and token not in self.hidden and self._stream.push(token):
             (self._add if self._stops else self._pieces.append)(text)
 
     def finish(self) -> None:
@@ -42,7 +44,8 @@ class Transcript:
     def _add(self, text: str) -> None:
         self._held = held = self._held + text
         if found := [(held.find(x) + len(x), held.find(x)) for x in self._stops if x in held]:
-            self._release(min(found)[1])  # the first to be complete, however the text was cut
+            end, start = min(found)  # the first to be complete, however the text was cut
+            self._release(end if self.keeps_stop else start)
             self._held, self.stopped = "", True
             return
         starts = (n for n in range(len(held)) if any(x.startswith(held[n:]) for x in self._stops))

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass, field
 
-import msgspec
+from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -20,9 +20,15 @@ from ...support.quantities import format_size
 from .engine import Engine
 from .errors import ApiError
 from .guard import Access, Guard
+from .jobs import work_for
+from .monitoring import Monitor
 from .replies import ChatReply, Reply, TextReply
-from .request_state import Delta, RequestState, jobs_for
-from .requests import ChatRequest, TextRequest, parse
+from .request_state import Delta, RequestState
+from .requests import ChatRequest, TextRequest, fields_in, parse
+from .response_replies import ResponseReply
+from .response_requests import chat_for, renamed
+
+_TEXT, _CHAT, _RESPONSES = "/v1/completions", "/v1/chat/completions", "/v1/responses"
 
 
 @dataclass(kw_only=True)
@@ -62,18 +68,23 @@ def make_app(service: Service, access: Access) -> ASGIApp:
         figures = {"context": engine.maker().context, "requests": service.requests}
         return JSONResponse(figures | engine.figures | engine.passes)
 
+    async def metrics(request: Request) -> Response:
+        encode, kind = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(monitor.registry), headers={"Content-Type": kind})
+
+    monitor = Monitor(lambda: service.engine.figures | service.engine.passes)
     routes = [
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", model),
-        Route("/v1/completions", _Completions(service, TextRequest), methods=["POST"]),
-        Route("/v1/chat/completions", _Completions(service, ChatRequest), methods=["POST"]),
+        *(Route(x, _Completions(service, x), methods=["POST"]) for x in (_TEXT, _CHAT, _RESPONSES)),
         Route("/health", health),
+        Route("/metrics", metrics),
     ]
     handlers = dict.fromkeys((ApiError, HTTPException, Exception), _error_response)
     app = Guard(Starlette(routes=routes, exception_handlers=handlers), access)
-    if not access.origins:
-        return app
-    return CORSMiddleware(app, access.origins, allow_methods=["*"], allow_headers=["*"])
+    if access.origins:
+        app = CORSMiddleware(app, access.origins, allow_methods=["*"], allow_headers=["*"])
+    return monitor.watching(app, [route.path for route in routes])
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
@@ -90,8 +101,8 @@ async def _error_response(request: Request, error: Exception) -> Response:
 class _Completions:
     """An ASGI application, so that it lasts until the last byte is sent or the client has gone."""
 
-    def __init__(self, service: Service, kind: type[TextRequest] | type[ChatRequest]) -> None:
-        self._service, self._kind = service, kind
+    def __init__(self, service: Service, route: str) -> None:
+        self._service, self._route = service, route
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service
@@ -103,21 +114,30 @@ class _Completions:
             await self._serve(scope, receive, send)
         except ClientDisconnect:
             pass
+        except ApiError as error:
+            raise renamed(error) if self._route == _RESPONSES else error from None
         finally:
             service.requests -= 1
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, engine = self._service, self._service.engine
-        request = parse(await _body(Request(scope, receive)), self._kind)
+        fields = fields_in(await _body(Request(scope, receive)))
+        if self._route == _RESPONSES:
+            request = chat_for(fields)
+        else:
+            request = parse(fields, TextRequest if self._route == _TEXT else ChatRequest)
         service.check_name(request.model)
         with engine.expecting():
             maker = engine.maker()
-            jobs = await run_in_threadpool(jobs_for, request, maker, service.chat_stops)
+            work = await run_in_threadpool(work_for, request, maker, service.chat_stops)
+            rest = work, maker.reader.tokenizer, service.names[0]
             if isinstance(request, TextRequest):
-                reply = TextReply(request, jobs, maker.reader.tokenizer, service.names[0])
+                reply = TextReply(request, *rest)
+            elif self._route == _CHAT:
+                reply = ChatReply(request, *rest)
             else:
-                reply = ChatReply(request, jobs, maker.reader.tokenizer, service.names[0])
-            state = RequestState(maker, jobs, request)
+                reply = ResponseReply(request, *rest, fields)
+            state, scope["notes"]["reply"] = RequestState(maker, work.jobs, request), reply
             engine.submit(state)
 
         async def answer() -> None:
@@ -168,14 +188,11 @@ async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
 
 
 async def _events(reply: Reply, first: Delta, rest: AsyncIterator[Delta]) -> AsyncIterator[bytes]:
-    def encoded(chunks: list[dict]) -> bytes:
-        return b"".join(b"data: %b\n\n" % msgspec.json.encode(chunk) for chunk in chunks)
-
-    yield encoded(reply.chunks(first))
+    yield reply.events(first)
     try:
         async for deltas in rest:
-            yield encoded(reply.chunks(deltas))
+            yield reply.events(deltas)
     except ApiError as error:
-        yield encoded([error.body()])
+        yield reply.failure_events(error)
     else:
-        yield encoded(reply.last_chunks()) + b"data: [DONE]\n\n"
+        yield reply.last_events()

@@ -6,10 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+import msgspec
+
 from ...model.text.tokenizer import Tokenizer
-from ..scheduling.job import Job
+from .chat.splitter import Piece, Splitter
+from .errors import ApiError
+from .jobs import Work
 from .request_state import Delta, Scored
-from .requests import Completion, TextRequest
+from .requests import ChatRequest, Completion, TextRequest
 
 _REASONS = {None: None, "eos": "stop", "stop": "stop", "length": "length", "context": "length"}
 
@@ -19,10 +23,8 @@ class Reply(ABC):
     WHOLE: str
     CHUNK: str
 
-    def __init__(
-        self, request: Completion, jobs: Sequence[Job], tokenizer: Tokenizer, model: str
-    ) -> None:
-        self._request, self._jobs, self._tokenizer = request, jobs, tokenizer
+    def __init__(self, request: Completion, work: Work, tokenizer: Tokenizer, model: str) -> None:
+        self._request, self._jobs, self._tokenizer = request, work.jobs, tokenizer
         self._heading = {
             "id": f"{self.PREFIX}-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -36,17 +38,22 @@ class Reply(ABC):
         for item in deltas:
             parts[item.choice].append(item)
         choices = [self._choice(_joined(items), streamed=False) for items in parts]
-        return {**self._heading, "object": self.WHOLE, "choices": choices, "usage": self._usage()}
+        return {**self._heading, "object": self.WHOLE, "choices": choices, "usage": self.usage()}
 
-    def chunks(self, deltas: Delta) -> list[dict]:
+    def events(self, deltas: Delta) -> bytes:
         """The reason for finishing comes in a chunk of its own."""
-        parts = [deltas._replace(stop=None)]
+        choice = self._choice(deltas, streamed=True)
+        choices = [choice | {"finish_reason": None}]
         if deltas.stop:
-            parts.append(Delta(deltas.choice, "", [], deltas.stop))
-        return [self._chunk([self._choice(part, streamed=True)], None) for part in parts]
+            empty: dict = {"delta": {}} if "delta" in choice else {"text": ""}
+            choices.append(choice | empty | {"logprobs": None})
+        return b"".join(event(self._chunk([x], None)) for x in choices)
 
-    def last_chunks(self) -> list[dict]:
-        return [self._chunk([], self._usage())] if self._with_usage else []
+    def last_events(self) -> bytes:
+        return event(self._chunk([], self.usage())) * self._with_usage + b"data: [DONE]\n\n"
+
+    def failure_events(self, error: ApiError) -> bytes:
+        return event(error.body())
 
     @abstractmethod
     def _content(self, deltas: Delta, first: bool, streamed: bool) -> dict: ...
@@ -54,13 +61,17 @@ class Reply(ABC):
     def _choice(self, deltas: Delta, streamed: bool) -> dict:
         content = self._content(deltas, deltas.choice not in self._begun, streamed)
         self._begun.add(deltas.choice)
-        return {"index": deltas.choice, **content, "finish_reason": _REASONS[deltas.stop]}
+        return {"index": deltas.choice, "finish_reason": _REASONS[deltas.stop], **content}
 
     def _chunk(self, choices: list[dict], usage: dict | None) -> dict:
         chunk = {**self._heading, "object": self.CHUNK, "choices": choices}
         return chunk | {"usage": usage} if self._with_usage else chunk
 
-    def _usage(self) -> dict:
+    @property
+    def first_token_time(self) -> float | None:
+        return min(filter(None, (job.first_token_time for job in self._jobs)), default=None)
+
+    def usage(self) -> dict:
         """A prompt counts once, however many choices it has."""
         firsts = self._jobs[:: self._request.n]
         read = sum(len(job.prompt) for job in firsts)
@@ -76,14 +87,31 @@ class Reply(ABC):
 class ChatReply(Reply):
     PREFIX, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
+    def __init__(self, request: ChatRequest, work: Work, tokenizer: Tokenizer, model: str) -> None:
+        super().__init__(request, work, tokenizer, model)
+        self._splitters = [Splitter(work.expected) for _ in work.jobs]
+        self._with_reasoning = request.include_reasoning
+
     def _content(self, deltas: Delta, first: bool, streamed: bool) -> dict:
-        message = {"role": "assistant", "refusal": None} if first else {}
-        if first or not deltas.stop:
-            message["content"] = deltas.text
+        splitter = self._splitters[deltas.choice]
+        index, pieces = splitter.calls, splitter.push(deltas.text, deltas.stop is not None)
+        calls = [_tool_call(x) for x in pieces if x.kind == "call"]
+        content, reasoning = (
+            "".join(x.text for x in pieces if x.kind == kind) for kind in ("content", "reasoning")
+        )
+        message: dict = {"role": "assistant", "refusal": None} if first else {}
+        message["content"] = content or (None if calls else "")
+        if reasoning and self._with_reasoning:  # servers disagree on its name
+            message |= {"reasoning": reasoning, "reasoning_content": reasoning}
+        if calls:
+            numbered = [{"index": n, **x} for n, x in enumerate(calls, index)]
+            message["tool_calls"] = numbered if streamed else calls
+        called = splitter.calls and _REASONS[deltas.stop] == "stop"
         logprobs = None
         if self._jobs[deltas.choice].logits_from is not None:
             logprobs = {"content": [self._entry(x) for x in deltas.scored], "refusal": None}
-        return {"delta" if streamed else "message": message, "logprobs": logprobs}
+        reason = {"finish_reason": "tool_calls"} if called else {}
+        return {"delta" if streamed else "message": message, "logprobs": logprobs, **reason}
 
     def _entry(self, scored: Scored) -> dict:
         best = [self._token(token, logprob) for token, logprob in scored.best]
@@ -97,17 +125,15 @@ class ChatReply(Reply):
 class TextReply(Reply):
     PREFIX, WHOLE, CHUNK = "cmpl", "text_completion", "text_completion"
 
-    def __init__(
-        self, request: TextRequest, jobs: Sequence[Job], tokenizer: Tokenizer, model: str
-    ) -> None:
-        super().__init__(request, jobs, tokenizer, model)
+    def __init__(self, request: TextRequest, work: Work, tokenizer: Tokenizer, model: str) -> None:
+        super().__init__(request, work, tokenizer, model)
         self._echo = request.echo
         prompts = [self._with_starts(prompt) for prompt in request.prompts]
         self._prompts = [text for text, _ in prompts for _ in range(request.n)]
         self._starts = [iter(x if self._echo else ()) for _, x in prompts for _ in range(request.n)]
         # Offsets count from the start of the prompt.
         self._offsets = [len(text) for text in self._prompts]
-        self._streams = [tokenizer.stream(job.prompt) for job in jobs]
+        self._streams = [tokenizer.stream(job.prompt) for job in work.jobs]
 
     def _with_starts(self, prompt: str | list[int]) -> tuple[str, list[int]]:
         """Its text, and where each token starts in that."""
@@ -146,6 +172,20 @@ class TextReply(Reply):
         offset = self._offsets[choice]
         self._offsets[choice] += len(self._streams[choice].push(token))
         return offset
+
+
+def event(data: dict) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(data)
+
+
+def call_id() -> str:
+    """Mistral's templates demand nine letters or digits."""
+    return secrets.token_hex(5)[:9]
+
+
+def _tool_call(piece: Piece) -> dict:
+    function = {"name": piece.name, "arguments": piece.text}
+    return {"id": call_id(), "type": "function", "function": function}
 
 
 def _joined(parts: Sequence[Delta]) -> Delta:

@@ -1,7 +1,6 @@
-"""One request's jobs, and the deltas of them that crosses from the device's thread."""
+"""One request's jobs, and what crosses from the device's thread."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,10 +9,12 @@ import numpy as np
 
 from ...golden.verify_distribution import rank
 from ...spec.numbers import Floats
-from ..options import SEEDS, JobMaker, Options, sampler_for, stop_strings
+from ..options import JobMaker
 from ..scheduling.job import Job, Stop
-from .errors import ApiError, blaming
+from .errors import ApiError
 from .requests import ChatRequest, TextRequest
+
+_FORBIDDEN = -9999.0  # OpenAI's logarithm of no chance
 
 
 class Scored(NamedTuple):
@@ -46,7 +47,9 @@ class RequestState:
 
     def report(self, job: Job) -> None:
         text, scored = "".join(job.transcript.take()), self._take_scores(job)
-        if text or scored or job.done:
+        if job.failure:
+            self.fail(ApiError(400, job.failure, code="invalid_format"))
+        elif text or scored or job.done:
             self._post(Delta(self._choices[job], text, scored, job.stop if job.done else None))
 
     def fail(self, error: ApiError) -> None:
@@ -70,7 +73,7 @@ class RequestState:
         rows = [row for part in job.logits for row in part]
         job.logits.clear()
         # Who scores an echo counts its entries from the end, so there a stop id has one too.
-        end = len(job.tokens) - (job.stop == "eos" and not self._echo)
+        end = len(job.tokens) - (job.at_stop_id and not self._echo)
         tokens = job.tokens[self._next_scored[job] : end]
         self._next_scored[job] += len(rows)
         return [
@@ -81,63 +84,7 @@ class RequestState:
 def _score(logits: Floats, token: int, count: int) -> Scored:
     shifted = logits.astype(np.float64) - logits.max()
     logprobs = shifted - np.log(np.exp(shifted).sum())
-    best = rank(logprobs, count).tolist() if count else []
-    return Scored(token, float(logprobs[token]), [(x, float(logprobs[x])) for x in best])
-
-
-def jobs_for(
-    request: TextRequest | ChatRequest, maker: JobMaker, chat_stops: Sequence[str]
-) -> list[Job]:
-    """`n` for each prompt. Choice i is sampled with `seed + i`."""
-    chat = isinstance(request, ChatRequest)
-    with blaming("stop"):
-        stops = stop_strings([*stop_strings(request.stop), *(chat_stops if chat else ())])
-    options: Options = {
-        "max_new": maker.context if request.max_new is None else request.max_new,
-        "seed": secrets.randbelow(SEEDS) if request.seed is None else request.seed % SEEDS,
-        "stop": stops,
-    }
-    options.update(_sampling(request, maker))
-    field = "messages" if chat else "prompt"
-    with blaming(field):
-        prompts = [maker.reader.tokens_of(prompt) for prompt in request.prompts]
-        if (longest := max(map(len, prompts))) + min(options["max_new"], 1) > maker.context:
-            message = (
-                f"The prompt has {longest:,} tokens, which leaves no room in the context of "
-                f"{maker.context:,}. Shorten it."
-            )
-            raise ApiError(400, message, field, "context_length_exceeded")
-        jobs = maker.make([prompt for prompt in prompts for _ in range(request.n)], options)
-    client, together = request.client, object()
-    for job in jobs:
-        job.client, job.request = client, together
-    for job in jobs if request.alternatives is not None else ():
-        if isinstance(request, TextRequest) and request.echo:
-            job.logits_from = 0
-        elif options["max_new"]:
-            job.logits_from = len(job.prompt) - 1
-    return jobs
-
-
-def _sampling(request: TextRequest | ChatRequest, maker: JobMaker) -> Options:
-    """Each setting is tried alone, so that a refusal can name it."""
-    temperature, penalty, own = request.temperature, request.repetition_penalty, maker.recommended
-    if temperature is None and "temperature" not in own:
-        temperature = float(own.get("do_sample", True))
-    elif temperature is None and own.get("do_sample", True):
-        temperature = own["temperature"]
-    scoring = isinstance(request, TextRequest) and request.echo and (request.max_new or 0) <= 1
-    settings: list[Options] = [
-        {"temperature": temperature},
-        {"top_k": request.top_k},
-        {"top_p": 1e-9 if request.top_p == 0 else request.top_p},  # it keeps the best token
-        {"min_p": request.min_p},
-        {"repetition_penalty": 1 if penalty is None and scoring else penalty},
-    ]
-    options: Options = {}
-    for setting in settings:
-        with blaming(*setting):
-            sampler_for(maker.config, setting)
-            maker.penalty_for({"repetition_penalty": setting.get("repetition_penalty", 1)})
-        options.update(setting)
-    return options
+    best = [x for x in rank(logprobs, count).tolist() if logprobs[x] > _FORBIDDEN] if count else []
+    return Scored(
+        token, max(float(logprobs[token]), _FORBIDDEN), [(x, float(logprobs[x])) for x in best]
+    )

@@ -7,34 +7,28 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from ...spec.sampling import MAX_PENALTY, MIN_PENALTY
+from ...spec.sampling import MAX_ADDED_PENALTY, MAX_PENALTY, MIN_PENALTY
 from ...support.limits import MAX_CHOICES
-from ..prompts import Prompt
+from .dialects import Fields, translated
 from .errors import ApiError
+from .messages import Message, ToolChoice, ToolDefinition
 
 Count = Annotated[int, Meta(ge=0)]
+Limit = Annotated[int, Meta(ge=-1)]  # -1 is none
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
+AddedPenalty = Annotated[float, Meta(ge=-MAX_ADDED_PENALTY, le=MAX_ADDED_PENALTY)]
+Schema = dict[str, Any]
 
-# These ask nothing of the answer.
-_IGNORED = {
-    *("metadata", "service_tier", "parallel_tool_calls", "prediction"),
-    *("prompt_cache_options", "prompt_cache_retention"),
-}
-# What Tercet cannot do, with the values that do not ask for it.
-_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("frequency_penalty", "presence_penalty"), (0,)),
-    **dict.fromkeys(("tools", "functions"), ([],)),
-    **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
-    **dict.fromkeys(("audio", "moderation", "web_search_options"), ()),
-    "logit_bias": ({},),
-    "response_format": ({"type": "text"},),
-    "modalities": (["text"],),
-    "reasoning_effort": ("none",),
-    "verbosity": ("medium",),
-    "store": (False,),
-    "suffix": ("",),
-}
+
+class NamedSchema(Struct):
+    schema: Schema | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+    schema: Schema | None = None  # where llama.cpp has it
 
 
 class StreamOptions(Struct):
@@ -43,7 +37,7 @@ class StreamOptions(Struct):
 
 class Completion(Struct, kw_only=True):
     model: str | None = None
-    max_tokens: Count | None = None
+    max_tokens: Limit | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     stop: str | list[str] | None = None
@@ -54,14 +48,29 @@ class Completion(Struct, kw_only=True):
     prompt_cache_key: str | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     top_p: Fraction | None = None
+    presence_penalty: AddedPenalty = 0
+    frequency_penalty: AddedPenalty = 0
+    logit_bias: dict[str, float | bool] = {}
+    response_format: ResponseFormat | None = None
     # Not OpenAI's, but other servers' clients know them.
     top_k: Count | None = None
     min_p: Fraction | None = None
     repetition_penalty: Annotated[float, Meta(ge=MIN_PENALTY, le=MAX_PENALTY)] | None = None
+    stop_token_ids: list[int] = []
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = False
+    truncate_prompt_tokens: Annotated[int, Meta(ge=1)] | None = None
+    cache_salt: str | None = None
+    json_schema: Schema | str | None = None
+    json_object: bool = False
+    regex: str | None = None
+    choice: Annotated[list[str], Meta(min_length=1)] | None = None
+    grammar: str | None = None
 
     @property
     def client(self) -> str:
-        names = self.user, self.safety_identifier, self.prompt_cache_key
+        names = self.user, self.safety_identifier, self.prompt_cache_key, self.cache_salt
         return hashlib.sha256(ascii(names).encode()).hexdigest()
 
     def __post_init__(self) -> None:
@@ -71,8 +80,10 @@ class Completion(Struct, kw_only=True):
 
 class TextRequest(Completion, kw_only=True):
     prompt: str | list[str | int | list[int]]
+    max_tokens: Limit | None = 16
     best_of: int | None = None
     echo: bool = False
+    add_special_tokens: bool = True
     logprobs: Alternatives | None = None
 
     def __post_init__(self) -> None:
@@ -95,33 +106,11 @@ class TextRequest(Completion, kw_only=True):
 
     @property
     def max_new(self) -> int | None:
-        return 16 if self.max_tokens is None else self.max_tokens
+        return None if self.max_tokens == -1 else self.max_tokens
 
     @property
     def alternatives(self) -> int | None:
         return self.logprobs
-
-
-class ContentPart(Struct):
-    type: Literal["text"]
-    text: str
-
-
-class Message(Struct):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[ContentPart]
-    name: str | None = None
-    tool_calls: Annotated[list, Meta(max_length=0)] | None = None
-    function_call: None = None
-    audio: None = None
-
-    def for_template(self) -> dict[str, str]:
-        text = self.content
-        return {
-            "role": "system" if self.role == "developer" else self.role,
-            "content": text if isinstance(text, str) else "\n".join(part.text for part in text),
-            **({"name": self.name} if self.name else {}),
-        }
 
 
 class ChatRequest(Completion, kw_only=True):
@@ -129,40 +118,65 @@ class ChatRequest(Completion, kw_only=True):
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
+    tools: list[ToolDefinition] = []
+    tool_choice: Literal["none", "auto", "required"] | ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    reasoning_effort: str | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    enable_thinking: bool | None = None
+    documents: list[dict[str, Any]] | None = None
+    include_reasoning: bool = True
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    add_special_tokens: bool = False
+    echo: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.top_logprobs and not self.logprobs:
             raise ApiError(400, "top_logprobs needs logprobs to be true.", "top_logprobs")
+        for name in (x for x in ("echo", "add_special_tokens") if getattr(self, x)):
+            raise ApiError(400, f"Tercet supports {name} only for /v1/completions.", name)
+        if self.add_generation_prompt and self.continue_final_message:
+            message = "continue_final_message needs add_generation_prompt to be false."
+            raise ApiError(400, message, "continue_final_message")
 
     @property
-    def prompts(self) -> list[Prompt]:
-        return [[message.for_template() for message in self.messages]]
+    def continues(self) -> bool:
+        """Unless told otherwise, it goes on with the assistant's words if they come last."""
+        last, flags = self.messages[-1], (self.continue_final_message, self.add_generation_prompt)
+        begun = last.role == "assistant" and bool(last.content) and not last.tool_calls
+        return bool(self.continue_final_message) or (begun and flags == (None, None))
+
+    @property
+    def template_vars(self) -> dict[str, Any]:
+        effort, thinks = self.reasoning_effort, self.enable_thinking
+        if thinks is None and effort:
+            thinks = effort != "none"
+        named = {"enable_thinking": thinks, "reasoning_effort": effort, "documents": self.documents}
+        return {x: y for x, y in named.items() if y is not None} | self.chat_template_kwargs
 
     @property
     def max_new(self) -> int | None:
         limits = (self.max_tokens, self.max_completion_tokens)
-        return min((x for x in limits if x is not None), default=None)
+        return min((x for x in limits if x is not None and x >= 0), default=None)
 
     @property
     def alternatives(self) -> int | None:
         return self.top_logprobs if self.logprobs else None
 
 
-R = TypeVar("R", bound=Completion)
+R = TypeVar("R", bound=Struct)
 
 
-def parse(body: bytes, kind: type[R]) -> R:
-    """A null stands for a parameter's default."""
+def fields_in(body: bytes) -> Fields:
     try:
-        fields = msgspec.json.decode(body.decode("utf-8-sig"), type=dict)
+        return translated(msgspec.json.decode(body.decode("utf-8-sig"), type=dict))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ApiError(400, f"The body is not a JSON object in UTF-8: {error}.") from None
-    fields = {x: value for x, value in fields.items() if value is not None and x not in _IGNORED}
-    for name in [name for name in fields if name in _UNSUPPORTED]:
-        if fields.pop(name) not in _UNSUPPORTED[name]:
-            message = f"Tercet does not support {name}. Leave it out."
-            raise ApiError(400, message, name, "unsupported_parameter")
+
+
+def parse(fields: Fields, kind: type[R]) -> R:
     for name in [name for name in fields if name not in kind.__struct_fields__]:
         message = f"There is no parameter '{name:.80}'. Leave it out."
         raise ApiError(400, message, name[:80], "unknown_parameter")

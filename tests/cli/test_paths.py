@@ -24,7 +24,7 @@ NEEDED = {
 # The arguments that take a word of the user's, and name no file.
 WORDS = {
     *("prompt", "system", "stop", "set", "port", "case", "proof"),
-    *("api_key", "model_name", "vary", "energy", "ip", "waves", "cable"),
+    *("api_key", "model_name", "vary", "energy", "ip", "waves", "cable", "regex"),
 }
 
 

@@ -74,6 +74,26 @@ def test_three_turns_from_a_pipe_keep_their_cache(tercet, pipe):
         assert turn["cached_tokens"] >= (turns[count - 1]["prompt_tokens"] if count else 0)
 
 
+def test_chat_obeys_its_commands_and_shows_its_speed(pipe, capsys):
+    pipe(b"Hail\n/help\n/CLEAR \nHail\n/bye\nUnheard\n")
+    assert main(["chat", "--max-new", "4"]) == 0
+    output = capsys.readouterr()
+    answer = golden().generate(script([{"user": "Hail"}]), max_new=4).text.strip()
+    assert output.out.count(answer) == 2
+    assert len(re.findall(r"\[4 tokens, [\d,.]+ tok/s\]", output.err)) == 2
+    assert "/clear" in output.err and "forgotten" in output.err
+
+
+@pytest.mark.parametrize("command", [(*RUN, "--prompt", "Hail"), ("chat", "--max-new", 8)])
+def test_a_template_gets_its_variables(tercet, tmp_path, pipe, command):
+    (tmp_path / "t").write_text("{{ who if messages }}{{ ' is false' if think is false }}:")
+    pipe(b"Hail\n")
+    variables = "--template-var", "who=KING", "--template-var", "think=False"
+    _, result = tercet(*command, "--chat-template", tmp_path / "t", *variables)
+    expected = golden().generate("KING is false:", max_new=8)
+    assert result.get("turns", [result])[0]["tokens"] == expected.tokens
+
+
 @pytest.mark.long
 def test_three_turns_through_a_virtual_board_are_goldens(tercet, pipe):
     def talk(*where):

@@ -11,6 +11,7 @@ from tercet.cli.values import token_ids, whole_number
 PARSERS = main._parsers(main._commands(""))[1]
 ABSURD = ("nan", "inf", "-inf", "1e999", "-1", "9" * 5000, "", "1,5")
 NOT_NUMBERS = ("passes", "tokens", "allow_host")  # a host may be called nan
+SENSIBLE = {"port_shares": "1,5", "presence_penalty": "-1", "frequency_penalty": "-1"}
 SAMPLING = ("--temperature", "--top-p", "--min-p")
 
 
@@ -22,7 +23,7 @@ def test_no_flag_takes_an_absurd_number(command):
         if isinstance(action.type, paths.NamedInput | paths.Output):
             continue
         if action.option_strings[0] not in SAMPLING:
-            for text in ABSURD[: -1 if action.dest == "port_shares" else None]:  # it takes a list
+            for text in (x for x in ABSURD if x != SENSIBLE.get(action.dest)):
                 with pytest.raises(argparse.ArgumentTypeError):
                     action.type(text)
 

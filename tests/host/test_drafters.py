@@ -15,7 +15,6 @@ from tercet.host.drafting import Auto, Jacobi, Source
 from tercet.host.drafting.cost import core_cost, growing_by
 from tercet.host.drafting.factory import Prefix, SequenceState
 from tercet.host.drafting.tree import paths_of, pruned
-from tercet.host.scheduling.job import SamplingParameters
 from tercet.perf.bench.speculation import CostTable
 from tercet.spec.config import SEGMENT
 from tercet.spec.passes import Node, place_nodes
@@ -32,10 +31,8 @@ def following(method, prompt=(), client=None, temperature=0, seed=0, config=WIDE
     model = SimpleNamespace(
         image=SimpleNamespace(draft_tokens=np.arange(512)), device=SimpleNamespace(config=config)
     )
-    sampling = SamplingParameters(
-        sampler=make_sampler(config, temperature=temperature), stop_ids=()
-    )
-    drafter = method.follow(SequenceState(model, None, prompt, 512, sampling, seed, None, client))
+    sampler = make_sampler(config, temperature=temperature)
+    drafter = method.follow(SequenceState(model, None, prompt, 512, sampler, seed, None, client))
     method.catch_up()
     return drafter
 

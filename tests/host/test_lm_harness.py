@@ -103,3 +103,24 @@ def test_the_harness_runs_a_local_task(tmp_path, monkeypatch):
     subprocess.run(command, cwd=tmp_path, check=True)
     (results,) = (tmp_path / "out").rglob("results*.json")
     assert json.loads(results.read_text())["results"]["local"]["acc,none"] == pytest.approx(2 / 3)
+
+
+def test_it_takes_the_harness_s_usual_arguments_and_the_storage_options():
+    usual = {
+        "revision": "main",
+        "dtype": "float16",
+        "trust_remote_code": True,
+        "batch_size": "auto",
+    }
+    model = TercetLM(max_length=16, value_bits=4, config="tiny", **usual)
+    assert model.runner.executable.image.cache.value_bits == 4
+    text, settings = "ROMEO: My lord, I pray you, speak to the king. " * 3, {"max_gen_toks": 6}
+    [answer] = model.generate_until(
+        [Instance("generate_until", {}, (text, settings | {"num_beams": 1}), 0)]
+    )
+    assert answer == model.runner.generate(model.tok_encode(text)[-10:], max_new=6).text
+    tokens = model.tok_encode(text)
+    whole, cut = model._loglikelihood_tokens([(None, tokens, [5]), (None, tokens[-16:], [5])])
+    assert whole == cut
+    with pytest.raises(InputError, match="num_beams"):
+        model.generate_until([Instance("generate_until", {}, (text, {"num_beams": 4}), 0)])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from host_helpers import PROMPT, Spy, draft_image, golden, headed_image, image
+from host_helpers import PROMPT, WIDE, Spy, draft_image, golden, headed_image, image
 
 from tercet.golden.verify import verify
 from tercet.host import InputError, load
@@ -39,7 +39,9 @@ def test_a_sampled_guess_has_its_odds_multiplied_by_the_exponential_of_the_margi
     for seed in range(draws):
         nodes = Node(root=True, seed=seed), Node(token=2)
         request = Pass(base=0, program=0, instructions=0, nodes=nodes, writable=range(0))
-        result = verify(logits, replace(request, sampler=sampler), [0, 1], np.zeros(0, np.uint8))
+        result = verify(
+            logits, replace(request, samplers=(sampler,)), [0, 1], np.zeros(0, np.uint8), WIDE
+        )
         accepted += result.accepted[1]
     assert abs(accepted - draws / 2) < 4 * (draws / 4) ** 0.5
 
@@ -48,7 +50,7 @@ def test_a_draft_models_guesses_are_favoured_and_not_resampled():
     device = Spy()
     runner = load(image(), backend=device, draft=draft_image())
     assert runner.generate(PROMPT, max_new=17, temperature=1, accept_within=40).passes == 2
-    assert not any(request.sampler.resample for request in device.requests)
+    assert not any(request.verification.resample for request in device.requests)
 
 
 @pytest.mark.parametrize("value", [-1, 41, float("nan")])

@@ -76,7 +76,7 @@ def test_only_new_tokens_are_sent_and_none_without_a_penalty(monkeypatch):
     runner, upload = load(image(), backend=device, draft=None), device.upload
     monkeypatch.setattr(device, "upload", lambda x, y: (sizes.append(len(y)), upload(x, y)))
     runner.generate(PROMPT, repetition_penalty=1)
-    assert not sizes and not any(x.sampler.penalise for x in device.requests)
+    assert not sizes and not any(x.verification.penalise for x in device.requests)
     assert runner.generate(PROMPT, repetition_penalty=1.6, max_new=40).tokens == alone().tokens
     assert sizes[0] == 2 * image().architecture.vocab and set(sizes[2:]) == {4}
 
@@ -96,7 +96,8 @@ def test_a_bad_penalty_is_refused(penalty):
 
 def test_a_memory_with_no_room_for_the_table_runs_all_else():
     plan = plan_for(lowered(image()), None)
-    size = plan.writable.stop - (plan.spill - plan.histories)
+    one_cache_ends = plan.segments[-(-plan.context // 256)]
+    size = plan.writable.stop - (plan.spill - one_cache_ends)
     runner = load(image(), backend="golden", config=replace(WIDE, memory_bytes=size))
     assert len(runner.generate(PROMPT, max_new=2).tokens) == 2
     with pytest.raises(InputError, match="no memory for the repetition penalty"):

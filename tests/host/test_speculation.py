@@ -5,11 +5,13 @@ from functools import cache
 
 import numpy as np
 import pytest
+from compiled import compile_model
 from host_helpers import (
     PROMPT,
     WIDE,
     Oracle,
     Spy,
+    demo,
     draft_image,
     golden,
     headed_image,
@@ -18,6 +20,7 @@ from host_helpers import (
 )
 
 from tercet.host import Guess, InputError, load
+from tercet.model.weights import Matrix
 from tercet.spec.config import SEGMENT
 from tercet.spec.passes import MAX_STOP_IDS
 from tercet.spec.sampling import draft_seed
@@ -147,7 +150,7 @@ def test_a_greedy_draft_model_is_judged_as_a_fixed_guess():
     generation = runner.generate(PROMPT, max_new=48, keep_logits=True)
     assert_same(generation, plain())
     assert 47 / 4 < generation.passes < 47
-    assert not any(request.sampler.resample for request in device.requests)
+    assert not any(request.verification.resample for request in device.requests)
 
 
 def test_the_draft_models_cache_is_rewound_exactly():
@@ -168,17 +171,18 @@ def test_a_sampled_chain_is_judged_by_the_distributions_it_was_drawn_from():
     device, settings = Spy(), SAMPLING["filtered"]
     runner = load(image(), backend=device, draft=draft_image(), draft_nodes=4)
     first = runner.generate(PROMPT, max_new=24, **settings)
-    judged = [index for index, x in enumerate(device.requests) if x.sampler.resample]
+    judged = [index for index, x in enumerate(device.requests) if x.verification.resample]
     assert judged
     for index in judged:
         target = device.requests[index]
-        drafts = [x for x in device.requests[:index] if x.sampler.spill][-len(target.drafts) :]
+        drafts = [x for x in device.requests[:index] if x.verification.spill][-len(target.drafts) :]
         assert len({x.logits for x in target.drafts}) == len(target.nodes) - 1
-        assert [x.logits for x in target.drafts] == [x.sampler.spill_address for x in drafts]
+        assert [x.logits for x in target.drafts] == [x.verification.spill_address for x in drafts]
         for draft in drafts:
             assert [node.seed for node in draft.nodes] == [draft_seed(settings["seed"])]
-            moved = replace(draft.sampler, spill_address=target.sampler.spill_address)
-            assert replace(moved, resample=True) == target.sampler
+            moved = replace(draft.verification, spill_address=target.verification.spill_address)
+            assert replace(moved, resample=True) == target.verification
+            assert draft.samplers == target.samplers
     assert runner.generate(PROMPT, max_new=24, **settings).tokens == first.tokens
 
 
@@ -254,3 +258,16 @@ def test_a_draft_model_with_another_vocabulary_is_refused():
     renamed = image().text.tokenizer_json.replace('"Z"', '"not Z"', 1)
     with pytest.raises(InputError, match=r"another vocabulary.*'not Z', not 'Z'"):
         golden(replace(image(), text=replace(image().text, tokenizer_json=renamed)))
+
+
+@pytest.mark.parametrize("longer", ["model", "draft"])
+def test_a_draft_model_may_be_padded_otherwise(longer):
+    table = np.vstack([rows := demo().embedding.rows(0, 512), rows[:40] * 1.01])
+    matrix = Matrix(shape=table.shape, rows=lambda start, stop: table[start:stop])
+    shape = replace(demo().architecture, vocab=len(table))
+    padded = compile_model(replace(demo(), architecture=shape, embedding=matrix, head=matrix), WIDE)
+    model, draft = (padded, image())[:: 1 if longer == "model" else -1]
+    for sampling in ({}, {"temperature": 1.0, "repetition_penalty": 1.2}):
+        expected = golden(None, model).generate(PROMPT, **sampling)
+        generation = golden(draft, model).generate(PROMPT, **sampling)
+        assert generation.tokens == expected.tokens and generation.passes < expected.passes

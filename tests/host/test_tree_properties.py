@@ -13,6 +13,7 @@ from tercet.host.drafting.tree import pruned
 from tercet.host.drafting.user import checked
 from tercet.spec.config import MAX_TOKENS, SEGMENT
 from tercet.spec.passes import Node, place_nodes
+from tercet.spec.sampling import Sampler
 
 VOCAB = 3
 TOKENS = st.integers(0, VOCAB - 1)
@@ -27,7 +28,7 @@ def trees(draw):
 
 @given(st.lists(TOKENS, min_size=1, max_size=40), st.integers(1, MAX_TOKENS - 1))
 def test_a_grown_tree_has_the_likeliest_paths_first(text, limit):
-    drafter = Auto().follow(SequenceState(None, None, [], 99, None, 0, None))
+    drafter = Auto().follow(SequenceState(None, None, [], 99, Sampler(), 0, None))
     guesses = drafter.propose(text, limit)
     nodes = drafter.tree[: len(guesses) + 1]
     assert (np.diff(nodes["reached"]) <= 0).all()

@@ -69,7 +69,7 @@ def test_a_chat_whole_and_streamed(client):
     assert choices[0].delta.role == "assistant"
     assert "".join(x.delta.content or "" for x in choices) == expected.text
     assert [x.finish_reason for x in choices] == [None] * (len(chunks) - 1) + ["stop"]
-    assert [entry for x in choices for entry in x.logprobs.content] == whole.logprobs.content
+    assert [entry for x in choices[:-1] for entry in x.logprobs.content] == whole.logprobs.content
     assert (last.choices, last.usage.completion_tokens) == ([], len(expected.tokens))
     assert {chunk.id for chunk in chunks} == {last.id}
 
@@ -144,16 +144,25 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("frequency_penalty", 0.5),
-        ("presence_penalty", -1),
-        ("logit_bias", {"5": 1}),
+        ("frequency_penalty", 2.5),
+        ("presence_penalty", -3),
+        ("logit_bias", {"5": 101}),
+        ("logit_bias", {"512": 1}),
+        ("logit_bias", [5]),
+        ("regex", "(?=a)"),
+        ("grammar", "root ::= ("),
+        ("json_schema", {"not": {}}),
+        ("mirostat", 2),
+        ("min_tokens", 3),
+        ("stop_token_ids", [-1]),
+        ("tool_choice", "required"),
         ("tools", [{"type": "function"}]),
-        ("response_format", {"type": "json_object"}),
+        ("response_format", {"type": "json_schema"}),
         ("suffix", "a"),
         ("best_of", 2),
         ("temprature", 1),
         ("temperature", 2.5),
-        ("temperature", 0.001),
+        ("temperature", -1),
         ("temperature", "1"),
         ("top_k", 65),
         ("top_p", 1.5),
@@ -161,7 +170,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ("n", 129),
         ("n", True),
         ("seed", 2**63),
-        ("max_tokens", -1),
+        ("max_tokens", -2),
         ("stop", [""]),
         ("stop", [1]),
         ("stream_options", {"include_usage": True}),
@@ -175,14 +184,14 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ("prompt", ["a"] * 129),
         ("top_logprobs", 2),
         ("messages", []),
-        ("messages", [{"role": "tool", "content": "a"}]),
+        ("messages", [{"role": "function", "content": "a"}]),
         ("messages", [{"role": "user"}]),
         ("messages", [{"role": "user", "content": [IMAGE]}]),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_parameter_that_cannot_be_honoured_is_named(client, name, value):
-    if name in ("messages", "top_logprobs"):
+    if name in ("messages", "top_logprobs", "tools", "tool_choice"):
         status, reply = client.raw({"messages": MESSAGES, name: value}, "/v1/chat/completions")
     else:
         status, reply = client.raw({"prompt": "a", name: value})

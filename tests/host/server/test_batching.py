@@ -94,13 +94,20 @@ def test_four_clients_take_hardly_more_decoding_passes_than_one():
     assert texts == [generation.text for generation in expected]
 
 
-def test_other_settings_take_turns():
-    board = Board()
-    bodies = [{"prompt": [5], "max_tokens": 12, "temperature": x} for x in (0, 0, 0.5, 1)]
+def test_clients_with_different_samplers_share_every_pass():
+    settings = [
+        {"temperature": 0, "repetition_penalty": 1.4, "logit_bias": {"9": 4}},
+        {"temperature": 0.7, "top_k": 20, "presence_penalty": 1.5},
+        {"temperature": 1.3, "top_p": 0.8, "frequency_penalty": 0.4},
+        {"temperature": 1, "min_p": 0.1, "regex": "[a-z ]{200}"},
+    ]
+    board, bodies = Board(), [{"prompt": [5], "max_tokens": 20, "seed": 3} | x for x in settings]
     with serving(board) as client:
-        list(map(text_of, send_together(client, board, [x | {"seed": 0} for x in bodies])))
-    turns = [request.sampler for request in board.requests][12:24]
-    assert all(len(set(turns[n : n + 3])) == 3 for n in range(len(turns) - 2))
+        alone = [text_of(client.send(body)) for body in bodies]
+        one = client.health()["decoding_passes"] // len(bodies)
+        assert list(map(text_of, send_together(client, board, bodies))) == alone
+        four = client.health()["decoding_passes"] - one * len(bodies)
+    assert one == 20 and four <= 1.3 * one and len(set(alone)) == 4
 
 
 def test_an_answer_goes_on_while_a_long_prompt_is_read():

@@ -1,0 +1,1 @@
+"""Tools and reasoning: into a prompt, into a grammar, and out of an answer."""
