@@ -80,11 +80,9 @@ class TercetLM(TemplateLM):
         self._special, self._variables = dict(model.text.special_tokens), chat_template_args or {}
         if enable_thinking is not None:
             self._variables = {**self._variables, "enable_thinking": enable_thinking}
-        self._add_bos, self._prefix, self._think_end = (
-            add_bos_token,
-            prefix_token_id,
-            think_end_token,
-        )
+        self._add_bos = add_bos_token
+        self._prefix = prefix_token_id
+        self._think_end = think_end_token
         options = {name: x for name, x in options.items() if name not in _UNUSED}
         if options.keys() & (storage := {x.name for x in fields(CompileOptions)}) - {"planes"}:
             chosen = CompileOptions(
@@ -193,10 +191,8 @@ class TercetLM(TemplateLM):
         if (end := self._think_end) is None:
             return self.runner.generate(prompt, **options).text
         # Reasoning may hold what would end the answer.
-        stops, end = (
-            options.pop("stop"),
-            end if isinstance(end, str) else self.runner.tokenizer.piece(end),
-        )
+        stops = options.pop("stop")
+        end = end if isinstance(end, str) else self.runner.tokenizer.piece(end)
         text = self.runner.generate(prompt, **options).text.rpartition(end)[2].lstrip()
         return text[: min((text.index(x) for x in stops if x in text), default=None)]
 

@@ -53,11 +53,9 @@ class Runner:
         self._owns_device, self._closed, self._draft_nodes = owns_device, False, draft_nodes
         self._make_factory, self.factory, self.executable = make_factory, make_factory(), model
         self._plan = plan = plan_for(model, self.factory, device.max_nodes)
-        self.jobs, tables, log = (
-            JobMaker(model.image, device.config, plan),
-            Tables(device, plan),
-            [],
-        )
+        self.jobs = JobMaker(model.image, device.config, plan)
+        tables = Tables(device, plan)
+        log = []
         self._caches: list[KvCache] = []
         self._scheduler: Scheduler | None = None
 

@@ -28,10 +28,8 @@ def strike(device: Lockstep, request: Pass, fault: str, draws: Draws) -> Status:
         case "abort" | "reset":
             wanted = Status.ABORTED if fault == "abort" else Status.RESET
         case "illegal":
-            wanted, instruction = (
-                Status.ILLEGAL_INSTRUCTION,
-                draws.between(0, request.instructions - 1),
-            )
+            wanted = Status.ILLEGAL_INSTRUCTION
+            instruction = draws.between(0, request.instructions - 1)
             offset = request.program - image.start + instruction * isa.INSTRUCTION_BYTES
             encoded = _just_illegal(
                 intact[offset:][: isa.INSTRUCTION_BYTES].tobytes(), config, draws

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...spec.config import Config
 from ...support.errors import InputError
 from ...support.tables import table
-from .. import memory_ports, options, paths, workloads
+from .. import generating, memory_ports, options, paths, workloads
 
 if TYPE_CHECKING:
     from ...compiler.lowering.workload import Workload
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> dict:
     model, config = options.model_from(args)
     # Mistakes in the flags are refused before the model is compiled.
     _choose(args, config)
-    sampler = sampler_for(config, options.generation_from(args))
+    sampler = sampler_for(config, generating.generation_from(args))
     shares = memory_ports.shares_from(args, config)
     image = make_image(model, options.storage_from(args), config)
     chosen = _choose(args, config, image.levels)

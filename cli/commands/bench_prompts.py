@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ...spec.settings import preset_name
 from ...support.errors import InputError
 from ...support.tables import table
-from .. import options
+from .. import generating, options
 
 if TYPE_CHECKING:
     from ...perf.bench.speculation import DraftScore
@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("ethernet", "serial"),
         help="count the time of a board's link too (default: that of --port, or none)",
     )
-    options.add_backend_arguments(parser)
-    options.add_generation_arguments(parser, max_new=96)
+    generating.add_backend_arguments(parser)
+    generating.add_generation_arguments(parser, max_new=96)
 
 
 def run(args: argparse.Namespace) -> dict:
@@ -59,16 +59,16 @@ def run(args: argparse.Namespace) -> dict:
     from ...perf.figures import basis_of
     from ...perf.plots.speculation import plot_scores
 
-    prompts, name = read_prompts(args.prompts), options.backend_name(args)
+    prompts, name = read_prompts(args.prompts), generating.backend_name(args)
     if args.chat is False:
         options.refuse(args, ["chat_template"], "--no-chat uses no template")
     if args.max_new < 2:
         raise InputError("No prompt would get beyond its first new token. Raise --max-new.")
     model, config = options.model_from(args)
-    settings, storage = options.generation_from(args), options.storage_from(args)
+    settings, storage = generating.generation_from(args), options.storage_from(args)
     if wants_bundled_head(model, args.draft):
         storage = replace(storage, draft_head=True)
-    with options.backend_from(args, config) as (config, backend), ExitStack() as stack:
+    with generating.backend_from(args, config) as (config, backend), ExitStack() as stack:
         sampler_for(config, settings)  # refuses bad values before the long work
         image, device = make_image(model, storage, config), backend
         if isinstance(device, str):
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> dict:
             stack.callback(device.close)
         if args.link:
             device.link_seconds = partial(link_seconds, config=config, link=args.link)
-        runner = stack.enter_context(options.runner_from(args, image, config, device))
+        runner = stack.enter_context(generating.runner_from(args, image, config, device))
         chat = image.text.chat_template is not None if args.chat is None else args.chat
         answers = answer_prompts(runner, prompts, chat, settings, args.cold)
     simulated, nodes = args.costs == "simulated", args.draft_nodes or config.tokens

@@ -14,7 +14,7 @@ from ...support.limits import MAX_PROMPT_BYTES
 from ...support.process import Interrupted, announce
 from ...support.progress import notice
 from ...support.textfile import read_standard_input
-from .. import options
+from .. import generating, options
 from ..streams import print_exactly, print_json
 
 if TYPE_CHECKING:
@@ -36,9 +36,9 @@ _CUT_SHORT = {"length": "--max-new", "context": "the end of the context"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
-    options.add_conversation_arguments(parser)
-    options.add_generation_arguments(parser, max_new=512)
-    options.add_backend_arguments(parser)
+    generating.add_conversation_arguments(parser)
+    generating.add_generation_arguments(parser, max_new=512)
+    generating.add_backend_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict:
@@ -47,15 +47,15 @@ def run(args: argparse.Namespace) -> dict:
     from ...model.text.tokenizer import Tokenizer
     from ...perf.figures import basis_of
 
-    name, typed = options.backend_name(args), sys.stdin is not None and sys.stdin.isatty()
+    name, typed = generating.backend_name(args), sys.stdin is not None and sys.stdin.isatty()
     model, config = options.model_from(args, golden=name == "golden")
     model, stops = ready_to_talk(model)
-    settings = options.generation_from(args) | options.answer_from(args)
+    settings = generating.generation_from(args) | generating.answer_from(args)
     settings["stop"] = stop_strings([*args.stop, *(() if settings.get("grammar") else stops)])
     tokenizer, turns = Tokenizer(model.text), []
     with (
-        options.backend_from(args, config) as (config, backend),
-        options.runner_from(args, model, config, backend, talking=True) as runner,
+        generating.backend_from(args, config) as (config, backend),
+        generating.runner_from(args, model, config, backend, talking=True) as runner,
     ):
         framing = args.system, dict(args.template_var)
         conversation = Conversation(tokenizer, runner.context, args.max_new, *framing)

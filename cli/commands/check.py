@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...support.errors import InputError
 from ...support.textfile import read_text
-from .. import memory_ports, options, paths, waves
+from .. import generating, memory_ports, options, paths, waves
 from .run import generate
 
 HELP = "run the RTL and the golden model in lockstep, and report the first difference"
@@ -15,8 +15,8 @@ HELP = "run the RTL and the golden model in lockstep, and report the first diffe
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
-    options.add_prompt_arguments(parser)
-    options.add_generation_arguments(parser, max_new=8)
+    generating.add_prompt_arguments(parser)
+    generating.add_generation_arguments(parser, max_new=8)
     parser.add_argument(
         "--verilog",
         type=Path,
@@ -67,7 +67,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
     from ...support.files import make_folder
 
     model, config = options.model_from(args)
-    sampler_for(config, options.generation_from(args))  # refuses bad values before the build
+    sampler_for(config, generating.generation_from(args))  # refuses bad values before the build
     shares = memory_ports.shares_from(args, config)
     if args.prompt is None and args.prompt_file is None and args.tokens is None:
         args.tokens = [1, 0, 1]  # any model has these

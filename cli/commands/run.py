@@ -10,7 +10,7 @@ from ...support.errors import InputError
 from ...support.files import replace_atomically
 from ...support.limits import MAX_PROMPT_BYTES
 from ...support.textfile import read_standard_input, read_text
-from .. import options, paths, waves
+from .. import generating, options, paths, waves
 from ..streams import print_exactly
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ _STOPS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
-    options.add_prompt_arguments(parser)
-    options.add_generation_arguments(parser)
-    options.add_backend_arguments(parser, "rtl")
+    generating.add_prompt_arguments(parser)
+    generating.add_generation_arguments(parser)
+    generating.add_backend_arguments(parser, "rtl")
     parser.add_argument(
         "--logits",
         type=paths.Output(),
@@ -48,10 +48,10 @@ def run(args: argparse.Namespace) -> dict:
 
     from ...perf.figures import basis_of, generation_figures
 
-    if options.backend_name(args) != "rtl":  # this refuses bad flags before the model is read
+    if generating.backend_name(args) != "rtl":  # this refuses bad flags before the model is read
         options.refuse(args, ["waves"], "Only --backend rtl has waveforms")
-    model, config = options.model_from(args, golden=options.backend_name(args) == "golden")
-    with options.backend_from(args, config) as (config, backend), ExitStack() as stack:
+    model, config = options.model_from(args, golden=generating.backend_name(args) == "golden")
+    with generating.backend_from(args, config) as (config, backend), ExitStack() as stack:
         if choice := waves.chosen(args, lambda: options.executable_from(args, model, config)):
             backend = _traced(args, choice, config, stack)
         generation = generate(args, model, config, backend, keep_logits=args.logits is not None)
@@ -97,7 +97,7 @@ def generate(
     if text is None:
         options.refuse(args, ["chat_template", "template_var"], "Token ids are used as given")
     chat = bool(args.chat or args.chat_template or args.template_var) or args.system is not None
-    settings = options.generation_from(args) | options.answer_from(args)
+    settings = generating.generation_from(args) | generating.answer_from(args)
     reader = PromptReader(model, config.max_context)
     prompt = reader.read(
         args.tokens if text is None else text, chat, args.system, dict(args.template_var)
@@ -110,7 +110,7 @@ def generate(
             print_exactly("".join([*unprinted, text]))
             unprinted.clear()
 
-    with options.runner_from(args, model, config, backend) as runner:
+    with generating.runner_from(args, model, config, backend) as runner:
         settings.update({"keep_logits": keep_logits, "stop": stops})
         generation = runner.generate(prompt, on_text=show, **settings)
     show("\n" if reader.has_tokenizer else ",".join(map(str, generation.tokens)) + "\n")

@@ -12,7 +12,7 @@ from ...support.errors import InputError
 from ...support.limits import MAX_REQUESTS
 from ...support.process import announce
 from ...support.progress import notice
-from .. import options
+from .. import generating, options
 from ..streams import print_json
 from ..values import whole_number
 
@@ -26,8 +26,8 @@ HELP = "serve a model with OpenAI's API, until interrupted"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
     options.add_template_argument(parser)
-    options.add_backend_arguments(parser)
-    options.add_draft_arguments(parser)
+    generating.add_backend_arguments(parser)
+    generating.add_draft_arguments(parser)
     server = parser.add_argument_group("server")
     server.add_argument(
         "--listen",
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> dict:
     from ...host.server.listening import answering, listen, url_of
     from ...model.text.tokenizer import Tokenizer
 
-    backend, access, result = options.backend_name(args), _access(args), {}
+    backend, access, result = generating.backend_name(args), _access(args), {}
     with listen(*args.listen) as listener, ExitStack() as stack:
         if (
             access.api_key is None
@@ -85,8 +85,8 @@ def run(args: argparse.Namespace) -> dict:
 
         @contextmanager
         def connect() -> Iterator["Runner"]:
-            with options.backend_from(args, config) as where:
-                with options.runner_from(args, model, *where, talking=True) as runner:
+            with generating.backend_from(args, config) as where:
+                with generating.runner_from(args, model, *where, talking=True) as runner:
                     yield runner
 
         engine = Engine(connect)

@@ -13,7 +13,7 @@ from itertools import pairwise
 from ...spec import isa
 from ...spec.config import BUCKETS, MIN_BURST_BYTES, SCALE_GROUP, Config, ceil_div
 from ...spec.layout import score_pitch
-from ...spec.sampling import CANDIDATES, HISTORY
+from ...spec.sampling import CANDIDATES
 from ...spec.weights import block_beats, blocks_of
 from . import attention_cycles, state_cycles
 from .attention_cycles import Cost, PortModel
@@ -123,8 +123,8 @@ class CycleModel:
         head, blocks = isinstance(op, isa.Head), blocks_of(op, config)
         width = _block_inputs(op.grouped, config) / config.table_inputs
         scores = score_pitch(work.tokens, config) * isinstance(op, isa.Score)
-        # A row's scale, its token's histories, and SCORE's logits.
-        row_beats = 4 + HISTORY.itemsize * (head and work.penalised) + 4 * scores
+        # A row's scale, its token's part of the verifier's tables, and SCORE's logits.
+        row_beats = 4 + work.table_bytes * head + 4 * scores
         row_beats /= config.port_bytes
         row_beats += _TURNAROUND * scores / config.write_words * (config.channels == 1)
         pace = max(turns, scores // config.write_words) * config.engines / _stride(op, config)
@@ -175,7 +175,7 @@ class CycleModel:
         """A beat is kept until the lists are full, and then if it has one of the few that enter."""
         config, groups = self._config, words // self._config.write_words
         every, reading = op.rows * groups, 4 * words * op.rows / self._byte_rate
-        if work.penalised or config.beat_words % words:
+        if work.table_bytes or config.beat_words % words:
             return max(every, reading)
         beats = 4 * config.burst_beats + work.tokens * CANDIDATES * math.log(op.rows)
         return reading + min(beats * config.beat_words / config.write_words, every)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...spec.config import SEGMENT, Config
+from ...spec.sampling import HISTORY
 from ...support.errors import InputError
 from .memory_plan import MemoryPlan
 
@@ -26,11 +27,17 @@ class Workload:
     prompt: bool = False  # the nodes are a chain of known tokens; otherwise a tree of guesses
     head: bool = True
     penalised: bool = False  # the head also reads the table of the repetition penalty
+    masked: bool = False  # and a mask for each node
     levels: int = 0  # of a draft head
 
     @property
     def tokens(self) -> int:
         return self.nodes * self.sequences
+
+    @property
+    def table_bytes(self) -> float:
+        """That the verifier reads for each token of the vocabulary."""
+        return HISTORY.itemsize * self.penalised + self.tokens * self.masked / 8
 
     @property
     def positions(self) -> int:

@@ -57,10 +57,8 @@ class _Chain:
             nodes = self._cache.chain(last, seed=draft_seed(seed) if sampled else seed)
             if sampler.penalises:
                 model.tables.histories.update({self._cache.history: self._cache.tokens})
-            spill, states = (
-                plan.draft_spills[index] if sampled else None,
-                self._cache.state_buffers(),
-            )
+            spill = plan.draft_spills[index] if sampled else None
+            states = self._cache.state_buffers()
             report = model.run(nodes, [sampler], spill=spill, states=states).reports[-1]
             self._cache.extend(last)
             if report.sample >= vocab:

@@ -146,9 +146,8 @@ class _Completions:
                 # Until the first deltas, a failure can still have its own status.
                 events = _events(reply, await anext(deltas), deltas)
                 headers = {"Cache-Control": "no-cache"}
-                await StreamingResponse(events, 200, headers, "text/event-stream").stream_response(
-                    send
-                )
+                response = StreamingResponse(events, 200, headers, "text/event-stream")
+                await response.stream_response(send)
             else:
                 whole = await run_in_threadpool(reply.whole, [item async for item in deltas])
                 await JSONResponse(whole)(scope, receive, send)

@@ -118,16 +118,13 @@ def _answer_format(
         return None, expected
     cue, template = _cue(prompt, tokenizer), tokenizer.chat_template
     tags = (x for x, end in THOUGHTS.items() if x in template and not cue.endswith(end))
-    tag, param = (
-        next(tags, None) if expected.may_think else None,
-        wanted.param if wanted else "tools",
-    )
+    tag = next(tags, None) if expected.may_think else None
     with blaming("tools"):
         rule = wanted and wanted.rule
         grammar = answer_grammar(expected, tokenizer.special_tokens, rule, tools, must_call, tag)
     free = not wanted and not must_call
     expected = expected._replace(may_think=bool(tag) or free, call_or_content=bool(wanted))
-    return _Format(param, grammar=grammar), expected
+    return _Format(wanted.param if wanted else "tools", grammar=grammar), expected
 
 
 def _format(request: Completion) -> _Format | None:
@@ -226,10 +223,8 @@ def _adjust(
     hidden = {x for name, x in tokenizer.special_tokens.items() if skipping and name not in tags}
     for job in jobs:
         job.client, job.request = client, together
-        job.transcript.keeps_stop, job.transcript.hidden = (
-            request.include_stop_str_in_output,
-            hidden,
-        )
+        job.transcript.keeps_stop = request.include_stop_str_in_output
+        job.transcript.hidden = hidden
     for job in jobs if request.alternatives is not None else ():
         if isinstance(request, TextRequest) and request.echo:
             job.logits_from = 0

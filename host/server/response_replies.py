@@ -50,10 +50,8 @@ class ResponseReply(ChatReply):
         return self._encode(f"response.{self._status}", {"response": self._response()})
 
     def failure_events(self, error: ApiError) -> bytes:
-        self._status, cause = (
-            "failed",
-            {"code": "server_error", "message": error.body()["error"]["message"]},
-        )
+        self._status = "failed"
+        cause = {"code": "server_error", "message": error.body()["error"]["message"]}
         return self._encode("response.failed", {"response": self._response() | {"error": cause}})
 
     def _encode(self, kind: str, data: dict[str, Any]) -> bytes:

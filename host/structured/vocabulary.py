@@ -1,5 +1,7 @@
 """A model's tokens as llguidance sees them."""
 
+import re
+
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ...model.text.tokenizer import Tokenizer
@@ -49,7 +51,8 @@ def cause_of(error: str) -> str:
     """Without the lines that quote the grammar."""
     lines = (x.strip() for x in error.splitlines())
     words = [x for x in lines if x.strip("^") and not x.partition(" | ")[0].isdigit()]
-    return f"{' '.join(words):.400}".rstrip(".") + "."
+    cause = re.sub(r"^at \S+ failed to compile JSON schema:", "in the schema:", " ".join(words))
+    return f"{cause:.400}".rstrip(".") + "."
 
 
 def _refuse(error: str) -> None:

@@ -98,13 +98,11 @@ def _of_ollama(name: str) -> Place | None:
     store = Path(os.environ.get("OLLAMA_MODELS", "~/.ollama/models")).expanduser()
     if match := re.fullmatch(r"(\w[\w.-]*)(?::(\w[\w.-]*))?", name):
         for manifest in store.glob(f"manifests/*/library/{match[1]}/{match[2] or 'latest'}"):
-            for layer in (
-                Fields(str(manifest), x) for x in read_json(manifest).items("layers", dict)
-            ):
+            for given in read_json(manifest).items("layers", dict):
+                layer = Fields(str(manifest), given)
                 if layer.get("mediaType", str).endswith(".model"):
-                    return Place(
-                        store / "blobs" / Path(layer.get("digest", str).replace(":", "-")).name
-                    )
+                    blob = Path(layer.get("digest", str).replace(":", "-")).name
+                    return Place(store / "blobs" / blob)
     return None
 
 

@@ -23,7 +23,7 @@ from ...sim.tools import require_verilator
 from ...spec.config import SEGMENT, ceil_div
 from ...spec.passes import Node, Pass
 from ...spec.registers import COUNTER_NAMES, COUNTERS
-from ...spec.sampling import Sampler, Verification
+from ...spec.sampling import Sampler, Verification, mask_bytes
 from ...spec.state import StateBuffers
 from ...support.cache import cached_build
 from ...support.sources import source_digest
@@ -121,6 +121,8 @@ class PassBench:
             samplers=(self._sampler,),
             verification=Verification(
                 penalise=self._sampler.penalises,
+                masked=work.masked,
+                masks=self._plan.masks.start,
                 spill_address=self._plan.spill,
                 histories=self._plan.histories or 0,
             ),
@@ -136,10 +138,11 @@ class PassBench:
             self._device.rtl.harness.share_rate(self._shares)
             self._model.upload(self._device, self._plan.base, self._memory)
         shape = self._image.architecture
-        heads, head = (
-            self._model.cached_heads,
-            head_layout(shape, self._image.cache, self._config),
-        )
+        if work.masked:  # every node's allows half the tokens
+            mask = np.full(mask_bytes(shape.vocab), 0x55, np.uint8)
+            self._device.upload(self._plan.masks.start, mask)
+        heads = self._model.cached_heads
+        head = head_layout(shape, self._image.cache, self._config)
         for root in (node for node in request.nodes if node.root):
             for segment in range(ceil_div(work.positions, SEGMENT)):
                 address = root.cache + segment * self._plan.segments.step

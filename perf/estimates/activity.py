@@ -8,7 +8,6 @@ from ...compiler.lowering.executable import Executable
 from ...compiler.lowering.workload import Workload, thinned
 from ...spec import isa
 from ...spec.config import BUCKETS, Config, ceil_div
-from ...spec.sampling import history_bytes
 from ...spec.state import StateLayout, channel_words
 
 _FLOAT_BYTES = 3  # on chip; a float takes four in DRAM
@@ -53,11 +52,11 @@ def _of_instruction(
             yield from _engine(replace(op, rows=rows), config)
             yield from _vector(work.tokens * rows, operations=3)
             yield "dram_bytes", 2 * 4 * work.tokens * op.rows  # SCORE's logits, out and in
-            yield "dram_bytes", history_bytes(op.rows) * work.penalised
+            yield "dram_bytes", op.rows * work.table_bytes
         case isa.Matmul():
             yield from _engine(op, config)
-            if isinstance(op, isa.Head) and work.penalised:
-                yield "dram_bytes", history_bytes(op.rows)
+            if isinstance(op, isa.Head):
+                yield "dram_bytes", op.rows * work.table_bytes
             yield from _vector(work.tokens * op.rows, operations=3 + bool(op.epilogue))
         case isa.Quantise():
             elements = op.blocks * op.size

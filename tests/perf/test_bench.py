@@ -99,6 +99,15 @@ def test_the_model_prices_the_table_of_the_repetition_penalty():
     assert estimated == pytest.approx(simulated, rel=0.25)
 
 
+def test_masks_add_little_to_a_pass_and_the_model_follows():
+    model, plain = lowered(image("tiny"), PRESETS["tiny"]), measured("tiny", "verify").cycles
+    work = replace(workload("tiny", "verify"), masked=True)
+    with PassBench(model) as bench:
+        masked = bench.measure(work).cycles
+    assert plain < masked < 1.01 * plain
+    assert CycleModel(model).cycles(work) == pytest.approx(masked, rel=0.03)
+
+
 def test_a_full_tree_branches_and_pays_for_its_commit():
     assert Workload(128, 8).parents == [0, 0, 1, 1, 2, 2, 3]
     assert Workload(128, 8).accepted == [0, 1, 3, 7]

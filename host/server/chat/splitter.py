@@ -1,6 +1,7 @@
 """Takes an answer apart as it comes: its reasoning, its content and its calls."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -35,10 +36,8 @@ class Splitter:
 
     def __init__(self, expected: Expected) -> None:
         self._expected, self._held, self._ended, self.calls = expected, "", False, 0
-        self._thought_end, self._trim = (
-            THOUGHTS.get(expected.thinking or "", ""),
-            bool(expected.thinking),
-        )
+        self._thought_end = THOUGHTS.get(expected.thinking or "", "")
+        self._trim = bool(expected.thinking)
         self._state = self._reasoning if expected.thinking else self._beginning
 
     def push(self, text: str, last: bool) -> list[Piece]:
@@ -89,11 +88,9 @@ class Splitter:
         """A closing tag within a string closes nothing, so each one is tried."""
         syntax, held = self._expected.syntax, self._held
         assert syntax
-        tag, ends = syntax.closing or syntax.opening, [len(held)] * self._ended
-        ends[:0] = (
-            [n for n in range(len(held)) if held.startswith(tag, n)] if tag and tag in held else []
-        )
-        for end in ends:
+        tag = syntax.closing or syntax.opening
+        ends = [x.start() for x in re.finditer(re.escape(tag), held)] if tag else []
+        for end in ends + [len(held)] * self._ended:
             if calls := self._read(held[:end]):
                 for call in calls[: 1 - self.calls if self._expected.one_call else None]:
                     self.calls += 1
@@ -115,16 +112,7 @@ class Splitter:
         try:
             calls = syntax.read(text.removeprefix("<|python_tag|>"), tools)
             if all(_is_sound(x) and (syntax.opening or x.name in tools) for x in calls):
-                return [
-                    Piece(
-                        "call",
-                        json.dumps(x.arguments, ensure_ascii=False, allow_nan=False)
-                        .encode()
-                        .decode(),
-                        x.name,
-                    )
-                    for x in calls
-                ]
+                return [Piece("call", _json_of(x), x.name) for x in calls]
         except UNREADABLE:
             pass
         return []
@@ -146,3 +134,8 @@ class Splitter:
 def _is_sound(call: Call) -> bool:
     named = isinstance(call.name, str) and call.name.isprintable() and call.name
     return bool(named) and isinstance(call.arguments, dict) and None not in call.arguments
+
+
+def _json_of(call: Call) -> str:
+    """Encoding it raises if an escape has left half a character."""
+    return json.dumps(call.arguments, ensure_ascii=False, allow_nan=False).encode().decode()

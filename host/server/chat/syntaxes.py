@@ -52,19 +52,16 @@ class Syntax:
     margin, arguments = "\n", "arguments"
 
     def write(self, call: Call) -> str:
-        return (
-            self.margin + _dumps({"name": call.name, self.arguments: call.arguments}) + self.margin
-        )
+        text = _dumps({"name": call.name, self.arguments: call.arguments})
+        return self.margin + text + self.margin
 
     def read(self, text: str, tools: Mapping[str, Tool]) -> list[Call]:
         """Some write a list, or several objects in a row."""
         found, decoder = [], json.JSONDecoder(strict=False)
         while text := text.lstrip("; \n"):
             value, end = decoder.raw_decode(text)
-            found, text = (
-                found + (value if isinstance(value, list) else [value]),
-                text[end:].strip(),
-            )
+            found += value if isinstance(value, list) else [value]
+            text = text[end:].strip()
         calls = [(x["name"], x.get("arguments", x.get("parameters", {}))) for x in found]
         return [Call(name, json.loads(x) if isinstance(x, str) else x) for name, x in calls]
 

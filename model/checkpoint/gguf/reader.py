@@ -122,10 +122,8 @@ def _split_extra_layers(
     settings: Fields, name: str, tensors: dict[str, GgufTensor]
 ) -> tuple[Fields, dict[str, GgufTensor], dict[str, GgufTensor]]:
     """Those that guess further ahead come last. The first of them is given as block 0."""
-    key, count = (
-        f"{name}.nextn_predict_layers",
-        settings.count(f"{name}.block_count", limit=MAX_LAYERS),
-    )
+    key = f"{name}.nextn_predict_layers"
+    count = settings.count(f"{name}.block_count", limit=MAX_LAYERS)
     if (layers := count - settings.index(key, 0)) < 1:
         raise settings.invalid(key, f"below the {count} blocks")
     extra = tuple(f"blk.{index}." for index in range(layers, count))
@@ -347,11 +345,9 @@ class _Weights:
     ):
         own = {**_NAMES, **_LAYER_NAMES, **gguf.tensors}
         self.names = {role: x if role in _NAMES else f"blk.{{}}.{x}" for role, x in own.items()}
-        self._tensors, self._interleaved, self._head_size = (
-            tensors,
-            gguf.interleaved,
-            shape.head_size,
-        )
+        self._tensors = tensors
+        self._interleaved = gguf.interleaved
+        self._head_size = shape.head_size
         self.tiled = gguf.tiled and shape.value_heads > shape.key_heads > 1
         self._shape, self._basis = shape, basis
 

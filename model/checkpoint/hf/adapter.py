@@ -90,10 +90,8 @@ class Adapter:
         return matrices.finite(tensor.read(), tensor.label)
 
     def _scale(self, module: str, rank: int) -> float:
-        patterns, alpha = (
-            self._config.section("alpha_pattern"),
-            self._config.positive("lora_alpha", 8),
-        )
+        patterns = self._config.section("alpha_pattern")
+        alpha = self._config.positive("lora_alpha", 8)
         if key := _matching(patterns.values, module):
             alpha = patterns.positive(key)
         return alpha / (math.sqrt(rank) if self._config.get("use_rslora", bool, False) else rank)

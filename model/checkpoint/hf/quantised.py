@@ -103,11 +103,9 @@ class _Module:
 
     def gptq(self) -> Tensor:
         """Whole numbers are packed along the inputs, and their zeros along the outputs."""
-        codes, zeros, scales = (
-            self._take("qweight", "I32"),
-            self._take("qzeros", "I32"),
-            self._take("scales"),
-        )
+        codes = self._take("qweight", "I32")
+        zeros = self._take("qzeros", "I32")
+        scales = self._take("scales")
         groups, height = scales.shape
         bits = 32 * zeros.shape[1] // max(height, 1)
         self._require(
@@ -128,11 +126,9 @@ class _Module:
 
     def awq(self) -> Tensor:
         """Both are packed along the outputs."""
-        codes, zeros, scales = (
-            self._take("qweight", "I32"),
-            self._take("qzeros", "I32"),
-            self._take("scales"),
-        )
+        codes = self._take("qweight", "I32")
+        zeros = self._take("qzeros", "I32")
+        scales = self._take("scales")
         (groups, height), (width, words) = scales.shape, codes.shape
         self._require(height == 8 * words and zeros.shape == (groups, words))
         group_of = self._groups("g_idx", groups, width)
@@ -186,20 +182,16 @@ class _Module:
         scales, zero = self._take(name, rank=None), self._parts.pop("weight_zero_point", None)
         self._require(len(scales.shape) <= 2)
         grid = (*scales.shape, 1, 1)[:2]
-        row_of, group_of = (
-            self._spread(grid[0], shape[0]),
-            self._groups("weight_g_idx", grid[1], shape[1]),
-        )
+        row_of = self._spread(grid[0], shape[0])
+        group_of = self._groups("weight_g_idx", grid[1], shape[1])
         self._require(zero is None or zeros(zero.read()).size == grid[0] * grid[1])
 
         def spread(table: NDArray, start: int, stop: int) -> NDArray:
             return table.reshape(grid)[row_of[start:stop]][:, group_of].astype(np.float32)
 
         def rows(start: int, stop: int) -> Floats:
-            values, own = (
-                codes(start, stop).astype(np.float32),
-                partial(spread, start=start, stop=stop),
-            )
+            values = codes(start, stop).astype(np.float32)
+            own = partial(spread, start=start, stop=stop)
             return _times(values - own(zeros(zero.read())) if zero else values, own(scales.read()))
 
         return self._weight(shape, rows)

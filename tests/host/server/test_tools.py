@@ -46,10 +46,8 @@ WRITTEN = {
     "[ARGS]": '[TOOL_CALLS]f[ARGS]{"s": "12", "n": [1, true]}',
     "<|tool_call|>": '<|tool_call|>[{"name": "f", "arguments": {"s": "12", "n": [1, true]}}]',
 }
-F, CALL = (
-    Tool("f", {"properties": {"s": {"type": "string"}}}),
-    Call("f", {"s": "12", "n": [1, True]}),
-)
+F = Tool("f", {"properties": {"s": {"type": "string"}}})
+CALL = Call("f", {"s": "12", "n": [1, True]})
 
 
 def with_tools(sign, cue=""):
