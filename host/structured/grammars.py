@@ -8,7 +8,7 @@ from typing import Any
 from llguidance import regex_to_lark
 
 from ...support.errors import InputError
-from ...support.limits import MAX_GRAMMAR_BYTES
+from ...support.limits import MAX_GRAMMAR_BYTES, MAX_PROPERTIES
 
 Schema = Mapping[str, Any] | str | bool
 ANY_OBJECT = {"type": "object"}
@@ -32,11 +32,13 @@ def json_rule(given: Schema) -> str:
     if not isinstance(schema, dict):
         raise InputError('A schema must be a JSON object, such as {"type": "object"}.')
     listing = [part for part in parts if isinstance(part.get("properties"), dict)]
+    if any(len(part["properties"]) > MAX_PROPERTIES for part in listing):
+        raise InputError(f"An object of a schema may list at most {MAX_PROPERTIES:,} properties.")
     composed = any("allOf" in part for part in parts)
     composed |= any(part.keys() & {"anyOf", "oneOf", "$ref"} for part in listing)
     for part in () if composed else listing:
         required, is_open = part.get("required", []), part.keys() & {"minProperties"}
-        if isinstance(required, list) and all(x in [*part["properties"]] for x in required):
+        if isinstance(required, list) and all(str(x) in part["properties"] for x in required):
             part.setdefault("additionalProperties", bool(is_open or not part["properties"]))
     for part in parts:
         if "format" in part and part["format"] not in _FORMATS:

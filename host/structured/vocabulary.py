@@ -6,8 +6,15 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ...model.text.tokenizer import Tokenizer
 from ...support.errors import InputError
+from ...support.limits import MAX_PROPERTIES
 
-_LIMITS = LLParserLimits(verbose_errors=False)
+# An optional property takes four of the parser's items.
+_LIMITS = LLParserLimits(max_items_in_row=5 * MAX_PROPERTIES, verbose_errors=False)
+_JARGON = {
+    r"^at \S+ failed to compile JSON schema:": "in the schema:",
+    r"^at \S+ (?=invalid regex)| <non-verbose/>": "",
+    "NoExtensionBias": "no token can come next",
+}
 
 
 class Vocabulary:
@@ -51,7 +58,9 @@ def cause_of(error: str) -> str:
     """Without the lines that quote the grammar."""
     lines = (x.strip() for x in error.splitlines())
     words = [x for x in lines if x.strip("^") and not x.partition(" | ")[0].isdigit()]
-    cause = re.sub(r"^at \S+ failed to compile JSON schema:", "in the schema:", " ".join(words))
+    cause = " ".join(words)
+    for pattern, plain in _JARGON.items():
+        cause = re.sub(pattern, plain, cause)
     return f"{cause:.400}".rstrip(".") + "."
 
 

@@ -15,6 +15,7 @@ from host_helpers import PROMPT, WIDE, Spy, demo, draft_image, golden, headed_im
 from tercet.checks.lockstep.device import Lockstep
 from tercet.host import Guess, InputError, load, load_config
 from tercet.model.checkpoint import open_checkpoint
+from tercet.support.limits import MAX_PROPERTIES
 
 SCHEMA = {
     "type": "object",
@@ -191,3 +192,18 @@ def test_the_commands_take_a_format(tercet, tmp_path):
     assert status == 0 and json.loads(result["text"]).keys() == SCHEMA["properties"].keys()
     assert tercet(*common, "--regex", "/ 1\n%json")[1]["text"] == "/ 1\n%json"
     assert tercet(*common, "--regex", "(")[0] == 2
+
+
+def test_an_object_may_have_as_many_optional_properties_as_the_limit_says():
+    def schema(count):
+        return {"type": "object", "properties": {f"p{n}": {"const": 1} for n in range(count)}}
+
+    answer = golden().generate(PROMPT, json_schema=schema(MAX_PROPERTIES), max_new=14)
+    assert re.match(r'{(}|"p\d+": 1)', answer.text)
+    with pytest.raises(InputError, match="at most 1,000 properties"):
+        golden().generate(PROMPT, json_schema=schema(MAX_PROPERTIES + 1))
+
+
+def test_a_format_that_nothing_fits_says_so_in_plain_words():
+    with pytest.raises(InputError, match=r"tokens: no token can come next\.$"):
+        golden().generate(PROMPT, regex=r"[^\s\S]")
