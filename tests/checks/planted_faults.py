@@ -130,8 +130,8 @@ FAULTS = {
         "race",
         "winner_beats_every_entrant",
         "verify.arg_max:ArgMax.elaborate",
-        "margin - 1",
-        "margin",
+        "(MARGIN_SHIFT), 1)",
+        "(MARGIN_SHIFT), 0)",
     ),
 }
 

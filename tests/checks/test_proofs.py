@@ -124,7 +124,7 @@ def test_the_specification_of_the_path_agrees_with_golden():
                 base=0, program=0, instructions=0, nodes=nodes, writable=range(0), stop_ids=stop_ids
             )
             logits = np.eye(vocab)[best]
-            golden = verify(logits, request, range(len(nodes)), np.zeros(0, np.uint8))
+            golden = verify(logits, request, range(len(nodes)), np.zeros(0, np.uint8), config)
 
             keys = ("token", "root", "forced", "parent")
             fields = [{key: getattr(node, key) for key in keys} for node in nodes]
