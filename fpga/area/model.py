@@ -69,9 +69,9 @@ _PARTS = {
     "verify": {
         "once": _Part(3900, 2800, 2000, 1600, 5),
         "sampled drafts": _Part(1000, 850, 500, 500, 1),
-        "vector lane": _Part(2900, 3850, 1330, 3300, 3),
-        "port byte": _Part(30, 10, 17, 10),
-        "drafts' port byte": _Part(30, 20, 17, 20),
+        "vector lane": _Part(2900, 3850, 1520, 3300, 3),
+        "port byte": _Part(30, 10, 9, 10),
+        "drafts' port byte": _Part(30, 20, 9, 20),
         "foresight and token": _Part(100, 110, 67, 44),
         "token": _Part(290, 390, 150, 340),
         "logit processing": _Part(950, 850, 600, 900),
