@@ -100,12 +100,14 @@ def test_the_model_prices_the_table_of_the_repetition_penalty():
 
 
 def test_masks_add_little_to_a_pass_and_the_model_follows():
-    model, plain = lowered(image("tiny"), PRESETS["tiny"]), measured("tiny", "verify").cycles
+    model, plain = lowered(image("tiny"), PRESETS["tiny"]), measured("tiny", "verify")
     work = replace(workload("tiny", "verify"), masked=True)
     with PassBench(model) as bench:
-        masked = bench.measure(work).cycles
-    assert plain < masked < 1.01 * plain
-    assert CycleModel(model).cycles(work) == pytest.approx(masked, rel=0.03)
+        masked = bench.measure(work)
+    beats = [name for name in plain.counters if name.endswith("_beats")]
+    assert sum(masked.counters[x] - plain.counters[x] for x in beats) > 0
+    assert masked.cycles < 1.01 * plain.cycles
+    assert CycleModel(model).cycles(work) == pytest.approx(masked.cycles, rel=0.03)
 
 
 def test_a_full_tree_branches_and_pays_for_its_commit():
