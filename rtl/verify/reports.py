@@ -94,10 +94,8 @@ class Reports(wiring.Component):
 
         with m.If(self.i.valid):
             m.d.sync += word.eq(Mux(self.i.ready, 0, word + 1))
-        m.d.comb += [
-            self.i.ready.eq(word == REPORT_WORDS - 1),
-            self.rank.eq((word + (Lanes.READ_LATENCY - FIRST_CANDIDATE_WORD))[1:]),
-        ]
+            m.d.sync += self.i.ready.eq(word == REPORT_WORDS - 2)
+        m.d.comb += self.rank.eq((word + (Lanes.READ_LATENCY - FIRST_CANDIDATE_WORD))[1:])
         heading = self.i.payload.as_value().word_select(word[: ceil_log2(FIRST_CANDIDATE_WORD)], 32)
         is_token = word[0] == FIRST_CANDIDATE_WORD % 2
         candidate = Mux(is_token, self.found.token, to_word(self.found.logit))

@@ -55,20 +55,23 @@ class Sequence:
         self.listed = Stage(m, Lanes.READ_LATENCY)[Timed(self.listing, name="listed")]
         # Enough for an entry to pass from a list or from memory through the softmax and a draw.
         self._settle = Lanes.READ_LATENCY + parts.softmax.latency + parts.lanes.latency
-        self._timer, self._settled = Signal(range(self._settle + 1)), Signal()
+        self._timer, self._settled = Signal(range(self._settle + 1)), Signal(init=1)
         self._rank = Signal.like(parts.lanes.rank)
         self._sample = parts.reports.i.payload.summary.sample
         # The draw among all tokens is in the list; the filters left all the list, and may leave
         # more.
         self._is_listed, self._uncut = Signal(name="is_listed"), Signal(name="uncut")
+        self._accepted, self._no_vocabulary = Signal(name="accepted"), Signal(name="no_vocabulary")
 
     def run(self, command: stream.Interface, ended: Value, drained: Value, writing: Value) -> None:
         m, lanes, reports = self._m, self._parts.lanes, self._parts.reports
         passed = registered(m, "passed", lanes.uniform < self._parts.softmax.ratio)
         m.d.comb += lanes.rank.eq(Mux(reports.i.valid, reports.rank, self._rank))
-        m.d.comb += self._settled.eq(self._timer == 0)
         with m.If(~self._settled):
-            m.d.sync += self._timer.eq(self._timer - 1)
+            m.d.sync += [self._timer.eq(self._timer - 1), self._settled.eq(self._timer == 1)]
+        # These are registers so that few LUTs lie between one state and the next.
+        m.d.sync += self._accepted.eq(self._parts.path.accepted.bit_select(self._node, 1))
+        m.d.sync += self._no_vocabulary.eq(self._settings.last_token.all())
         m.d.sync += [lanes.restart.eq(0), self._settings.starting.eq(0)]
         with m.If(self.listed & (lanes.found.token == self._sample)):
             m.d.sync += self._is_listed.eq(1)
@@ -96,7 +99,7 @@ class Sequence:
                 self._go("check", Settings.LATENCY)
         with m.State("check"), m.If(self._settled):
             self._go("stream")
-            with m.If(self._settings.last_token.all()):  # no vocabulary
+            with m.If(self._no_vocabulary):
                 self._go("done")
         with m.State("stream"):
             m.d.comb += self.streaming.eq(1)
@@ -110,8 +113,7 @@ class Sequence:
     def _sample_node(self) -> None:
         """With filters, total the node's list, cut it, and draw again among the survivors."""
         m, lanes, settings = self._m, self._parts.lanes, self._settings
-        rank, sample = self._rank, self._sample
-        accepted = self._parts.path.accepted.bit_select(self._node, 1)
+        rank, sample, accepted = self._rank, self._sample, self._accepted
         with m.State("node"), m.If(self._settled):
             m.d.sync += rank.eq(0)
             self._begin(Walk.TOTAL, Purpose.SAMPLE)
@@ -227,7 +229,7 @@ class Sequence:
             self._go("idle")
 
     def _go(self, state: str, wait: Value | int = 0) -> None:
-        self._m.d.sync += self._timer.eq(wait)
+        self._m.d.sync += [self._timer.eq(wait), self._settled.eq(wait == 0)]
         self._m.next = state
 
     def _begin(self, walk: Walk, purpose: Purpose) -> None:
