@@ -104,6 +104,13 @@ def add_generation_arguments(parser: argparse.ArgumentParser, max_new: int = 64)
     sampling.add_argument(
         "--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)"
     )
+    sampling.add_argument(
+        "--reveal",
+        type=lambda text: "causal" if text.lower() == "causal" else number(0, 1)(text),
+        metavar="P|causal",
+        help="block diffusion reveals the tokens that are likelier than P, or those that pass a "
+        "causal check (default: 0.85)",
+    )
     add_draft_arguments(parser).add_argument(
         "--accept-within",
         type=number(0, MAX_MARGIN),
@@ -165,6 +172,7 @@ def generation_from(args: argparse.Namespace) -> "Options":
         "frequency_penalty": args.frequency_penalty,
         "seed": args.seed,
         "accept_within": args.accept_within,
+        "reveal": args.reveal,
     }
 
 
@@ -229,4 +237,5 @@ def runner_from(
         draft=Auto(GOLDEN_COST) if for_golden else args.draft,
         draft_nodes=args.draft_nodes,
         draft_planes=args.draft_planes,
+        attend_within=args.attend_within,
     )

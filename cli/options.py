@@ -10,9 +10,9 @@ from ..spec.config import MAX_PLANES, Config
 from ..spec.presets import DEFAULT_PRESET, PRESETS
 from ..spec.settings import load_config, parse_overrides
 from ..support.errors import InputError
-from ..support.limits import MAX_CASES
+from ..support.limits import MAX_ATTEND_WITHIN, MAX_CASES
 from . import paths
-from .values import whole_number
+from .values import number, whole_number
 
 if TYPE_CHECKING:
     from ..compiler.image import Image
@@ -47,7 +47,7 @@ def add_unit_arguments(parser: argparse.ArgumentParser, default: str | None = "c
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """MODEL, --planes, --config and --set. Read them with `model_from`."""
+    """MODEL, --planes, --attend-within, --config and --set. Read them with `model_from`."""
     parser.add_argument(
         "model",
         nargs="?",
@@ -64,6 +64,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(1, MAX_PLANES),
         metavar="N",
         help="trit planes of every matrix that is not already ternary (default: 4)",
+    )
+    parser.add_argument(
+        "--attend-within",
+        type=number(0, MAX_ATTEND_WITHIN),
+        metavar="X",
+        help="lossy: skip a page of values if none weighs over 2^-X of a query's largest "
+        "(default: 0, which skips none, or an image's own)",
     )
     add_config_arguments(parser)
 

@@ -1,5 +1,6 @@
 """A compiled model: its rounded weights and its description. It holds nothing of any one core."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,10 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.architecture import Architecture
+from ..model.architecture import Architecture, is_expert
 from ..model.provenance import Provenance
 from ..model.weights import TextFormat
-from ..spec.config import BUCKETS, SCALE_GROUP, Config
+from ..spec.config import BUCKETS, SCALE_GROUP, SEGMENT, Config
 from ..spec.layout import SCALE_PAIR_BYTES
 from ..spec.numbers import Floats
 from ..spec.state import STATE_BITS
@@ -26,6 +27,15 @@ _UNSTATED_LEVELS = 3
 # The matrices of a draft head that every pass reads, if it was trained.
 _CONTEXT_ROLES = ("tap.0", "tap.1", "enter", "cache", "cache_token")
 STORED_GROUP = 5  # trits a byte
+
+
+def page_share(within: float, nodes: int) -> float:
+    """Of the pages of values that a sequence could skip, those that its nodes are expected to read.
+
+    It follows SmolLM2 on prose at context 4,096. What a pass does read depends on its text.
+    """
+    alone = min(0.3 * 1.25 ** (within - 8), 1) if within else 1
+    return 1 - (1 - alone) ** (1 + math.log2(nodes) / 3)
 
 
 class Trits(NamedTuple):
@@ -84,6 +94,7 @@ class Image:
     cache: CacheFormat = CacheFormat()
     config: Config | None = None  # the core that it runs on unless another is named
     origin: Provenance | None = None
+    attend_within: float = 0  # lossy: pages of values that trail by more bits are skipped
 
     def held(self) -> Self:
         """With every matrix read now, and kept."""
@@ -161,19 +172,41 @@ class Image:
         return 8 * sum(x.useful_bytes for x in self.read_whole.values()) / self.weights
 
     def useful_bytes(
-        self, positions: int, head: bool = True, nodes: int = 1, sequences: int = 1, levels: int = 0
+        self,
+        positions: int,
+        head: bool = True,
+        nodes: int = 1,
+        sequences: int = 1,
+        levels: int = 0,
+        fetched: int | None = None,
     ) -> float:
         """Of a pass whose nodes reach this many positions, over all its sequences.
 
-        Each key and value that some node can see counts once.
+        Each key and value that some node can see counts once, and so does each expert that
+        the nodes are expected to choose. If pages are skipped, the caches and states count for no
+        more than the bytes that were `fetched` of them, or else were expected to be.
         """
         shape, (body, whole_head, shortlist, level) = self.architecture, self._weight_bytes
         row = shape.head_size * (self.cache.key_bits + self.cache.value_bits) / 8 + SCALE_PAIR_BYTES
         windows = (shape.window(layer) for layer in shape.attention_layers)
         rows = sum(min(positions, nodes + sequences * (x - 1)) if x else positions for x in windows)
         weights = body + head * (whole_head + nodes * shortlist) + levels * level
+        if shape.mixture:
+            weights -= (1 - shape.mixture.read_share(nodes)) * self._expert_bytes
         rows = rows * shape.kv_heads + levels * positions * self.draft_kv_heads
-        return weights + rows * row + sequences * self._state_bytes
+        cached = rows * row + sequences * self._state_bytes
+        if self.attend_within and fetched is not None:
+            cached = min(cached, fetched)
+        elif self.attend_within:
+            heads = shape.kv_heads * sum(not shape.window(x) for x in shape.attention_layers)
+            earlier = sequences * ((max(positions // sequences, 1) - 1) // SEGMENT * SEGMENT)
+            skipped = earlier * (1 - page_share(self.attend_within, nodes // sequences))
+            cached -= heads * skipped * shape.head_size * self.cache.value_bits / 8
+        return weights + cached
+
+    @cached_property
+    def _expert_bytes(self) -> float:
+        return sum(x.useful_bytes for (_, role), x in self.matrices.items() if is_expert(role))
 
     @cached_property
     def _state_bytes(self) -> int:

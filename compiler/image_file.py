@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -17,10 +17,10 @@ from ..model.architecture import MIXERS, Architecture
 from ..model.provenance import Provenance
 from ..model.weights import TextFormat
 from ..spec.activations import ACTIVATIONS
-from ..spec.config import MAX_PLANES, SCALE_GROUP, Config, ceil_div
+from ..spec.config import BLOCK_SIZES, MAX_EXPERTS, MAX_PLANES, SCALE_GROUP, Config, ceil_div
 from ..support.errors import InputError
 from ..support.files import replace_atomically
-from ..support.limits import MAX_DESCRIPTION_BYTES, MAX_LAYERS, MIB
+from ..support.limits import MAX_ATTEND_WITHIN, MAX_DESCRIPTION_BYTES, MAX_LAYERS, MIB
 from .draft_head.weights import DraftHead
 from .image import BASIS, COARSE, HEAD, STORED_GROUP, CacheFormat, Image, StoredMatrix, Trits
 from .migration import tensors_of_a_program
@@ -43,6 +43,7 @@ class _Description(msgspec.Struct):
     config: Config | None
     origin: Provenance | None = None
     cache: CacheFormat = CacheFormat()
+    attend_within: Annotated[float, msgspec.Meta(ge=0, le=MAX_ATTEND_WITHIN)] = 0
 
 
 class _Matrix(msgspec.Struct, array_like=True):
@@ -197,11 +198,12 @@ def _check_description(values: dict[str, Any], described: _Description) -> None:
     # msgspec skips a key that it does not know, but the key may change what the image means.
     for unknown in values.keys() - {*described.__struct_fields__}:
         raise ValueError(f"there is no key {unknown!r:.40}")
-    for key, value in values.items():
-        if is_dataclass(part := getattr(described, key)):
-            for unknown in value.keys() - {x.name for x in fields(part)}:
-                raise ValueError(f"there is no key {unknown!r:.40}")
     x = described.architecture
+    parts = [(getattr(described, key), value) for key, value in values.items()]
+    for part, value in [*parts, (x.mixture, values["architecture"].get("mixture"))]:
+        for unknown in value.keys() - {x.name for x in fields(part)} if is_dataclass(part) else ():
+            raise ValueError(f"there is no key {unknown!r:.40}")
+    _check_methods(x)
     if x.layers > MAX_LAYERS or not {len(x.windows), len(x.mixers)} <= {0, x.layers}:
         raise ValueError("the layers do not fit together")
     if set(x.mixers) - set(MIXERS) or x.attention_gate not in ("", "element", "head"):
@@ -222,6 +224,21 @@ def _check_description(values: dict[str, Any], described: _Description) -> None:
         raise ValueError("the other RoPE frequencies do not fit the heads")
     if x.activation not in ACTIVATIONS:
         raise ValueError(f"there is no activation {x.activation!r:.40}")
+
+
+def _check_methods(shape: Architecture) -> None:
+    if (x := shape.mixture) and not (
+        1 <= x.chosen <= x.experts <= MAX_EXPERTS
+        and min(x.ffn, x.shared_ffn + 1, shape.ffn, x.scale) > 0
+        and not (shape.post_norms or shape.sub_norms or shape.hadamard)
+    ):
+        raise ValueError("the experts do not fit the model")
+    if shape.block_size and not (
+        shape.block_size in BLOCK_SIZES
+        and 0 <= shape.mask_token < shape.vocab
+        and not (shape.mixers or shape.windows)
+    ):
+        raise ValueError("the blocks of diffusion do not fit the model")
 
 
 def _check_tensors(image: Image) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ..spec.config import MAX_PLANES
 from ..support.errors import InputError
-from ..support.limits import MAX_DRAFT_TOKENS, MAX_WINDOWS, MIN_DRAFT_TOKENS
+from ..support.limits import MAX_ATTEND_WITHIN, MAX_DRAFT_TOKENS, MAX_WINDOWS, MIN_DRAFT_TOKENS
 from ..support.quantities import in_range
 from .image import BASIS, CacheFormat, Image
 
@@ -16,12 +16,14 @@ DEFAULT_WINDOWS = 32
 # docs/planes.md has the speed and the cost of this mix.
 FAST = {"calibrate": OWN_TEXT, "mean_planes": 2.7, "head": "shortlist"}
 # Those that decide an image's size and speed.
-STORAGE_KEYS = ("planes", "key_bits", "value_bits", "head", "draft_head")
+STORAGE_KEYS = ("planes", "key_bits", "value_bits", "head", "draft_head", "attend_within")
+_REAL = ("mean_planes", "attend_within")
 _RANGES = {
     "planes": (1, MAX_PLANES),
     "mean_planes": (1, MAX_PLANES),
     "windows": (1, MAX_WINDOWS),
     "draft_tokens": (MIN_DRAFT_TOKENS, MAX_DRAFT_TOKENS),
+    "attend_within": (0, MAX_ATTEND_WITHIN),
 }
 
 
@@ -46,11 +48,12 @@ class CompileOptions:
     calibrate: str | Path | None = None
     mean_planes: float | None = None
     windows: int | None = None
+    attend_within: float | None = None
 
     def __post_init__(self) -> None:
         for name, bounds in _RANGES.items():
             if (value := getattr(self, name)) is not None:
-                vars(self)[name] = in_range(name, value, *bounds, whole=name != "mean_planes")
+                vars(self)[name] = in_range(name, value, *bounds, whole=name not in _REAL)
         if self.head not in (None, "full", "shortlist"):
             raise InputError(f"head is {self.head!r}. Use full or shortlist.")
         for name in ("draft_head", "fast"):
@@ -96,6 +99,11 @@ class CompileOptions:
     def expanded(self) -> Self:
         return replace(self, **self.implied, fast=False)
 
+    def paged(self, image: Image) -> Image:
+        """No weight depends on `attend_within`, so an image's own can be changed."""
+        given = self.attend_within
+        return image if given is None else replace(image, attend_within=float(given))
+
     def check_describe(self, image: Image) -> None:
         """An image stays as it was compiled, so a choice may only say what is so."""
         planes = {x.planes for key, x in image.own_matrices.items() if x.rotated and key != BASIS}
@@ -105,7 +113,7 @@ class CompileOptions:
             "draft_head": bool(image.levels),
         }
         for name, value in self.given.items():
-            if value != stored.get(name) and name != "draft_head_file":
+            if value != stored.get(name) and name not in ("draft_head_file", "attend_within"):
                 had = f", with {flags({name: stored[name]})}" if stored.get(name) else ""
                 had = ", without a draft head" if name == "draft_head" else had
                 raise InputError(

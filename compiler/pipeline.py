@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..model.architecture import plain_role
 from ..model.checkpoint import check_weights, open_checkpoint, read_architecture
 from ..model.provenance import fingerprint, provenance_of, without_home
 from ..model.random import random_model, random_planes, with_random_coarse_head
@@ -82,11 +83,11 @@ def outline(model: Model | Image, options: CompileOptions = _USUAL) -> Image:
     """
     if isinstance(model, Image):
         options.check_describe(model)
-        return model
+        return options.paged(model)
     options = options.expanded()
     model = with_random_coarse_head(model) if options.head == "shortlist" else model
     planes = options.planes or int(options.mean_planes or 4)
-    image = round_model(model, planes, _random_planes, options.cache)
+    image = options.paged(round_model(model, planes, _random_planes, options.cache))
     return _outline_of_head(model, options).added_to(image) if options.draft_head else image
 
 
@@ -139,6 +140,12 @@ def _make_image(model: Model | Image, options: CompileOptions, config: Config | 
         return check_fit(model)
     options, shape = options.expanded(), model.architecture
     windows = _calibration_windows(model, options)
+    writes = isinstance(windows, int) or (windows is None and options.head == "shortlist")
+    if shape.block_size and (writes or options.draft_head):
+        raise InputError(
+            f"{model.name} decodes by block diffusion, so it takes no draft head, and writes no "
+            "text to be fitted on. Leave out --draft-head, and give --calibrate a text file."
+        )
     prompts = [x.text for x in read_prompts(options.draft_prompts)] if options.draft_prompts else []
 
     def make() -> Image:
@@ -147,12 +154,12 @@ def _make_image(model: Model | Image, options: CompileOptions, config: Config | 
         return _round(balance(model), options, windows)
 
     if shape.layer_weights + shape.vocab * shape.hidden < _LEAST_CACHED_WEIGHTS:
-        image = make()
+        image = options.paged(make())
     else:
         if config and exceeded_limits(shape, config):
             check_fit(random_model(model.name, shape))
         choices = options.planes, options.mean_planes, options.head, options.cache
-        image = _cached(model, repr((shape, choices, windows)), make)
+        image = options.paged(_cached(model, repr((shape, choices, windows)), make))
         if config:
             sized = (
                 _outline_of_head(model, options).added_to(image) if options.draft_head else image
@@ -223,7 +230,7 @@ def _round(model: Model, options: CompileOptions, windows: list | int | None) ->
 
 def _notice_inexact(model: Model, image: Image) -> None:
     rounded = (key[1] for key, x in matrices_of(model) if x.ternary and image.matrices[key].rotated)
-    for role in dict.fromkeys(rounded):
+    for role in dict.fromkeys(map(plain_role, rounded)):
         notice(
             f"the ternary {role} matrices have scales that the engine cannot hold exactly; they "
             "are stored as trit planes"

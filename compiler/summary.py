@@ -29,6 +29,7 @@ def summarise(image: Image, config: Config) -> dict[str, Any]:
             for (layer, role), x in image.own_matrices.items()
         ],
         **asdict(image.cache),
+        "attend_within": image.attend_within,
         "head": "shortlist" if image.has_shortlist else "full",
         "draft_head": bool(image.levels),
         "bytes": lower(image, config).size,

@@ -85,13 +85,17 @@ def move(op: Op, head: Address, row: int, to_row: int) -> None:
 
 @kernel
 def seen_rows(nodes: Nodes, node: int, segment: int, first: int, rows: NDArray[np.int32]) -> int:
-    """List the rows of a segment that hold a node's past from position `first`, and itself."""
+    """List the rows of a segment that hold a node's past from position `first`, itself, and
+    the rest of its block."""
     base = segment * SEGMENT
     start, end = max(first, base), min(nodes[node].position + 1, base + SEGMENT)
     for k in range(end - start):
         rows[k] = start - base + k
+    count, later = end - start, node + 1
+    while later < len(nodes) and nodes[later].joined and nodes[later].slot // SEGMENT == segment:
+        rows[count], count, later = nodes[later].slot - base, count + 1, later + 1
     while nodes[node].slot != nodes[node].position:  # above that, the tree is a chain
         if start <= nodes[node].position < end:
             rows[nodes[node].position - start] = nodes[node].slot - base
         node = nodes[node].parent
-    return end - start
+    return count

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..spec.config import SEGMENT, Config
-from ..spec.isa import Opcode
+from ..spec.config import MAX_EXPERTS, SEGMENT, Config
+from ..spec.isa import Epilogue, Opcode
 from ..spec.numbers import Reals, value_of
 from ..support.jit import Address, array_at, inlined, kernel, local
 from . import cache, matmul, vector
@@ -14,6 +14,7 @@ from .attention import attend
 from .convolution import convolve
 from .program import MAX_BLOCKS, Nodes, Op
 from .recurrent import recur
+from .router import route
 from .simd import LANES
 from .weights import BYTE_RUN, TRIT_RUN
 
@@ -34,6 +35,10 @@ class Chip(NamedTuple):
     heads: NDArray[np.int8]
     head_scales: Reals
     logits: Reals
+    expert_weights: Reals
+    chosen: NDArray[np.bool_]  # by expert: whether any node chose it
+    skipping: NDArray[np.bool_]  # one flag: nobody chose the last EXPERT's
+    pages: NDArray[np.bool_]  # [node, KV head, page]: those of values that ATTEND read; or empty
 
     @classmethod
     def of(cls, config: Config, memory: NDArray[np.uint8], base: int, nodes: Nodes) -> Self:
@@ -51,13 +56,25 @@ class Chip(NamedTuple):
             heads=zeros(config.scratch_words, np.int8),
             head_scales=zeros(MAX_BLOCKS),
             logits=zeros(0),
+            expert_weights=zeros(1),
+            chosen=np.zeros(MAX_EXPERTS, np.bool_),
+            skipping=np.zeros(1, np.bool_),
+            pages=np.zeros((1, 1, 0), np.bool_),
         )
 
 
 @kernel
 def execute(op: Op, chip: Chip, part: int, parts: int) -> None:
     """One of the parts of an instruction, which may run side by side."""
-    if op.unpacked:
+    if op.opcode == Opcode.EXPERT:
+        _enter_expert(op, chip)
+    elif chip.skipping[0]:
+        return
+    elif op.opcode == Opcode.ROUTE:
+        chip.chosen[:] = False
+        for node in range(len(chip.nodes)):
+            route(op, chip.scratch[node], chip.chosen)
+    elif op.unpacked:
         _project(op, chip, part, parts)
     elif op.opcode == Opcode.ATTEND:
         _attend(op, chip, part, parts)
@@ -71,6 +88,13 @@ def execute(op: Op, chip: Chip, part: int, parts: int) -> None:
                 _quantise(op, chip, node)
             else:
                 _transfer(op, chip, node)
+
+
+@inlined
+def _enter_expert(op: Op, chip: Chip) -> None:
+    chip.skipping[0] = not (op.always or chip.chosen[op.expert])
+    for node in range(0 if chip.skipping[0] else len(chip.nodes)):
+        chip.expert_weights[node, 0] = chip.scratch[node, op.source]
 
 
 @inlined
@@ -94,6 +118,7 @@ def _quantise(op: Op, chip: Chip, node: int) -> None:
     out, scales = chip.inputs[node], chip.input_scales[node]
     if op.to_attention:
         out, scales = chip.heads[node], chip.head_scales[node]
+    factor = chip.expert_weights[node, 0] if op.weighted else value_of(op.factor << 8)
     for index in range(op.blocks):
         start = index * op.size
         block = chip.scratch[node, op.source + start :][: op.size]
@@ -101,7 +126,7 @@ def _quantise(op: Op, chip: Chip, node: int) -> None:
         if op.opcode == Opcode.TRANSFORM:
             vector.transform(op, block, gains, chip.turns[node])
         else:
-            scales[index] = vector.quantise(op, block, gains, chip.turns[node], out[start:])
+            scales[index] = vector.quantise(op, block, gains, chip.turns[node], factor, out[start:])
 
 
 @inlined
@@ -111,19 +136,23 @@ def _project(op: Op, chip: Chip, part: int, parts: int) -> None:
     out, offset = (chip.scratch, op.destination) if op.opcode == Opcode.MATMUL else (chip.logits, 0)
     runs = (op.byte_width // BYTE_RUN + op.trit_width // TRIT_RUN) * (LANES // 2)
     starts = local(_TOKENS * runs, np.int16).reshape(_TOKENS, runs)
-    shares = (op.rows + _ROWS - 1) // _ROWS
+    results = op.rows >> op.paired
+    shares = (results + _ROWS - 1) // _ROWS
     for first in range(0, len(chip.nodes), _TOKENS):
         inputs = chip.inputs[first : first + _TOKENS]
         matmul.find_starts(op, inputs, starts)
         for share in range(part * shares // parts, (part + 1) * shares // parts):
-            row = share * _ROWS
-            own = words[row : row + _ROWS]
-            for k in range(len(own)):
-                scales[k] = value_of(own[k])
-            matmul.multiply(op, row, len(own), inputs, starts, products)
-            for k in range(len(inputs)):
-                held = out[first + k, offset + row :][: len(own)]
-                vector.dequantise(op, products[k], scales, chip.input_scales[first + k, 0], held)
+            place = share * _ROWS
+            for row in range(place, op.rows, results):
+                own = words[row:][: min(_ROWS, results - place)]
+                epilogue = op.epilogue if row == place else Epilogue.GATE.value
+                for k in range(len(own)):
+                    scales[k] = value_of(own[k])
+                matmul.multiply(op, row, len(own), inputs, starts, products)
+                for k in range(len(inputs)):
+                    held = out[first + k, offset + place :][: len(own)]
+                    scale = chip.input_scales[first + k, 0]
+                    vector.dequantise(op, epilogue, products[k], scales, scale, held)
 
 
 @inlined
@@ -137,7 +166,8 @@ def _attend(op: Op, chip: Chip, part: int, parts: int) -> None:
         start = head * op.head_size
         elements, out = chip.heads[node, start:], chip.scratch[node, op.destination + start :]
         scale = chip.head_scales[node, head]
-        attend(op, chip.memory, chip.nodes, node, kv_head, elements, scale, out)
+        pages = chip.pages[node, kv_head] if chip.pages.size else chip.pages[0, 0]
+        attend(op, chip.memory, chip.nodes, node, kv_head, elements, scale, out, pages)
 
 
 @inlined

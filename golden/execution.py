@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec import isa
-from ..spec.config import Config
+from ..spec.config import PAGE_ROWS, Config
 from ..spec.numbers import Integers, Reals, to_words
 from ..spec.passes import DeviceFaultError, Pass, Result, Status, place_nodes
 from ..spec.sampling import REPORT_WORDS
@@ -22,7 +22,7 @@ from .verify_processor import allowed
 
 
 class Step(NamedTuple):
-    """What one instruction did."""
+    """What one instruction did. One that was skipped appears as the EXPERT that skipped it."""
 
     instruction: isa.Instruction
     # [nodes, elements], as the core's probe port shows them: a float in the top 24 bits, and
@@ -32,6 +32,8 @@ class Step(NamedTuple):
     written: list[tuple[Integers, NDArray[np.uint32]]]
     # The memory that it read, but for what the verifier did.
     read: list[range]
+    # Of an ATTEND that may skip pages of values: those that it read, as [node, KV head, page].
+    pages: NDArray[np.bool_] | None = None
 
 
 def makes_logits(op: isa.Instruction) -> bool:
@@ -44,10 +46,12 @@ class Execution:
             places = place_nodes(request.nodes, config.max_context)
         except InputError as error:
             raise DeviceFaultError(Status.MALFORMED_TREE, 0) from error
+        if not config.block_attention and any(x.joined and not x.root for x in request.nodes):
+            raise DeviceFaultError(Status.MALFORMED_TREE, 0)
         self._config, self._contents, self._request = config, contents, request
         self._memory, count = Memory(contents, request.writable), len(request.nodes)
         self.chip = Chip.of(config, contents, request.base, node_records(request, places, config))
-        self.result = Result()
+        self.result, self._guard = Result(), isa.Expert()
         self.proposals: dict[int, list[list[int]]] = {}  # by level
         self._shortlists = np.zeros((count, 0), np.int64)
         self._scores = Scores(self._memory, request.verification.spill_address, count, config)
@@ -55,7 +59,7 @@ class Execution:
     def run(self, records: NDArray, last: isa.Instruction) -> None:
         """Instructions that stay within memory, of which only the last may make logits."""
         self.compute(records, last)
-        if makes_logits(last):
+        if makes_logits(last) and not self.chip.skipping[0]:
             self._judge(last, self.chip.logits)
 
     def compute(self, records: NDArray, last: isa.Instruction) -> None:
@@ -66,6 +70,10 @@ class Execution:
 
     def step(self, op: isa.Instruction, record: NDArray | None = None) -> Step:
         """One instruction, with its bounds checked. A MATMUL needs its record."""
+        if isinstance(op, isa.Expert):
+            self._guard = op
+        elif self.chip.skipping[0]:
+            return Step(self._guard, self._results(self._guard), [], [])
         memory = self._memory
         read, written = accesses_of(op, self._request.base, self.chip.nodes, self._config)
         readable = all(x.stop <= memory.end for x in within_limit(read, self._config))
@@ -74,9 +82,15 @@ class Execution:
         if record is None:
             record = np.array([op_record(op, self._config, None)], OP)
         memory.written, memory.read_ranges = [], read
+        pages, chip = None, self.chip
+        if isinstance(op, isa.Attend) and op.within:
+            count = chip.nodes["slot"].max() // PAGE_ROWS + 1
+            pages = np.zeros((len(chip.nodes), op.kv_heads, count), np.bool_)
+            self.chip = chip._replace(pages=pages)
         self.run(record, op)
+        self.chip = self.chip._replace(pages=chip.pages)
         words = [(x, memory.words[x >> 2]) for x in written]
-        return Step(op, self._results(op), words + memory.written, read)
+        return Step(op, self._results(op), words + memory.written, read, pages)
 
     def _judge(self, op: isa.Instruction, logits: Reals) -> None:
         nodes, request, config = self.chip.nodes, self._request, self._config
@@ -123,7 +137,9 @@ class Execution:
             case isa.Matmul() if makes_logits(op):
                 return to_words(chip.logits)
             case isa.Matmul():
-                start, count = op.destination, op.rows
+                start, count = op.destination, op.results
+            case isa.Route():
+                start, count = op.source, op.count
             case isa.Recur():
                 start, count = op.destination, op.heads * op.value_size
             case isa.Embed() | isa.Load() | isa.Convolve():

@@ -22,7 +22,7 @@ _DERIVED += ["key_pitch", "value_pitch", "head_bytes", "row_bytes"]
 _DERIVED += "tokens width history channel_words state_rows log entry_bytes".split()
 OP = np.dtype([(name, np.int64) for name in (*_OWN, *_DERIVED)], align=True)
 _NODE = "token chosen foreseen parent position slot cache accepted root settled".split()
-_NODE += ["held", "next", "replay"]
+_NODE += ["held", "next", "replay", "joined"]
 NODE = np.dtype([(name, np.int64) for name in _NODE], align=True)
 MAX_BLOCKS, TOKEN_MASK = 1024, MAX_TOKEN_IDS - 1
 _NO_STATE = StateBuffers()
@@ -41,7 +41,8 @@ def node_records(request: Pass, places: Sequence[Place], config: Config) -> Node
         where = place.position, place.slot, request.nodes[place.root].cache
         foreseen = node.foreseen and config.foresight
         tokens = node.token, node.seed & TOKEN_MASK * foreseen, foreseen
-        rows.append((*tokens, node.parent, *where, 0, place.root, place.settled, *buffers))
+        joined = node.joined and not node.root
+        rows.append((*tokens, node.parent, *where, 0, place.root, place.settled, *buffers, joined))
     return np.array(rows, NODE)
 
 

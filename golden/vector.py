@@ -59,30 +59,32 @@ def load(op: Op, constants: Words, scratch: Reals) -> None:
         v[k] = round_float(value_of(constants[k]))
         if op.multiply:
             v[k] = multiply(v[k], source[0 if op.scalar else k])
-    _finish(op, v, scratch[op.destination :][: op.count])
+    _finish(op, op.epilogue, v, scratch[op.destination :][: op.count])
 
 
 @kernel
-def dequantise(op: Op, v: Reals, row_scales: Reals, token_scale: float, held: Reals) -> None:
+def dequantise(
+    op: Op, epilogue: int, v: Reals, row_scales: Reals, token_scale: float, held: Reals
+) -> None:
     """From the products in v to the destination, which `held` is. A loop a step is fastest."""
     for k in range(len(held)):
         v[k] = multiply(multiply(round_float(v[k]), row_scales[k]), token_scale)
-    _finish(op, v, held)
+    _finish(op, epilogue, v, held)
 
 
 @inlined
-def _finish(op: Op, v: Reals, held: Reals) -> None:
+def _finish(op: Op, epilogue: int, v: Reals, held: Reals) -> None:
     rows, which = range(len(held)), op.sigmoid
     if op.accumulate:
         for k in rows:
             v[k] = add(v[k], held[k])
-    if op.epilogue == Epilogue.SIGMOID:
+    if epilogue == Epilogue.SIGMOID:
         for k in rows:
             held[k] = sigmoid(v[k], which)
-    elif op.epilogue == Epilogue.RELU2:
+    elif epilogue == Epilogue.RELU2:
         for k in rows:
             held[k] = max(v[k], 0.0)
-    if op.epilogue == Epilogue.NONE:
+    if epilogue == Epilogue.NONE:
         for k in rows:
             held[k] = 1.0 if op.bare else v[k]
     elif not op.bare:
@@ -91,7 +93,9 @@ def _finish(op: Op, v: Reals, held: Reals) -> None:
 
 
 @kernel
-def quantise(op: Op, block: Reals, gains: Words, turns: Reals, out: NDArray[np.int8]) -> float:
+def quantise(
+    op: Op, block: Reals, gains: Words, turns: Reals, factor: float, out: NDArray[np.int8]
+) -> float:
     """One block as int8. Returns its scale.
 
     RMSNorm's divisor is the same for a whole block, so it goes into the scale alone.
@@ -102,7 +106,7 @@ def quantise(op: Op, block: Reals, gains: Words, turns: Reals, out: NDArray[np.i
     stretch = multiply(reciprocal(peak), 127.0)
     for k in range(len(x)):
         out[k] = to_fixed(multiply(x[k], stretch), 8, 0)
-    return multiply(multiply(peak, value_of(op.factor << 8)), inverse_length)
+    return multiply(multiply(peak, factor), inverse_length)
 
 
 @kernel

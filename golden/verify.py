@@ -26,6 +26,7 @@ from .verify_distribution import (
     Choices,
     Odds,
     describe,
+    doubt,
     inverse_temperature_of,
     passes,
     rank,
@@ -84,6 +85,8 @@ def verify(
             report = replace(report, distribution=Distribution())
         elif accepted[index] and _has_sampled_draft(turn):
             report = replace(report, sample=_judge(turn, report, bounded))
+        if sampler.is_warm and request.verification.as_run_on(config).confidence:
+            report = replace(report, doubt=doubt(logits[index], sampler))
         reports.append(report)
     return Result(accepted=tuple(accepted), reports=Reports.of(reports))
 

@@ -69,10 +69,12 @@ def best_with_noise(
     return best
 
 
-def weight(difference: Integers) -> Integers:
+@inlined
+def weight(difference: Number) -> Number:
     """min(1, 2^difference)."""
-    whole, fraction = np.divmod(np.minimum(difference, 0), 1 << SCORE_FRACTION)
-    return exp2(fraction) << WEIGHT_FRACTION - FRACTION_BITS >> np.minimum(-whole, 63)
+    power = np.minimum(difference, 0)
+    size = np.int64(1 << WEIGHT_FRACTION - FRACTION_BITS) * exp2(power & (1 << SCORE_FRACTION) - 1)
+    return size >> np.minimum(-(power >> SCORE_FRACTION), 63)
 
 
 def logarithm(weights: Integers) -> Integers:

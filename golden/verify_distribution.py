@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..spec.numbers import FLOAT_MAX, SCORE_FRACTION, Integers, Reals, float_bits, float_value
 from ..spec.sampling import (
+    DOUBT_BITS,
+    DOUBT_FRACTION,
     MARGIN_SHIFT,
     NORMALISER_BITS,
     PROBABILITY_FRACTION,
@@ -91,6 +93,13 @@ def survivors(logits: Reals, sampler: Sampler) -> Choices:
     kept[0] = True
     tokens = np.sort(tokens[kept])
     return Choices(tokens, scores[tokens])
+
+
+def doubt(logits: Reals, sampler: Sampler) -> int:
+    scores = score(logits, inverse_temperature_of(sampler))
+    reference, total = running_total(scores)
+    gap = int(reference + logarithm(np.array([total]))[0] - scores.max())
+    return min(max(gap >> SCORE_FRACTION - DOUBT_FRACTION, 0), 2**DOUBT_BITS - 1)
 
 
 def describe(logits: Reals, choices: Choices, sampler: Sampler, address: int) -> Distribution:

@@ -43,6 +43,7 @@ def load(
     key: str | Path | None = None,
     chat_template: str | Path | None = None,
     adapter: str | Path | None = None,
+    attend_within: float | None = None,
 ) -> Runner:
     """Put a model on a device. docs/python.md describes the arguments."""
     wanted = None if config is None else load_config(config)
@@ -68,7 +69,8 @@ def load(
         if not isinstance(device, str):
             config = _device_config(device, wanted)
         nodes = _checked_nodes(draft_nodes, config)
-        options = CompileOptions(planes=planes, draft_head=wants_bundled_head(opened, draft))
+        head = wants_bundled_head(opened, draft)
+        options = CompileOptions(planes=planes, draft_head=head, attend_within=attend_within)
         image = make_image(opened, options, config)
         # Every pass feeds a head, so one that the drafter does not ask is left out.
         executable = lower(image if _uses_head(draft) else image.without_head(), config)
@@ -121,6 +123,10 @@ def _factory_maker(
 
 def open_draft(draft: Draft | Path, model: Model | Image) -> Draft:
     """A second model is opened, and must be able to draft for `model`."""
+    if model.architecture.block_size:
+        if draft not in ("auto", "none"):
+            raise InputError(f"{model.name} decodes by block diffusion. Leave out the draft.")
+        return "none"
     if isinstance(draft, type):
         raise InputError(f"{draft.__name__} is a class. Give an instance of it as the drafter.")
     if isinstance(draft, Drafter | DrafterFactory) or (

@@ -1,7 +1,9 @@
 """The options of `generate`: checking them, and making jobs of them."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, TypedDict
@@ -10,14 +12,14 @@ from ..compiler.image import Image
 from ..compiler.lowering.memory_plan import MemoryPlan
 from ..model.text.tokenizer import ChatTokens
 from ..spec.config import Config
-from ..spec.numbers import FLOAT_MAX
+from ..spec.numbers import FLOAT_MAX, float_bits
 from ..spec.sampling import MAX_ADDED_PENALTY, MAX_BIAS, Sampler, make_sampler
 from ..spec.settings import suggestion
 from ..support.errors import InputError
 from ..support.limits import MAX_BIASES, MAX_STOP_LENGTH, MAX_STOP_STRINGS
 from ..support.quantities import in_range
 from .prompts import Prompt, PromptReader
-from .scheduling.job import Job
+from .scheduling.job import Job, Reveal
 from .scheduling.offsets import Terms
 from .scheduling.transcript import Transcript
 from .structured.constraint import Constraint
@@ -25,6 +27,7 @@ from .structured.grammars import Schema, checked_text, json_rule, regex_rule
 from .structured.vocabulary import Vocabulary
 
 DEFAULT_MAX_NEW = 64
+DEFAULT_REVEAL = 0.85  # SDAR's own
 SEEDS = 1 << 32
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 # What other libraries call an option.
@@ -40,6 +43,10 @@ _OTHER_NAMES = {
     **dict.fromkeys(("pattern", "guided_regex"), "regex"),
     **dict.fromkeys(("chat_template_kwargs", "enable_thinking"), "template_vars"),
 }
+_IN_ORDER = (
+    *("presence_penalty", "frequency_penalty", "logit_bias", "accept_within", "keep_logits"),
+    *("json_schema", "regex", "grammar"),
+)
 _NO_ROOM = "The model and its KV cache leave no memory for {}, or lower max_context or --planes."
 
 
@@ -62,6 +69,7 @@ class Options(TypedDict, total=False):
     regex: str | None
     grammar: str | None
     accept_within: float
+    reveal: Reveal | None
     seed: int
     stop: str | Sequence[str] | None
     stop_ids: Sequence[int] | None
@@ -73,7 +81,7 @@ class JobMaker:
 
     def __init__(self, image: Image, config: Config, plan: MemoryPlan) -> None:
         self._plan, self.recommended = plan, dict(image.text.sampling)
-        self.vocab = image.architecture.vocab
+        self.vocab, self.by_blocks = image.architecture.vocab, image.architecture.block_size > 0
         self.reader = PromptReader(image, plan.context)
         self.config, self.context = config, plan.context
         self.stop_ids = [x for x in image.text.stop_ids if 0 <= x < image.architecture.vocab]
@@ -88,7 +96,7 @@ class JobMaker:
         stop_ids = tuple(self.stop_ids if given is None else self.reader.checked_ids(given))
         tokenizer = self.reader.tokenizer if stops or self.reader.has_tokenizer else None
         framing = options.get("chat", False), options.get("system"), options.get("template_vars")
-        jobs = []
+        jobs, reveal = [], self._reveal(options, sampler)
         for index, prompt in enumerate(self.reader.read(x, *framing) for x in prompts):
             constraint = self.constraint(options, stop_ids)
             before = () if isinstance(prompt, ChatTokens) and not prompt.is_open else prompt
@@ -101,6 +109,7 @@ class JobMaker:
                 transcript=Transcript(tokenizer, None if constraint else before, stops),
                 terms=self.terms(options),
                 constraint=constraint if max_new else None,
+                reveal=reveal,
                 logits_from=0 if options.get("keep_logits") else None,
             )
             jobs.append(job)
@@ -118,7 +127,33 @@ class JobMaker:
             raise InputError(
                 _NO_ROOM.format("the repetition penalty's table. Set the penalty to 1")
             )
+        if self.by_blocks and not sampler.is_warm:  # only a warm node reports its confidence
+            return replace(sampler, inverse_temperature=float_bits(math.log2(math.e)), top_k=1)
         return sampler
+
+    def _reveal(self, options: Options, sampler: Sampler) -> Reveal | None:
+        reveal = options.get("reveal")
+        if not self.by_blocks:
+            if reveal is not None:
+                raise InputError("The model does not decode by block diffusion. Leave out reveal.")
+            return None
+        unfit = [
+            name
+            for name in _IN_ORDER
+            if options.get(name) or (options.get(name) == {} and name == "json_schema")
+        ]
+        if unfit := unfit + ["repetition_penalty"] * sampler.penalises:
+            raise InputError(
+                f"The model decodes by block diffusion, and {unfit[0]} needs tokens that come in "
+                "order. Turn it off."
+            )
+        if reveal == "causal" and sampler.cuts_vocabulary:  # only an accepted node draws from that
+            raise InputError("With a causal check, top-p and min-p need a top-k too. Give one.")
+        if reveal == "causal":
+            return reveal
+        return float(
+            in_range("reveal", DEFAULT_REVEAL if reveal is None else reveal, 0, 1, whole=False)
+        )
 
     def terms(self, options: Options) -> Terms | None:
         presence, frequency = (

@@ -14,6 +14,7 @@ from ..support.progress import progress_bar
 from .drafting.factory import DrafterFactory
 from .options import JobMaker, Options
 from .prompts import Prompt
+from .scheduling.diffusion import BlockScheduler
 from .scheduling.job import Generation, Job
 from .scheduling.loaded_model import KvCache, LoadedModel
 from .scheduling.scheduler import Scheduler
@@ -144,7 +145,8 @@ class Runner:
         Caches that lie where they lay then keep their tokens.
         """
         self._check_open()
-        slots = 1 if self._second else min(slots, self.config.tokens)
+        block = self.executable.image.architecture.block_size or 1
+        slots = 1 if self._second else min(slots, self.config.tokens // block)
         states = self._plan.states
         slots = min(slots, len(states) // FEWEST_STATES or slots)
         addresses = self._plan.caches(self.context)
@@ -156,8 +158,8 @@ class Runner:
         for index, address in enumerate(addresses[:slots]):
             own = states[index * each :][:each] or None
             old = held.get((address, own)) or KvCache(address, states=States(own) if own else None)
-            self._caches.append(KvCache(address, old.tokens, index, states=old.states))
-        self._scheduler = Scheduler(
+            self._caches.append(KvCache(address, old.tokens, index, states=old.states, block=block))
+        self._scheduler = (BlockScheduler if block > 1 else Scheduler)(
             self._model, self._second, self._caches, self.factory, self._draft_nodes
         )
         return self._scheduler

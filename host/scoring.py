@@ -56,7 +56,7 @@ def _scores(
 
 def _last_logits(runner: Runner, tokens: Sequence[int], rows: int) -> Iterator[Floats]:
     """A row at a time, since those of a long text would take gigabytes."""
-    (job,) = runner.jobs.make([tokens], {"max_new": 0})
+    (job,) = runner.jobs.make([tokens], {"max_new": 0, "keep_logits": True})
     job.logits_from = len(tokens) - rows
     scheduler = runner.open_scheduler(1, len(tokens))
     scheduler.add([job])

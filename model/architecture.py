@@ -8,6 +8,9 @@ from typing import NamedTuple
 MIXERS = ("attention", "conv", "delta", "mamba")
 # The small matrices behind a recurrence's decay and strength, whose errors add up over time.
 GATE_ROLES = ("step", "strength")
+# They, and a router, whose error changes which experts run, keep all the precision there is.
+PRECISE_ROLES = (*GATE_ROLES, "router")
+FFN_ROLES = ("gate", "up", "down")
 L2_EPSILON = 1e-6  # under the root, where DeltaNet brings queries and keys to unit length
 
 
@@ -17,7 +20,39 @@ class Block(NamedTuple):
     mixer: str
     projections: dict[str, tuple[int, int]]  # [rows, columns]
     norms: dict[str, int]
-    vectors: dict[str, int]  # of a convolution or a recurrence
+    vectors: dict[str, int]  # of a convolution, a recurrence or a router
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture:
+    """FFNs of which a router chooses a few for each token. Their roles are such as "gate.3"."""
+
+    experts: int
+    chosen: int
+    ffn: int  # of each
+    layers: tuple[int, ...]  # the others have a plain FFN
+    shared_ffn: int = 0  # of a plain FFN that every token meets beside its experts
+    sigmoid: bool = False  # of each score is its weight; otherwise a softmax of them all
+    normalised: bool = True  # the chosen weights add up to 1
+    scale: float = 1.0  # multiplies them
+    biased: bool = False  # a bias joins each weight, only to choose by
+
+    def read_share(self, nodes: int) -> float:
+        """Of the experts, those that a pass reads if its nodes choose independently."""
+        return 1 - (1 - self.chosen / self.experts) ** nodes
+
+
+def expert_role(role: str, expert: int) -> str:
+    return f"{role}.{expert}"
+
+
+def is_expert(role: str) -> bool:
+    kind, _, number = role.partition(".")
+    return kind in FFN_ROLES and bool(number)
+
+
+def plain_role(role: str) -> str:
+    return role.partition(".")[0] if is_expert(role) else role
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +107,14 @@ class Architecture:
     key_size: int = 0
     value_size: int = 0
     hadamard: int = 0  # points of the signed transform that its ternary matrices were made for
+    mixture: Mixture | None = None  # if it is in every layer, `ffn` is its experts'
+    # Of block diffusion: the tokens that see one another, and the one that stands for the unknown.
+    block_size: int = 0
+    mask_token: int = 0
+
+    @property
+    def ffn_sizes(self) -> list[int]:
+        return [self.ffn, *((self.mixture.ffn, self.mixture.shared_ffn) if self.mixture else ())]
 
     @property
     def coarse_columns(self) -> int:
@@ -120,10 +163,12 @@ class Architecture:
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
         mixers = self.mixers or ("attention",) * self.layers
-        kinds = {mixer: self._block(mixer) for mixer in set(mixers)}
-        return tuple(kinds[mixer] for mixer in mixers)
+        mixture = self.mixture
+        kinds = [(x, bool(mixture and n in mixture.layers)) for n, x in enumerate(mixers)]
+        blocks = {kind: self._block(*kind) for kind in set(kinds)}
+        return tuple(blocks[kind] for kind in kinds)
 
-    def _block(self, mixer: str) -> Block:
+    def _block(self, mixer: str, routed: bool) -> Block:
         hidden = self.hidden
         rows, width, norms, vectors = (
             self._attention() if mixer == "attention" else self._stateful(mixer)
@@ -131,16 +176,25 @@ class Architecture:
         projections = {role: (count, hidden) for role, count in rows.items()} | {
             "o": (hidden, width)
         }
-        if self.ffn:
-            projections |= dict.fromkeys(("gate", "up"), (self.ffn, hidden)) | {
-                "down": (hidden, self.ffn)
-            }
+        if routed and (mixture := self.mixture):
+            projections |= self._ffn(mixture.shared_ffn) | {"router": (mixture.experts, hidden)}
+            for expert in range(mixture.experts):
+                projections |= {
+                    expert_role(x, expert): y for x, y in self._ffn(mixture.ffn).items()
+                }
+            vectors |= {"router_bias": mixture.experts} if mixture.biased else {}
+        else:
+            projections |= self._ffn(self.ffn)
         outer = {}
         for part in ("attention", "ffn")[: 1 + bool(self.ffn)]:
             outer |= {f"{part}_norm": hidden} if self.pre_norms else {}
             outer |= {f"{part}_post_norm": hidden} if self.post_norms else {}
         outer |= {"ffn_sub_norm": self.ffn} if self.sub_norms and self.ffn else {}
         return Block(mixer, projections, outer | norms, vectors)
+
+    def _ffn(self, size: int) -> dict[str, tuple[int, int]]:
+        inward, outward = (size, self.hidden), (self.hidden, size)
+        return dict(zip(FFN_ROLES, (inward, inward, outward), strict=True)) if size else {}
 
     def _attention(self) -> tuple[dict, int, dict, dict]:
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size

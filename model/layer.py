@@ -4,13 +4,12 @@ The float model, calibration and a model's own text all run this, on JAX's array
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..spec.activations import SIGMOIDS, activate
-from .architecture import L2_EPSILON, Architecture
+from .architecture import FFN_ROLES, L2_EPSILON, Architecture, Mixture, expert_role
 from .weights import Layer, Matrix
 
 Array = Any
@@ -33,10 +32,8 @@ class LayerKind(NamedTuple):
 
 
 def arrays_of(layer: Layer) -> dict[str, Array]:
-    parts = {x.name: y for x in fields(layer) if (y := getattr(layer, x.name)) is not None}
-    return {
-        name: x.rows(0, x.shape[0]) if isinstance(x, Matrix) else x for name, x in parts.items()
-    }
+    parts = layer.parts.items()
+    return {name: x.rows(0, x.shape[0]) if isinstance(x, Matrix) else x for name, x in parts}
 
 
 class FloatLayer:
@@ -142,8 +139,27 @@ class FloatLayer:
         return results
 
     def _ffn(self, x: Array) -> Array:
-        gated = activate(self.shape.activation, self.multiply("gate", x)) * self.multiply("up", x)
-        return self.multiply("down", self._norm(gated, "ffn_sub_norm"))
+        """Every expert meets every token, most with a weight of zero."""
+        total = self._gated(x, *FFN_ROLES) if "down" in self.weights else 0
+        if "router" in self.weights and (mixture := self.shape.mixture):
+            for expert, weights in enumerate(self._route(x, mixture).T):
+                roles = (expert_role(role, expert) for role in FFN_ROLES)
+                total = total + weights[:, None] * self._gated(x, *roles)
+        return total
+
+    def _gated(self, x: Array, gate: str, up: str, down: str) -> Array:
+        gated = activate(self.shape.activation, self.multiply(gate, x)) * self.multiply(up, x)
+        return self.multiply(down, self._norm(gated, "ffn_sub_norm"))
+
+    def _route(self, x: Array, mixture: Mixture) -> Array:
+        """[token, expert]"""
+        scores, xp = self.multiply("router", x), x.__array_namespace__()
+        weights = SIGMOIDS["silu"](scores) if mixture.sigmoid else softmax(scores)
+        order = xp.argsort(-(weights + self.weights.get("router_bias", 0)), axis=1, stable=True)
+        weights = xp.where(xp.argsort(order, axis=1) < mixture.chosen, weights, 0)
+        if mixture.normalised:
+            weights = weights / (weights.sum(axis=1, keepdims=True) + 1e-6 * mixture.sigmoid)
+        return weights * mixture.scale
 
     def _heads(self, role: str, x: Array) -> Array:
         """[token, KV head, head of its group, element]"""
@@ -166,9 +182,11 @@ class FloatLayer:
             max(_LEAST_QUERIES, len(positions) // _MOST_BLOCKS),
             keys.shape[2] - len(positions),
         )
+        size = self.shape.block_size or 1
+        step, last_seen = step // size * size, positions // size * size + size - 1
         for start in range(0, len(positions), step):
             own, end = slice(start, start + step), min(past + start + step, keys.shape[2])
-            ages = positions[own, None] - np.arange(end)
+            ages = last_seen[own, None] - np.arange(end)
             seen = (ages >= 0) & (ages < (self.kind.window or end))
             scores = xp.where(seen, queries[:, :, own] @ keys[:, :, :end].mT, -np.inf)
             blocks.append(softmax(scores) @ values[:, :, :end])

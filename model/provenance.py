@@ -82,8 +82,8 @@ def _hash(model: Model) -> str:
 
 
 def _tensors(model: Model) -> Iterator[tuple[str, Matrix | Floats]]:
-    for part in (model, *model.layers):
-        for name, value in sorted(vars(part).items()):
+    for parts in (vars(model), *(layer.parts for layer in model.layers)):
+        for name, value in sorted(parts.items()):
             tied = name == "head" and value is model.embedding
             if isinstance(value, Matrix | np.ndarray) and not tied:
                 yield name, value

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ..spec.numbers import Floats, round_float
-from .architecture import GATE_ROLES, Architecture
+from .architecture import PRECISE_ROLES, Architecture
 from .weights import CoarseHead, Layer, Matrix, Model, MultiTokenLayer, Ternary, TextFormat
 
 _RUN = 1 << 19  # longer than any matrix's rows and columns together, with its offset
@@ -52,7 +52,7 @@ def random_model(name: str, shape: Architecture) -> Model:
     def layer(index: int) -> Layer:
         _, sizes, norms, vectors = shape.blocks[index]
         parts: dict = {
-            role: matrix((index, role), size, shape.ternary and role not in GATE_ROLES)
+            role: matrix((index, role), size, shape.ternary and role not in PRECISE_ROLES)
             for role, size in sizes.items()
         }
         for role in "qkv" if shape.qkv_bias and "q" in sizes else "":
@@ -60,7 +60,7 @@ def random_model(name: str, shape: Architecture) -> Model:
         for role, size in vectors.items():
             parts[role] = (_integers((index, role), (1, size), 2)[0] + np.float32(5)) / 16
         parts |= {name: np.ones(size, np.float32) for name, size in norms.items()}
-        return Layer(**parts)
+        return Layer.of(parts)
 
     ones, width = np.ones(shape.hidden, np.float32), shape.scale_columns
     table = matrix((None, "head"), (shape.vocab, shape.hidden), width > 0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..spec.config import SCALE_GROUP
-from .architecture import Architecture, rope_frequencies
+from .architecture import Architecture, Mixture, rope_frequencies
 
 # A shape has no context limit of its own, so the configuration's limit always comes first.
 _ANY_CONTEXT = 2**31 - 1
@@ -134,4 +134,21 @@ SHAPES["bonsai2-2b"] = replace(
     ternary=True,
     scale_columns=SCALE_GROUP,
     hadamard=512,
+)
+
+# ibm-granite/granite-3.1-1b-a400m-instruct
+SHAPES["granite-1b-a400m"] = Architecture(
+    family="granite_moe",
+    layers=24,
+    hidden=1024,
+    ffn=512,
+    heads=16,
+    kv_heads=8,
+    head_size=64,
+    vocab=49155,
+    context=_ANY_CONTEXT,
+    norm_eps=1e-6,
+    rope_frequencies=rope_frequencies(64, 1_500_000),
+    tied_head=True,
+    mixture=Mixture(experts=32, chosen=8, ffn=512, layers=tuple(range(24))),
 )

@@ -4,14 +4,15 @@ Weights stay in their files until they are asked for, so a model larger than mem
 compiled a matrix at a time.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..spec.numbers import Floats
-from .architecture import Architecture
+from .architecture import Architecture, is_expert
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Layer:
     gate: Matrix | None = None
     up: Matrix | None = None
     down: Matrix | None = None
+    router: Matrix | None = None
+    experts: Mapping[str, Matrix] = field(default_factory=dict)  # by role
+    router_bias: Floats | None = None
     q_bias: Floats | None = None
     k_bias: Floats | None = None
     v_bias: Floats | None = None
@@ -84,9 +88,24 @@ class Layer:
     skip: Floats | None = None  # Mamba's D: the share of a head's values that joins its output
     state_norm: Floats | None = None
 
+    @classmethod
+    def of(cls, parts: Mapping[str, Any]) -> Self:
+        return cls(o=parts["o"]).with_parts(parts)
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """Its matrices and vectors by role, with the experts'."""
+        own = {name: x for name, x in vars(self).items() if x is not None and name != "experts"}
+        return {**own, **self.experts}
+
     @property
     def projections(self) -> dict[str, Matrix]:
-        return {name: x for name, x in vars(self).items() if isinstance(x, Matrix)}
+        return {name: x for name, x in self.parts.items() if isinstance(x, Matrix)}
+
+    def with_parts(self, parts: Mapping[str, Any]) -> Self:
+        experts = {role: x for role, x in parts.items() if is_expert(role)}
+        own = {role: x for role, x in parts.items() if role not in experts}
+        return replace(self, **own, experts={**self.experts, **experts})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Self
 
 from ..compiler.image import Image
 from ..compiler.lowering.workload import PHASES, Workload
 from ..host.scheduling.job import Generation
+from ..model.architecture import is_expert
 from ..spec.config import Config
 from ..spec.device import Device
 from ..support.tables import table
@@ -25,11 +27,26 @@ class Phase:
     macs_per_byte: float
 
     @classmethod
-    def of(cls, image: Image, config: Config, passes: Sequence[Workload], cycles: int) -> Self:
+    def of(
+        cls,
+        image: Image,
+        config: Config,
+        passes: Sequence[Workload],
+        cycles: int,
+        cache_beats: Sequence[int] = (),
+    ) -> Self:
+        """`cache_beats` are each pass's, if they were counted."""
         tokens, seconds = sum(work.tokens for work in passes), cycles / config.clock_mhz / 1e6
         useful = sum(
-            image.useful_bytes(x.sequences * x.positions, x.head, x.tokens, x.sequences, x.levels)
-            for x in passes
+            image.useful_bytes(
+                x.sequences * x.positions,
+                x.head,
+                x.tokens,
+                x.sequences,
+                x.levels,
+                beats and beats * config.port_bytes,
+            )
+            for x, beats in zip_longest(passes, cache_beats)
         )
         macs = sum(_macs(image, work) for work in passes)
         return cls(
@@ -105,8 +122,9 @@ def generation_figures(generation: Generation, config: Config) -> dict[str, Any]
 
 def _macs(image: Image, work: Workload) -> int:
     shape = image.architecture
+    share = shape.mixture.read_share(1) if shape.mixture else 1
     weights = sum(
-        x.rows * x.columns
+        round(x.rows * x.columns * (share if is_expert(key[1]) else 1))
         for key, x in image.own_matrices.items()
         if work.head or key[0] is not None
     )

@@ -26,9 +26,10 @@ from .bus.ports import (
 )
 from .bus.readers import BeatReader, WordReader
 from .control.batch_builder import BatchBuilder
-from .control.decoder import DECODED, LOOKAHEAD, Decoder
+from .control.decoder import LOOKAHEAD, Decoder, queued
 from .control.issuer import Issuer
 from .control.registers import report_port, request_layout
+from .control.skips import SkipExpander
 from .lib import records
 from .lib.buffers import Queue, RamSize, fired
 from .lib.pipeline import registered
@@ -36,6 +37,7 @@ from .matmul.unit import MatmulEngine
 from .recurrent.convolution import ConvolutionUnit
 from .recurrent.unit import RecurrentUnit
 from .shortlist.unit import ShortlistUnit
+from .vector.router import Router
 from .vector.serialiser import serialised
 from .vector.unit import VectorUnit
 from .verify.unit import Verifier
@@ -84,7 +86,7 @@ class Datapath(wiring.Component):
         reader = ConstantReader if config.vector_width > 1 else WordReader
         self.constants = reader(*constants, config.vector_width)
         self.matmul = MatmulEngine(config, chained=True)
-        self.vector = VectorUnit(config, lending=config.has_state)
+        self.vector = VectorUnit(config, lending=config.has_state or config.has("router"))
         self.state_units: dict[str, Any] = {}
         if config.max_taps:
             self.state_units["convolution"] = ConvolutionUnit(config)
@@ -143,6 +145,8 @@ class Datapath(wiring.Component):
         self._issue(m)
         self._join_units(m)
         self._join_state_units(m)
+        if self._config.max_experts:
+            self._join_router(m)
         self._route_logits(m)
         self._share_writes(m)
         self._report_events(m)
@@ -231,10 +235,15 @@ class Datapath(wiring.Component):
         return serialised(m, self._config, made, heads, self.attention.heads.ready)
 
     def _issue(self, m: Module) -> None:
-        m.submodules.instructions = queue = Queue(DECODED, LOOKAHEAD)
+        m.submodules.instructions = queue = Queue(queued(self._config), LOOKAHEAD)
         issuer, verify, proposals = self.issuer, self.verifier.command, self.verifier.proposals
         wiring.connect(m, self.decoder.o, queue.i)
-        wiring.connect(m, queue.o, issuer.i)
+        upcoming = queue.o
+        if self._config.max_experts:
+            m.submodules.skips = skips = SkipExpander(self._config)
+            wiring.connect(m, upcoming, skips.i)
+            upcoming = skips.o
+        wiring.connect(m, upcoming, issuer.i)
         wiring.connect(m, issuer.vector, self.vector.command)
         wiring.connect(m, issuer.shortlist, self.shortlist.command)
         for command, unit in ((issuer.matmul, self.matmul), (issuer.attention, self.attention)):
@@ -311,25 +320,37 @@ class Datapath(wiring.Component):
         m.d.comb += attention.accepted.eq(self.accepted)
 
     def _join_state_units(self, m: Module) -> None:
-        """Each has the scratchpad while it runs."""
-        vector = self.vector
         for name, unit in self.state_units.items():
-            m.submodules[name], command = unit, getattr(self.issuer, name)
+            self._add_guest(m, name, unit)
+            m.d.comb += unit.states.eq(self.states)
+
+    def _join_router(self, m: Module) -> None:
+        self._add_guest(m, "router", router := Router(self._config))
+        routing = records.opcode(router.command.payload) == Opcode.ROUTE
+        m.d.comb += [
+            self.decoder.routed.eq(fired(router.command) & routing),
+            router.asked.eq(self.decoder.expert),
+            self.decoder.wanted.eq(router.chosen),
+            self.vector.expert_weights.eq(router.weights),
+        ]
+
+    def _add_guest(self, m: Module, name: str, unit: Any) -> None:
+        """It has the scratchpad while it runs."""
+        m.submodules[name], command, vector = unit, getattr(self.issuer, name), self.vector
+        m.d.comb += [
+            unit.command.payload.eq(command.payload),
+            unit.command.valid.eq(command.valid),
+            command.ready.eq(unit.command.ready),
+            unit.batch.eq(self.batch_builder.batch),
+            unit.source.values.eq(vector.guest_source.values),
+        ]
+        with m.If(command.valid):
             m.d.comb += [
-                unit.command.payload.eq(command.payload),
-                unit.command.valid.eq(command.valid),
-                command.ready.eq(unit.command.ready),
-                unit.batch.eq(self.batch_builder.batch),
-                unit.states.eq(self.states),
-                unit.source.values.eq(vector.guest_source.values),
+                vector.lent.eq(1),
+                vector.guest_source.address.eq(unit.source.address),
+                vector.guest_source.turn.eq(unit.source.turn),
+                vector.guest_result.eq(unit.result),
             ]
-            with m.If(command.valid):
-                m.d.comb += [
-                    vector.lent.eq(1),
-                    vector.guest_source.address.eq(unit.source.address),
-                    vector.guest_source.turn.eq(unit.source.turn),
-                    vector.guest_result.eq(unit.result),
-                ]
 
     def _route_logits(self, m: Module) -> None:
         """A HEAD's go straight to the verifier. The others go through the shortlist unit."""
@@ -375,6 +396,7 @@ class Datapath(wiring.Component):
             unit.command.valid for unit in (self.matmul, self.vector, self.attention, self.verifier)
         )
         verify |= self.shortlist.command.valid
+        routing = self.issuer.router.valid
         events, waits = self.events, self.matmul.waits
         attending = records.opcode(self.attention.command.payload) == Opcode.ATTEND
         attending = (
@@ -382,7 +404,7 @@ class Datapath(wiring.Component):
         )
         m.d.comb += [
             events.matmul_cycles.eq(matmul),
-            events.vector_cycles.eq(vector & ~matmul & ~attention & ~self.writing),
+            events.vector_cycles.eq(vector & ~matmul & ~attention & ~self.writing | routing),
             events.attention_cycles.eq(attending),
             events.cache_cycles.eq((attention | self.writing) & ~attending & ~verify),
             events.verify_cycles.eq(verify & ~vector),

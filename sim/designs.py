@@ -21,6 +21,7 @@ UNITS = {
     "vector": ("vector.unit", "VectorUnit"),
     "convolution": ("recurrent.convolution", "ConvolutionUnit"),
     "recurrent": ("recurrent.unit", "RecurrentUnit"),
+    "router": ("vector.router", "Router"),
     "verify": ("verify.unit", "Verifier"),
     "core": ("core", "Core"),
 }

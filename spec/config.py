@@ -11,10 +11,14 @@ from ..support.limits import MAX_CLOCK_MHZ, MIN_CLOCK_MHZ
 # Attention merges its softmax every SEGMENT logical positions. Results depend on it, so it is
 # the same for every configuration.
 SEGMENT = 256
+PAGE_ROWS = 16  # of values, which ATTEND may skip together
 MAX_PLANES = 5
 MAX_TOKENS = 16
 MAX_TOKEN_IDS = 1 << 18
 MAX_TAPS = 8
+MAX_EXPERTS = 256
+# Of block diffusion. No block then crosses a segment, or outgrows a pass.
+BLOCK_SIZES = (2, 4, 8, 16)
 MAX_KEY_SIZE = 128  # of a recurrent head
 MAX_CONTEXT = 65536
 # All that a pass writes, and all but weights that it reads, lies below this.
@@ -29,6 +33,7 @@ OPTIONAL_UNITS = {
     "shortlist": "shortlist",
     "convolution": "max_taps",
     "recurrent": "recurrent_lanes",
+    "router": "max_experts",
 }
 URAM_DEPTH = 4096
 # Bits that hold the 3**n values of a group of n trits.
@@ -104,6 +109,11 @@ class Config:
     channel_bytes: int = 0
     vector_width: int = 1
     trim_tables: bool = False
+
+    # More that it may leave out. The identity registers follow the order of the keys.
+    max_experts: int = 0
+    value_pages: bool = False
+    block_attention: bool = False
 
     def __post_init__(self) -> None:
         self._normalise_numbers()
@@ -447,6 +457,7 @@ class Config:
             "max_taps": [0, *range(2, MAX_TAPS + 1)],
             "recurrent_lanes": [0, *powers(8, 128)],
             "max_hadamard": powers(64, 512),
+            "max_experts": [0, *powers(2, MAX_EXPERTS)],
         }
         for key, allowed in choices.items():
             value = getattr(self, key)

@@ -19,6 +19,8 @@ INSTRUCTION_BYTES = 32
 OPCODE_BITS = 6
 # Of a group of a ternary embedding: its scale, then sixteen trits a word.
 EMBEDDED_WORDS = 1 + SCALE_GROUP // 16
+# The rows of a `paired` MATMUL are a multiple of this, so each half suits any `vector_width`.
+PAIRED_ROWS = 16
 
 
 class Opcode(IntEnum):
@@ -39,6 +41,8 @@ class Opcode(IntEnum):
     PROPOSE = 13
     CONVOLVE = 14
     RECUR = 15
+    ROUTE = 16
+    EXPERT = 17
 
 
 class Epilogue(IntEnum):
@@ -139,6 +143,7 @@ class Quantise(Instruction):
     gains: int = bits(32, "with `norm` or `gained`: one float per element, in memory")
     blocks: int = bits(10, "consecutive blocks")
     size: int = bits(16, "elements a block; even, and a multiple of 2^rotation")
+    weighted: bool = bits(1, "each node's weight for the last EXPERT replaces `factor`", False)
     epsilon: int = bits(24, "float added to a block's sum of squares")
     factor: int = bits(24, "float that multiplies every scale")
 
@@ -176,6 +181,11 @@ class Matmul(Instruction):
     short: int = bits(5, "words that the last block lacks; if `grouped`, groups")
     bare: bool = bits(1, "the epilogue's factor is the result, as for a gate", False)
     beats: int = bits(31, "of memory, that the trits take for each engine")
+    paired: bool = bits(1, "the second half of the rows multiply the first half's results", False)
+
+    @property
+    def results(self) -> int:
+        return self.rows >> self.paired
 
 
 class Head(Matmul):
@@ -238,6 +248,7 @@ class Attend(CacheAccess):
     destination: int = bits(17, "first scratchpad address")
     group: int = bits(6, "query heads per KV head")
     window: int = bits(16, "positions that a token sees, its own included; 0 for all")
+    within: int = bits(10, "skip pages of values whose scores trail by more, in 2^-4; 0 for none")
 
 
 class Commit(CacheAccess):
@@ -266,11 +277,40 @@ class Recur(Instruction):
     stride: int = bits(22, "bytes from one head's share to the next")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Route(Instruction):
+    """Choose each node's experts, and replace their scores with weights: 0 for the others."""
+
+    OPCODE = Opcode.ROUTE
+
+    source: int = bits(17, "scratchpad address of the scores")
+    count: int = bits(9, "experts")
+    ranks: int = bits(17, "that of the floats whose largest are chosen; the first of equals wins")
+    chosen: int = bits(9, "experts for each node")
+    softmax: bool = bits(1, "a weight is 2^(score - largest rank); otherwise the score", False)
+    normalise: bool = bits(1, "divide by the sum of the chosen weights", False)
+    among_all: bool = bits(1, "that sum has the other experts' too", False)
+    divisor: int = bits(24, "float that divides every weight")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expert(Instruction):
+    """Take each node's weight for an expert. If the last ROUTE chose it for no node, skip this
+    and all up to the next EXPERT."""
+
+    OPCODE = Opcode.EXPERT
+
+    source: int = bits(17, "scratchpad address of the weight")
+    expert: int = bits(8, "its number")
+    always: bool = bits(1, "skip nothing, which ends the last expert's instructions", False)
+
+
 INSTRUCTIONS: dict[int, type[Instruction]] = {
     kind.OPCODE: kind
     for kind in (
         *(Embed, Load, Frequencies, Quantise, Transform),
         *(Matmul, Head, Score, Refine, Propose, Store, Attend, Commit, Convolve, Recur),
+        *(Route, Expert),
     )
 }
 
@@ -293,6 +333,8 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
     """
     if kind is Convolve and not config.max_taps:
         return [False]
+    if kind in (Route, Expert):
+        return _routing_requirements(kind, x, config)
     if kind is Frequencies:
         return [x.count != 0, x.count <= config.max_head_size // 2]
     if issubclass(kind, Transfer):
@@ -320,6 +362,7 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
         ]
     if issubclass(kind, Quantise):
         for_matmul_or_heads = (x.to_attention == 1) | (x.blocks == 1)
+        may_weigh = kind is Quantise and config.max_experts
         return [
             x.size != 0,
             x.size <= config.max_columns,
@@ -328,6 +371,7 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
             x.size & (~(-1 << x.rotation) | 1) == 0,
             (x.rope == 0) & (x.to_attention == 0) | (x.size <= config.max_head_size),
             x.to_attention == 0 if kind is Transform else for_matmul_or_heads,
+            x.weighted & x.to_attention == 0 if may_weigh else x.weighted == 0,
             (x.grouped == 0) | (x.to_attention == 0) & (x.size & SCALE_GROUP - 1 == 0),
             *_aligned(config, x.source | x.size >> 1, x.gains),
             *[(x.rotation == 0) | (x.rotation > config.width_bits)] * (config.vector_width > 1),
@@ -335,6 +379,8 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
     if issubclass(kind, Matmul):
         return _matmul_requirements(kind, x, config)
     grouped = [x.group != 0, x.group <= config.max_query_group] if kind is Attend else []
+    if kind is Attend:
+        grouped.append((x.within == 0) | (x.window == 0) & config.value_pages)
     widths = (x.narrow_keys == 0) & (x.narrow_values == 0) | config.narrow_cache
     return [
         x.head_size != 0,
@@ -343,6 +389,15 @@ def requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
         widths,
         *grouped,
     ]
+
+
+def _routing_requirements(kind: type[Instruction], x: Any, config: Config) -> list[Any]:
+    if not config.max_experts:
+        return [False]
+    if kind is Expert:
+        return [x.source < config.scratch_words, x.expert < config.max_experts]
+    fits = [start + x.count <= config.scratch_words for start in (x.source, x.ranks)]
+    return [x.chosen != 0, x.chosen <= x.count, x.count <= config.max_experts, *fits]
 
 
 def _aligned(config: Config, floats: Any, address: Any) -> list[Any]:
@@ -367,7 +422,11 @@ def _source_fits(x: Any, config: Config) -> list[Any]:
 
 
 def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any]:
-    fits = [x.destination + x.rows <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
+    results, pairs = x.rows, x.paired == 0
+    if kind is Matmul and config.max_experts:
+        results = x.rows >> x.paired
+        pairs |= (x.rows & PAIRED_ROWS - 1 == 0) & (x.accumulate == 0) & (x.bare == 0)
+    fits = [x.destination + results <= config.scratch_words, x.sigmoid < len(SIGMOIDS)]
     logits = [x.rows <= config.max_vocab, x.accumulate == 0, x.epilogue == Epilogue.NONE]
     logits.append(x.bare == 0)
     divides_shortlist = [
@@ -378,6 +437,7 @@ def _matmul_requirements(kind: type[Matmul], x: Any, config: Config) -> list[Any
     plain_blocks = ceil_div(config.max_columns, config.block_columns)
     return [
         x.rows != 0,
+        pairs,
         config.shortlist or kind not in (Score, Refine),
         *(fits if kind is Matmul else logits),
         *([x.grouped == 0, x.short == 0, *divides_shortlist] if kind is Refine else []),

@@ -28,6 +28,8 @@ FLOAT_MAX = (2 - 2.0**-FRACTION_BITS) * 2.0**127
 # Attention scores are base-2 logarithms in fixed point.
 SCORE_BITS = 28
 SCORE_FRACTION = 12
+# Pages of values are chosen by scores with so many bits of fraction.
+PAGE_FRACTION = 4
 # Sums of squares keep their exponent in steps of this many bits.
 SQUARE_STEP = 8
 # Magnitude bits of an element that enters the Hadamard transform.
@@ -37,6 +39,8 @@ PHASE_BITS = 18
 SIGMOID_FRACTION = 11
 # A shortlist compares logits by so many of their top bits.
 RANK_BITS = 18
+# A router ranks and weighs experts in fixed point.
+ROUTE_BITS, ROUTE_FRACTION = 27, 17
 
 _DROPPED = 52 - FRACTION_BITS
 _REBIAS = 1023 - EXPONENT_BIAS << 52

@@ -2,7 +2,8 @@
 
 The nodes of a pass form one tree per sequence. A sequence's nodes are consecutive, its root
 comes first, and a parent comes before its children. Node k of a sequence stores its keys and
-values in slot `root position + k`; its position is the root's plus its depth.
+values in slot `root position + k`; its position is the root's plus its depth. A node sees its
+ancestors and itself, and also the unbroken run of `joined` nodes that follows it.
 """
 
 from collections.abc import Sequence
@@ -56,7 +57,8 @@ class Node(Record):
     token: int = bits(18, "token id")
     root: bool = bits(1, "the first node of a sequence", False)
     forced: bool = bits(1, "a prompt token: accepted whenever its parent is", False)
-    parent: int = bits(12, "unless a root: the parent's index in the pass")
+    parent: int = bits(11, "unless a root: the parent's index in the pass")
+    joined: bool = bits(1, "with `block_attention`: it is of its parent's block", False)
     position: int = bits(16, "roots only: positions already in the cache")
     history: int = bits(4, "roots only: the bit of `histories` that has their tokens")
     foreseen: bool = bits(1, "with `foresight`: `seed` is the next token, for an EMBED", False)
@@ -93,7 +95,8 @@ class Pass:
 
     def needs_only_lists(self, config: Config) -> bool:
         """Whether nothing depends on a logit that is not among its node's best."""
-        whole = self.verification.spill or self.verification.as_run_on(config).processes
+        wanted = self.verification.as_run_on(config)
+        whole = wanted.spill or wanted.processes or wanted.confidence
         return not whole and all(x.needs_only_lists for x in self.node_samplers)
 
     def tables(self, vocab: int, config: Config) -> list[range]:
@@ -149,6 +152,11 @@ def place_nodes(nodes: Sequence[Node], max_context: int) -> list[Place]:
                 raise InputError(
                     f"node {index} names node {node.parent} as its parent; a parent must be an "
                     "earlier node of the same sequence, so that the tree has no cycle"
+                )
+            if node.joined and (node.parent != index - 1 or (places[-1].slot + 1) % SEGMENT == 0):
+                raise InputError(
+                    f"node {index} is joined to a block; its parent must be the node just before "
+                    "it, in the same segment"
                 )
             parent = places[node.parent]
             path = parent.path | 1 << index - root

@@ -92,6 +92,9 @@ PRESETS = {
         max_taps=4,
         recurrent_lanes=8,
         foresight=True,
+        max_experts=8,
+        value_pages=True,
+        block_attention=True,
     ),
     "ulx3s": replace(
         _ECPIX5,
@@ -159,6 +162,9 @@ PRESETS = {
         recurrent_lanes=32,
         max_hadamard=512,
         foresight=True,
+        max_experts=128,
+        value_pages=True,
+        block_attention=True,
     ),
     "ypcb": _YPCB,
     # The chip has too few block RAMs for so many tables of five trits, and LUTs to spare.

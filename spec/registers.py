@@ -65,7 +65,7 @@ class Outcome(Record):
 COUNTER_NAMES = {
     "cycles": "from the start to the interrupt",
     "matmul_cycles": "the engine runs a MATMUL of any kind",
-    "vector_cycles": "the vector unit runs alone",
+    "vector_cycles": "the vector unit runs alone, or the router runs",
     "attention_cycles": "ATTEND, CONVOLVE or RECUR runs",
     "cache_cycles": "STORE or COMMIT runs, or its writes land",
     "verify_cycles": "the verifier or the shortlist unit runs after the engine",

@@ -37,6 +37,7 @@ HISTORY = np.dtype("<u2")
 HISTORIES = 8 * HISTORY.itemsize
 # A mask has a bit for each token, which is set if it is allowed. It is read in whole chunks.
 MASK_BITS, CHUNK_TOKENS = 11, 512
+DOUBT_BITS, DOUBT_FRACTION = 10, 7
 _ONE = float_bits(1.0)
 
 
@@ -82,13 +83,17 @@ class Verification(Record):
     penalise: bool = bits(1, "scale the logits of the tokens that a node has seen", False)
     masked: bool = bits(1, "with `logit_processing`: apply each node's `mask`", False)
     offset_count: int = bits(23, "with `logit_processing`: how many `Offset`s there are")
+    confidence: bool = bits(1, "with `block_attention`: report each warm node's `doubt`", False)
     spill_address: int = bits(32, "where the logits go, and where SCORE and REFINE work")
     histories: int = bits(32, "address of 16 bits a token; bit h: history h has the token")
     masks: int = bits(32, "address of mask 0; each takes `max_vocab` bits, up to a power of two")
     offsets: int = bits(32, "address of the `Offset`s")
 
     def as_run_on(self, config: Config) -> Self:
-        return self if config.logit_processing else replace(self, masked=False, offset_count=0)
+        run = self if config.logit_processing else replace(self, masked=False, offset_count=0)
+        return (
+            replace(run, confidence=False) if run.confidence and not config.block_attention else run
+        )
 
     @property
     def processes(self) -> bool:
@@ -120,6 +125,7 @@ class Summary(Record):
 
     sample: int = bits(18, "the token that follows this node")
     candidates: int = bits(4, "how many of the report's candidates exist")
+    doubt: int = bits(DOUBT_BITS, "-log2 of the best token's share of all weight, in 2^-7")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,24 +155,35 @@ _REPORT = struct.Struct(f"<{FIRST_CANDIDATE_WORD}I" + "If" * CANDIDATES)
 SAMPLE_BITS = Summary.layout()[0].width
 
 
+def candidate_count(summary: int) -> int:
+    return summary % (1 << 32 - DOUBT_BITS) >> SAMPLE_BITS
+
+
 @dataclass(frozen=True, kw_only=True)
 class NodeReport:
     sample: int  # the token that follows this node
     candidates: Candidates
     distribution: Distribution = Distribution()  # all zeros unless the pass sampled and spilled
+    doubt: int = 0  # as in `Summary`
+
+    @property
+    def confidence(self) -> float:
+        """The best token's probability before any filter, if the pass asked for it."""
+        return 2 ** (-self.doubt / 2**DOUBT_FRACTION)
 
     @classmethod
     def from_words(cls, words: Sequence[int]) -> Self:
         summary, *rest = _REPORT.unpack(_REPORT_WORDS.pack(*words))
-        pairs = rest[FIRST_CANDIDATE_WORD - 1 :][: 2 * (summary >> SAMPLE_BITS)]
+        pairs = rest[FIRST_CANDIDATE_WORD - 1 :][: 2 * candidate_count(summary)]
         return cls(
             sample=summary % (1 << SAMPLE_BITS),
             candidates=tuple(zip(pairs[::2], pairs[1::2], strict=True)),
             distribution=Distribution.from_words(rest[: FIRST_CANDIDATE_WORD - 1]),
+            doubt=summary >> 32 - DOUBT_BITS,
         )
 
     def words(self) -> tuple[int, ...]:
-        summary = self.sample | len(self.candidates) << SAMPLE_BITS
+        summary = self.sample | len(self.candidates) << SAMPLE_BITS | self.doubt << 32 - DOUBT_BITS
         pairs = [x for pair in self.candidates for x in pair]
         pairs += [0] * (2 * CANDIDATES - len(pairs))
         return _REPORT_WORDS.unpack(_REPORT.pack(summary, *self.distribution.words(), *pairs))

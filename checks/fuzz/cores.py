@@ -49,6 +49,9 @@ def core_of(case: Case, given: Config) -> Config:
         weight_queue=draws.choice([0, 0, draws.between(1, 600)]),
         foresight=draws.chance(0.6),
         logit_processing=draws.chance(0.8),
+        max_experts=draws.choice([0, 2, 8, 32, 256]),
+        value_pages=draws.chance(0.7),
+        block_attention=draws.chance(0.7),
     )
     return _widened(narrow, Draws(Case(seed=case.core), "widths")) if case.core % 2 == 0 else narrow
 

@@ -69,7 +69,7 @@ def check_counters(
     bounds = {
         "cycles": (ends[-1] - ends[0], ends[-1]),
         "matmul_cycles": (items + stalls + len(matmuls), during(isa.Matmul)),
-        "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul)),
+        "vector_cycles": (len(of(*vector)), during(*vector, isa.Matmul, isa.Route, isa.Expert)),
         "attention_cycles": (len(of(*mixing)), during(*mixing)),
         "cache_cycles": (
             len(of(isa.Store, isa.Commit)),

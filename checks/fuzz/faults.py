@@ -119,10 +119,13 @@ def _just_illegal(encoded: bytes, config: Config, draws: Draws) -> bytes:
 def _malformed(nodes: tuple[Node, ...], config: Config, draws: Draws) -> tuple[Node, ...]:
     root = nodes[0]
     spoilt = [(), (root,) * (config.tokens + 1)]
+    spoilt += [(root, Node(joined=True))] * (not config.block_attention)
     suspects = [
         (Node(), *nodes[1:]),
         (*nodes[:-1], Node(parent=len(nodes) - 1)),
-        (*nodes[:-1], Node(parent=draws.between(len(nodes), 4095))),
+        (*nodes[:-1], Node(parent=draws.between(len(nodes), 2047))),
+        (root, Node(), Node(joined=True)),
+        (replace(root, position=min(SEGMENT, config.max_context) - 1), Node(joined=True)),
         (root, root, Node(parent=0)),
         (replace(root, position=config.max_context - 1), Node()),
         (replace(root, position=SEGMENT - 2), Node(), Node()),

@@ -8,12 +8,14 @@ import numpy as np
 from ...golden.execution import Step
 from ...spec import isa
 from ...spec.activations import SIGMOIDS
-from ...spec.config import BUCKETS, MAX_PLANES, SEGMENT, Config
+from ...spec.config import BUCKETS, MAX_PLANES, PAGE_ROWS, SEGMENT, Config
 from ...spec.numbers import FLOAT_MAX, from_words
 from ...spec.passes import Node, Pass, Result, Status, place_nodes
-from ...spec.sampling import MAX_LEVELS
+from ...spec.sampling import DOUBT_BITS, MAX_LEVELS
 
 _MASKED_SCORE = "mask: before a shortlist"
+_SKIPPED = "expert: skipped"
+_PAGES = SEGMENT // PAGE_ROWS
 
 
 def ending(status: Status) -> str:
@@ -25,6 +27,7 @@ def reached(config: Config, request: Pass, steps: Sequence[Step], result: Result
     found = {name for step in steps for name, hit in _of_step(step, config).items() if hit}
     if request.verification.as_run_on(config).masked:
         found |= {_MASKED_SCORE for step in steps if isinstance(step.instruction, isa.Score)}
+    found |= {_SKIPPED for x, y in pairwise(steps) if x.instruction is y.instruction}
     found |= {name for name, hit in _of_pass(request, result, config).items() if hit}
     return found | {ending(Status.OK)}
 
@@ -37,6 +40,7 @@ def all_points(config: Config) -> list[str]:
         *_of_step(step, config),
         *_of_pass(empty, Result(), config),
         _MASKED_SCORE,
+        _SKIPPED,
         *map(ending, Status),
     ]
 
@@ -47,6 +51,8 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
     quantise = op if isinstance(op, isa.Quantise) else isa.Quantise()
     attend = op if isinstance(op, isa.Attend) else isa.Attend()
     recur = op if isinstance(op, isa.Recur) else isa.Recur()
+    route = op if isinstance(op, isa.Route) else isa.Route()
+    pages = np.ones((1, 1, 1), np.bool_) if step.pages is None else step.pages
     tile, wide = matmul.tile_rows * config.engines, all(isa.going_wide(type(op), op, config))
     widths = {
         **{f"wide: {x.__name__} in groups": type(op) is x and wide for x in (isa.Load, isa.Matmul)},
@@ -86,6 +92,15 @@ def _of_step(step: Step, config: Config) -> dict[str, bool]:
         "attend: narrow values": attend.narrow_values,
         "attend: a window": attend.window > config.tokens,
         "attend: a window within the tree": 0 < attend.window <= config.tokens,
+        "attend: a page is skipped": not pages[:, :, :_PAGES].any(axis=0).all()
+        and pages.shape[2] > _PAGES,
+        "attend: nodes differ on a page": bool((pages != pages[0]).any()),
+        "route: softmax": route.softmax and route.normalise,
+        "route: scores as they are": route.count > 0 and not (route.softmax or route.normalise),
+        "route: ranks of their own": route.ranks != route.source,
+        "route: every expert": route.chosen == route.count > 1,
+        "quantise: weighted": quantise.weighted,
+        "matmul: paired": matmul.paired,
         "load: one source for all": isinstance(op, isa.Load) and op.scalar,
         "load: an epilogue": isinstance(op, isa.Load) and op.epilogue != isa.Epilogue.NONE,
         "matmul: a bare factor": matmul.bare,
@@ -128,6 +143,8 @@ def _of_pass(request: Pass, result: Result, config: Config) -> dict[str, bool]:
             a.root == b.root and b.slot % SEGMENT == 0 for a, b in pairwise(places)
         ),
         "tree: ends the context": any(place.slot == config.max_context - 1 for place in places),
+        "tree: a block": any(x.joined and not x.root for x in nodes),
+        "verify: confidence": any(0 < x.doubt < 2**DOUBT_BITS - 1 for x in result.reports),
         "verify: greedy": sampled and sampler.inverse_temperature == 0,
         "verify: whole vocabulary": sampled
         and sampler.inverse_temperature > 0

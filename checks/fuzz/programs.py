@@ -1,24 +1,17 @@
 """What a case runs: a compiled model of a random shape, or random legal instructions."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compiler.draft_head.weights import DraftHead
-from ...compiler.image import CacheFormat
 from ...compiler.lowering.assembler import Assembler
-from ...compiler.lowering.attention import head_layout
-from ...compiler.lowering.executable import lower
-from ...compiler.lowering.limits import exceeded_limits, working_words
-from ...compiler.options import CompileOptions
-from ...compiler.pipeline import outline
-from ...model.architecture import MIXERS, Architecture, rope_frequencies
-from ...model.random import random_model, with_random_multi_token
 from ...spec import isa
-from ...spec.activations import ACTIVATIONS, SIGMOIDS
+from ...spec.activations import SIGMOIDS
 from ...spec.config import BUCKETS, MAX_PLANES, SCALE_GROUP, Config, ceil_div, round_up
 from ...spec.layout import HeadLayout
 from ...spec.numbers import float_bits, to_words
@@ -27,141 +20,27 @@ from ...spec.state import STATE_ALIGNMENT, StateLayout, channel_words
 from ...spec.weights import covering, pack_matrix
 from .case import Case
 from .draws import Draws
+from .models import compiled_model
+from .sizes import (
+    LEAST_SHORTLIST_TILE,
+    MOST_COLUMNS,
+    Program,
+    draw_heads,
+    draw_vocabulary,
+    draw_window,
+    draw_within,
+    key_step,
+)
 
 _MOST_INSTRUCTIONS_A_STEP = 7
-# Beyond these, a larger core would only make a case slower.
-_MOST_COLUMNS, _MOST_ROWS = 1024, 1024
-# A shortlist in smaller tiles would spend a case's time on filling tables.
-_LEAST_SHORTLIST_TILE = 64
-
-
-class Program(NamedTuple):
-    memory: NDArray[np.uint8]
-    instructions: int
-    body_instructions: int  # those before the head
-    vocab: int
-    cached_heads: int
-    head: HeadLayout
-    has_shortlist: bool
-    levels: int = 0  # of proposals
-    state_bytes: int = 0
+# More than the decoder can drop at once.
+_LONG_SKIP = 70
 
 
 def random_program(case: Case, config: Config) -> Program:
     if case.steps == 0:
-        return _compiled_model(Draws(case, "model"), config)
+        return compiled_model(Draws(case, "model"), config)
     return _Writer(Draws(case, "program"), config, case.steps).program()
-
-
-def _heads(draws: Draws, config: Config) -> tuple[int, int, int]:
-    """A head size, a query group and a number of KV heads that fit together."""
-    size = draws.size(config.max_head_size, 2 * config.vector_width)
-    room = min(config.max_hidden // size, config.head_words // (1 + ceil_div(size, 4)))
-    group = draws.between(1, min(config.max_query_group, room))
-    return size, group, draws.between(1, min(room // group, 3))
-
-
-def _window(draws: Draws, config: Config) -> int:
-    """None, one that ends within a tree, or one that ends anywhere."""
-    within_tree, anywhere = draws.between(1, config.tokens), draws.size(config.max_context)
-    return draws.choice([0, 0, 0, within_tree, anywhere, anywhere])
-
-
-def _vocabulary(draws: Draws, config: Config) -> tuple[int, bool]:
-    """Its size, and whether the head has two stages. Then tokens should often share a bucket."""
-    shortlist = config.tile_rows >= _LEAST_SHORTLIST_TILE and draws.chance(0.15)
-    shortlist &= config.shortlist
-    if shortlist and config.max_vocab > BUCKETS and draws.chance(0.7):
-        return draws.between(BUCKETS, min(config.max_vocab, 5 * BUCKETS)), True
-    return draws.size(min(config.max_vocab, _MOST_ROWS)), shortlist
-
-
-def _width(draws: Draws, limit: int, grouped: bool, config: Config) -> int:
-    if grouped and limit >= SCALE_GROUP:
-        return SCALE_GROUP * draws.between(1, min(limit // SCALE_GROUP, 3))
-    return draws.size(min(limit, _MOST_COLUMNS), 2 * config.vector_width)
-
-
-def _compiled_model(draws: Draws, config: Config) -> Program:
-    size, group, kv_heads = _heads(draws, config)
-    layers, bits = draws.choice([1, 1, 2]), [8, 8, 4 if config.narrow_cache else 8]
-    cache = CacheFormat(key_bits=draws.choice(bits), value_bits=draws.choice(bits))
-    vocab, shortlist = _vocabulary(draws, config)
-    grouped = draws.chance(0.1) and config.group_scales
-    shape = Architecture(
-        family="random",
-        layers=layers,
-        hidden=_width(draws, config.max_hidden, grouped, config),
-        ffn=_width(draws, config.max_ffn, grouped, config),
-        heads=kv_heads * group,
-        kv_heads=kv_heads,
-        head_size=size,
-        vocab=vocab,
-        context=config.max_context,
-        norm_eps=1e-5,
-        activation=draws.choice(list(ACTIVATIONS)),
-        rope_frequencies=rope_frequencies(size, draws.choice([100, 10_000])),
-        other_rope_layers=tuple(layer for layer in range(layers) if draws.chance(0.3)),
-        other_rope_frequencies=draws.choice([rope_frequencies(size, 3), (0.0,) * (size // 2)]),
-        pre_norms=draws.chance(0.8),
-        post_norms=draws.chance(0.3),
-        sub_norms=draws.chance(0.5),
-        qk_norms=draws.chance(0.5),
-        wide_qk_norms=draws.chance(0.4),
-        qkv_bias=draws.chance(0.5),
-        ternary=grouped or draws.chance(0.5),
-        scale_columns=SCALE_GROUP * grouped,
-        windows=tuple(_window(draws, config) for _ in range(layers)),
-    )
-    if config.max_taps and draws.chance(0.4):
-        shape = _hybrid(draws, config, shape)
-    options = CompileOptions(
-        planes=draws.between(1, MAX_PLANES),
-        head="shortlist" if shortlist else "full",
-        draft_head=vocab >= CANDIDATES and draws.chance(0.3),
-        **vars(cache),
-    )
-    weights = random_model("random", shape)
-    if options.draft_head and shape.attention_layers and shape.ffn and draws.chance(0.4):
-        weights = with_random_multi_token(weights)
-    image = outline(weights, options)
-    if options.draft_head and not weights.multi_token and draws.chance(0.7):
-        image = DraftHead.random(shape, whole=True).added_to(image)
-    model = lower(image, config)
-    counts = len(model.program), model.body, vocab, model.cached_heads
-    return Program(
-        model.link(),
-        *counts,
-        head_layout(shape, cache, config),
-        image.has_shortlist,
-        image.levels,
-        model.state_bytes,
-    )
-
-
-def _key_step(config: Config) -> int:
-    return max(8, 2 * config.vector_width)
-
-
-def _hybrid(draws: Draws, config: Config, plain: Architecture) -> Architecture:
-    """With other mixers in some layers, if the core holds that."""
-    kinds = MIXERS if config.recurrent_lanes and config.max_head_size >= 8 else MIXERS[:2]
-    key_heads, step = draws.between(1, 2), _key_step(config)
-    shape = replace(
-        plain,
-        mixers=tuple(draws.choice(kinds) for _ in range(plain.layers)),
-        ffn=plain.ffn * draws.chance(0.8),
-        attention_gate=draws.choice(["", "element", "head"]),
-        taps=draws.between(2, config.max_taps),
-        conv_bias=draws.chance(0.5),
-        key_heads=key_heads,
-        value_heads=key_heads * draws.between(1, 2),
-        key_size=step * draws.between(1, max(min(config.max_head_size // step, 4), 1)),
-        value_size=draws.size(config.max_head_size, 2 * config.vector_width),
-        hadamard=draws.choice([0, 2 * config.vector_width, config.max_hadamard]),
-    )
-    words = shape.hidden + working_words(shape)
-    return plain if exceeded_limits(shape, config, words) else shape
 
 
 class _Writer:
@@ -169,16 +48,17 @@ class _Writer:
 
     def __init__(self, draws: Draws, config: Config, steps: int) -> None:
         self._draws, self._config, self._steps = draws, config, steps
-        self._out = Assembler((steps + 2 + MAX_LEVELS) * _MOST_INSTRUCTIONS_A_STEP, config)
-        self._vocab, self._shortlist = _vocabulary(draws, config)
-        self._head_size, self._group, self._kv_heads = _heads(draws, config)
+        most = _MOST_INSTRUCTIONS_A_STEP + (_LONG_SKIP + 20) * bool(config.max_experts)
+        self._out = Assembler((steps + 3 + MAX_LEVELS) * most, config)
+        self._vocab, self._shortlist = draw_vocabulary(draws, config)
+        self._head_size, self._group, self._kv_heads = draw_heads(draws, config)
         chance = 0.3 * config.narrow_cache
         narrow = {name: draws.chance(chance) for name in ("narrow_keys", "narrow_values")}
         self._rows: dict = {"head_size": self._head_size, **narrow}
         self._head = HeadLayout.of(isa.CacheAccess(**self._rows), config)
         # The part of the scratchpad that is in use.
         width = self._head_size * self._group * self._kv_heads
-        length = max(draws.size(min(config.scratch_words, _MOST_COLUMNS)), width)
+        length = max(draws.size(min(config.scratch_words, MOST_COLUMNS)), width)
         start = draws.between(0, config.scratch_words - length) & -config.vector_width
         self._scratch, self._state_bytes = range(start, start + length), 0
 
@@ -189,9 +69,11 @@ class _Writer:
         steps = [self._transfer, *[self._project, self._attend] * 2]
         steps += [self._convolve] * bool(self._config.max_taps)
         steps += [self._recur] * bool(self._config.recurrent_lanes) * (len(self._scratch) >= 24)
+        routed = [partial(self._route, steps)] * bool(self._config.max_experts)
         for _ in range(self._steps):
-            self._draws.choice(steps)()
-        body = len(self._out.instructions)
+            self._draws.choice(steps + routed)()
+        # A pass without the head may end while it skips.
+        body = len(self._out.instructions) - isinstance(self._out.instructions[-1], isa.Expert)
         for _ in range(self._draws.choice([1, 1, 2])):  # a second must forget the first
             self._multiply(isa.Score if self._shortlist else isa.Head, *self._vector(), self._vocab)
             if self._shortlist:
@@ -208,6 +90,23 @@ class _Writer:
         return Program(
             memory, count, body, self._vocab, *cache, self._shortlist, levels, self._state_bytes
         )
+
+    def _route(self, steps: Sequence[Callable[[], None]]) -> None:
+        """Any step may belong to an expert, since none needs what another has made."""
+        draws, most = self._draws, self._config.max_experts
+        count = draws.between(1, min(most, len(self._scratch), 40))
+        source, chosen = self._place(count), draws.between(1, draws.choice([1, min(count, 9)]))
+        flags: dict = {name: draws.chance(0.6) for name in ("softmax", "normalise", "among_all")}
+        flags |= {"ranks": draws.choice([source, self._place(count)]), "chosen": chosen}
+        divisor = float_bits(draws.floats(1, 127)[0])
+        self._emit(isa.Route(source=source, count=count, divisor=divisor, **flags))
+        for _ in range(draws.between(1, 2)):
+            expert = draws.between(0, min(count, most - 1))
+            self._emit(isa.Expert(source=source + expert % count, expert=expert))
+            draws.choice([*steps, *[partial(self._project, weighted=True)] * len(steps)])()
+        for _ in range(_LONG_SKIP * draws.chance(0.1)):
+            self._load(1)
+        self._emit(isa.Expert(source=source, expert=draws.between(0, most - 1), always=True))
 
     def _propose(self, level: int) -> None:
         self._embed(len(self._scratch) // 2 * 2, chosen=True)
@@ -295,6 +194,7 @@ class _Writer:
         heads: int = 0,
         kind: type[isa.Quantise] = isa.Quantise,
         grouped: bool = False,
+        weighted: bool = False,
     ) -> None:
         draws, blocks = self._draws, max(heads, 1)
         norm, twos = draws.chance(0.5), (size & -size).bit_length() - 1
@@ -308,6 +208,7 @@ class _Writer:
             rotation=rotation * (rotation > self._config.width_bits),
             to_attention=heads > 0 and rounds,
             grouped=grouped,
+            weighted=weighted,
             gained=(gained := draws.chance(0.2)),
             gains=self._floats(blocks * size, aligned=True) if norm or gained else 0,
             blocks=blocks,
@@ -323,18 +224,18 @@ class _Writer:
         step = self._draws.choice([step for step in steps if step <= most])
         return step * self._draws.between(1, most // step)
 
-    def _vector(self, grouping: float = 0.4) -> tuple[int, bool]:
+    def _vector(self, grouping: float = 0.4, weighted: bool = False) -> tuple[int, bool]:
         """Quantise an input for the matmul engine. Returns its size, and whether it is grouped."""
         config = self._config
         groups = min(len(self._scratch), config.max_columns) // SCALE_GROUP
         grouped = groups > 0 and config.group_scales
         grouped = grouped and self._draws.chance(grouping)
         size = SCALE_GROUP * self._draws.between(1, groups) if grouped else self._size()
-        self._quantise(size, grouped=grouped)
+        self._quantise(size, grouped=grouped, weighted=weighted)
         return size, grouped
 
-    def _project(self) -> None:
-        vector = self._vector()
+    def _project(self, weighted: bool = False) -> None:
+        vector = self._vector(weighted=weighted)
         for _ in range(self._draws.between(1, 2)):
             rows = self._count(len(self._scratch))
             accumulate, epilogue = self._draws.chance(0.5), self._draws.choice(list(isa.Epilogue))
@@ -344,6 +245,9 @@ class _Writer:
                 "epilogue": epilogue,
                 "bare": self._draws.chance(0.15),
             }
+            if self._config.max_experts and rows >= isa.PAIRED_ROWS and self._draws.chance(0.25):
+                rows = 2 * rows & -isa.PAIRED_ROWS
+                fields |= {"paired": True, "accumulate": False, "bare": False}
             sigmoid = self._draws.between(0, len(SIGMOIDS) - 1)
             self._multiply(isa.Matmul, *vector, rows, sigmoid=sigmoid, **fields)
 
@@ -377,7 +281,7 @@ class _Writer:
         tile_rows = self._tile_rows(rows)
         if kind is isa.Refine:
             sizes = (BUCKETS >> n for n in range(BUCKETS.bit_length()))
-            fitting = [x for x in sizes if _LEAST_SHORTLIST_TILE <= x <= config.tile_rows]
+            fitting = [x for x in sizes if LEAST_SHORTLIST_TILE <= x <= config.tile_rows]
             tile_rows = min(draws.choice(fitting), BUCKETS // config.engines)
         op = kind(planes=planes, rows=rows, tile_rows=tile_rows, first_block=first, **fields)
         op = covering(op, columns, config)
@@ -396,7 +300,8 @@ class _Writer:
         group = self._draws.between(1, self._group)
         self._quantise(self._head_size, len(heads) * group)
         destination = self._place(self._head_size * len(heads) * group)
-        fields: dict = {"group": group, "window": _window(self._draws, self._config)}
+        fields: dict = {"group": group, "window": draw_window(self._draws, self._config)}
+        fields["within"] = 0 if fields["window"] else draw_within(self._draws, self._config)
         self._emit(isa.Attend(**self._cache(heads), destination=destination, **fields))
 
     def _convolve(self) -> None:
@@ -416,10 +321,10 @@ class _Writer:
         """The gates, the values and the results each have a third of the scratchpad."""
         draws, config, third = self._draws, self._config, len(self._scratch) // 3
         third &= -config.vector_width
-        if (longest := min(config.max_key_size, third) // _key_step(config)) == 0:
+        if (longest := min(config.max_key_size, third) // key_step(config)) == 0:
             return
         key_size, value_size = (
-            _key_step(config) * draws.between(1, longest),
+            key_step(config) * draws.between(1, longest),
             draws.size(min(config.max_head_size, third), config.vector_width),
         )
         heads = draws.between(1, min(third // max(value_size, 3), 3))

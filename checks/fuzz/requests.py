@@ -17,8 +17,8 @@ from ...support.errors import InputError
 from ..random_cache import random_segment
 from .case import Case
 from .draws import Draws
-from .programs import Program
 from .sampling import Sampling
+from .sizes import Program
 
 _MOST_SEQUENCES = 3
 
@@ -160,6 +160,10 @@ class Requests:
             place_nodes(nodes, self._config.max_context)
         except InputError:  # only a chain may cross a segment boundary
             nodes[1:] = [replace(node, parent=k) for k, node in enumerate(nodes[1:])]
+        joining = draws.choice([0, 0, 0.5, 1]) * self._config.block_attention
+        for k, node in enumerate(nodes):
+            if (node.root or node.parent == k - 1) and (position + k) % SEGMENT:
+                nodes[k] = replace(node, joined=draws.chance(joining))
         return [nodes[0], *(replace(node, parent=root + node.parent) for node in nodes[1:])]
 
     def _token(self) -> int:

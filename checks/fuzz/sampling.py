@@ -69,6 +69,7 @@ class Sampling:
             penalise=processed and draws.chance(0.6),
             masked=processed and draws.chance(0.6),
             offset_count=processed * draws.choice([0, 1, draws.between(1, _OFFSETS)]),
+            confidence=draws.chance(0.3),
             spill_address=spill_address,
             histories=self._histories,
             masks=self._masks,

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from ...support.errors import InputError
@@ -59,7 +60,6 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
     from ...checks.lockstep.dump import describe, dump, place_in_model
     from ...checks.lockstep.side_by_side import SideBySide
     from ...compiler.lowering.executable import lower
-    from ...compiler.options import CompileOptions
     from ...compiler.pipeline import make_image
     from ...host.loading import wants_bundled_head
     from ...host.options import sampler_for
@@ -73,7 +73,7 @@ def _generate(args: argparse.Namespace, verilog: str | None) -> dict:
         args.tokens = [1, 0, 1]  # any model has these
     if args.dump:
         make_folder(args.dump)
-    storage = CompileOptions(planes=args.planes, draft_head=wants_bundled_head(model, args.draft))
+    storage = replace(options.storage_from(args), draft_head=wants_bundled_head(model, args.draft))
     image = make_image(model, storage, config)
     choice = waves.chosen(args, lambda: lower(image, config))
     verilog = verilog or core_verilog(config, len(shares))

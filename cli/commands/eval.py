@@ -49,7 +49,8 @@ def run(args: argparse.Namespace) -> dict:
     windows = read_windows(text, model, config, args.windows)
     reference = find_reference(model, args.model, args.reference)
     floats = FloatModel(reference.model).logits if reference else None
-    with load(model, backend="golden", config=config, planes=args.planes, draft=None) as runner:
+    storage: dict = {"planes": args.planes, "attend_within": args.attend_within}
+    with load(model, backend="golden", config=config, draft=None, **storage) as runner:
         result = asdict(evaluate(windows, runner.logits, floats))
 
     result["ratio"] = result["perplexity"] / result["float_perplexity"] if reference else None

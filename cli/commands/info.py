@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from dataclasses import asdict, replace
 
+from ...model.architecture import is_expert, plain_role
 from ...spec.settings import preset_name, to_toml
 from ...support.progress import notice
 from ...support.tables import table
@@ -57,6 +58,7 @@ def _print_architecture(result: dict) -> None:
     text = [x.replace("_", " ") for x in ("tokenizer", "chat_template") if result[x]]
     mixers = (f"{count} of {name}" for name, count in Counter(shape["mixers"]).items())
     state = "{value_heads} of {key_size} x {value_size}, {key_heads} for Q and K".format_map(shape)
+    experts, within = "{chosen} of {experts}, each of {ffn:,}", result["attend_within"]
     rows = (
         ("model", result["name"]),
         ("family", f"{shape['family']} ({', '.join(features)})"),
@@ -70,10 +72,13 @@ def _print_architecture(result: dict) -> None:
             else "none",
         ),
         *([("recurrent heads", state)] if shape["value_heads"] else []),
+        *([("experts", experts.format_map(shape["mixture"]))] if shape["mixture"] else []),
+        *([("diffusion", f"blocks of {shape['block_size']}")] if shape["block_size"] else []),
         ("vocabulary", f"{shape['vocab']:,}"),
         ("context", f"{shape['context']:,}"),
         ("windows", _windows(shape["windows"])),
         ("cache", f"{result['key_bits']}-bit keys, {result['value_bits']}-bit values"),
+        *([("value pages", f"lossy, with --attend-within {within:g}")] if within else []),
         ("LM head", result["head"]),
         ("draft head", "yes" if result["draft_head"] else "no"),
         ("text", ", ".join(text) or "token ids only"),
@@ -88,9 +93,13 @@ def _windows(windows: tuple[int, ...]) -> str:
     return ", ".join(f"{size:,} positions in {n} layers" for size, n in counts.items()) or "none"
 
 
+def _role(role: str) -> str:
+    return f"expert {plain_role(role)}" if is_expert(role) else role
+
+
 def _print_storage(matrices: list[dict], size: int) -> None:
     kinds = Counter(
-        (x["role"], x["rows"], x["columns"], x["planes"], x["scales"]) for x in matrices
+        (_role(x["role"]), x["rows"], x["columns"], x["planes"], x["scales"]) for x in matrices
     )
     rows = ((role, count, *sizes) for (role, *sizes), count in kinds.items())
     print("\n" + table(rows, ("matrix", "count", "rows", "columns", "planes", "scales a row")))

@@ -9,7 +9,7 @@ from ...model.architecture import Architecture
 from ...spec import isa
 from ...spec.config import Config
 from ...spec.layout import HeadLayout
-from ...spec.numbers import Floats
+from ...spec.numbers import PAGE_FRACTION, Floats
 from ..image import CacheFormat
 from ..rounding.planes import rotation_for
 from .steps import Steps
@@ -73,7 +73,9 @@ class Attention:
         self.store(keys, cache, rope)
         steps.release(keys)
         if attends:
-            self.attend(queries, shape.heads, cache | {"window": _window(shape, index)}, rope)
+            window, lag = _window(shape, index), steps.image.attend_within * (not drafting)
+            within = 0 if window else math.ceil(lag * 2**PAGE_FRACTION)
+            self.attend(queries, shape.heads, cache | {"window": window, "within": within}, rope)
             steps.add_to_residual("o", steps.projection("o"), "attention_post_norm")
 
     def store(self, keys: int, cache: dict, rope: bool) -> None:

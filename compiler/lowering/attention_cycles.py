@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ...spec import isa
 from ...spec.config import MIN_BURST_BYTES, SEGMENT, Config, ceil_div, round_up
 from ...spec.layout import SCALE_PAIR_BYTES, SCALE_RING_ROWS, HeadLayout, ring_bytes
+from ...spec.numbers import PAGE_FRACTION
+from ..image import page_share
 from .workload import Workload
 
 # Later heads repeat the last of these.
@@ -28,10 +30,12 @@ def attend(op: isa.Attend, work: Workload, config: Config, port: PortModel, lead
     """It starts `lead` cycles before its last query arrives, and can give out nothing till then."""
     layout, ring = HeadLayout.of(op, config), ring_bytes(config)
     runs, blocks = _runs(work.nodes, op.group, config), _block_rows(op, work)
+    share = page_share(op.within / 2**PAGE_FRACTION, work.nodes)
     prices = {
         rows: (
             _transfer((rows * SCALE_PAIR_BYTES, rows * layout.key_pitch), config, port),
-            _transfer([rows * layout.value_pitch], config, port),
+            _transfer([rows * layout.value_pitch], config, port)
+            * (share if rows == SEGMENT else 1),
             sum(n * _job(op, rows, each, config) for each, n in runs.items()),
         )
         for rows in set(blocks)

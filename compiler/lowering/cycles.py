@@ -20,7 +20,7 @@ from .attention_cycles import Cost, PortModel
 from .executable import Executable
 from .workload import Workload
 
-_ADDRESSES = {"address", "gains", "scales", "weights", "offset"}
+_ADDRESSES = {"address", "gains", "scales", "weights", "offset", "source", "destination", "expert"}
 _UNITS = {isa.Matmul: "matmul", isa.Head: "head", isa.Attend: "attention"}
 _UNITS |= {
     isa.Convolve: "state",
@@ -32,6 +32,7 @@ _UNITS |= {
 }
 # Beats of reading that are lost to each group of SCORE's logits, beside its own bytes.
 _TURNAROUND = 0.55
+_SKIP = 2  # cycles for a skipped instruction to retire
 
 
 class CycleModel:
@@ -39,7 +40,7 @@ class CycleModel:
         self._model, self._config = model, (config := model.config)
         # Layers differ only in their addresses, so most of a pass is a look-up.
         self._program, first = model.program, {}
-        self._order = [first.setdefault(_kind(op), n) for n, op in enumerate(self._program)]
+        self._order = [first.setdefault(_kind(op, config), n) for n, op in enumerate(self._program)]
         self._leads = [0, *(_lead(*pair, config) for pair in pairwise(self._program)), 0]
 
         self._depth = config.prefetch_beats
@@ -67,15 +68,19 @@ class CycleModel:
         return dict(totals)
 
     def by_instruction(self, work: Workload) -> list[int]:
+        """An expert's instructions count by the chance that some node chooses it."""
         known: dict[tuple[int, int, int, int], tuple[int, int]] = {}
-        queued, costs = 0, []
+        queued, costs, share = 0, [], 1.0
+        mixture = self._model.image.architecture.mixture
         for index, kind in enumerate(self._order[: self._model.length(work.head, work.levels)]):
             key = kind, queued, self._leads[index], self._leads[index + 1]
             if key not in known:
                 cycles, left = self._run(self._program[kind], work, *key[1:])
                 known[key] = round(cycles - self._leads[index]), round(left)
             cycles, queued = known[key]
-            costs.append(cycles)
+            if isinstance(op := self._program[kind], isa.Expert) and mixture:
+                share = 1 if op.always else mixture.read_share(work.tokens)
+            costs.append(round(share * cycles + (1 - share) * _SKIP))
         return costs
 
     def _run(
@@ -92,6 +97,11 @@ class CycleModel:
                 return self._refine(op, work, turns, lead), 0
             case isa.Matmul():
                 return self._matmul(op, work, turns, queued, lead)
+            case isa.Route():  # no expert's weights are fetched before it ends
+                walks = op.chosen * (op.count + 11) + 2 * (op.count + 34)
+                return work.tokens * walks + 4, 0
+            case isa.Expert():
+                cost = Cost(turns + 8)
             case isa.Quantise():
                 cost = self._quantise(op, turns)
             case isa.Attend():
@@ -145,7 +155,9 @@ class CycleModel:
                 queued = self._fetch(queued, busy, beats)
                 now = start + busy
                 bank_free = bank_free[1], now
-        drain = 52 + (33 * work.tokens + 6) * isinstance(op, (isa.Head, isa.Propose))
+        drain = (
+            52 + 40 * op.paired + (33 * work.tokens + 6) * isinstance(op, (isa.Head, isa.Propose))
+        )
         return now + drain, self._fetch(queued, drain)
 
     def _refine(self, op: isa.Refine, work: Workload, turns: int, lead: int) -> float:
@@ -240,5 +252,9 @@ def _block_inputs(grouped: bool, config: Config) -> int:
     return config.block_columns
 
 
-def _kind(op: isa.Instruction) -> tuple:
-    return type(op), *(value for name, value in vars(op).items() if name not in _ADDRESSES)
+def _kind(op: isa.Instruction, config: Config) -> tuple:
+    return (
+        type(op),
+        _stride(op, config),
+        *(value for name, value in vars(op).items() if name not in _ADDRESSES),
+    )

@@ -9,6 +9,7 @@ from ...spec import isa
 from ...spec.config import FAR_START, SEGMENT, Config, ceil_div, round_up
 from ...spec.device import Device
 from ...spec.layout import ALIGNMENT
+from ...spec.registers import Launch
 from ...support.errors import InputError
 from ..image import Image
 from .assembler import Assembler
@@ -100,7 +101,7 @@ def lower(image: Image, config: Config) -> Executable:
     shape = image.architecture
     sizes = {
         "hidden": shape.hidden,
-        "FFN": shape.ffn,
+        "FFN": next((size for size in shape.ffn_sizes if size % 2), 0),
         "head": shape.head_size,
         "value": shape.value_size,
     }
@@ -126,6 +127,7 @@ def lower(image: Image, config: Config) -> Executable:
         # A draft head does without the earlier layers' states if the core has no room for them.
         if not (tapped := (model := emit(0, True)).scratch_words <= config.scratch_words):
             model = emit(0, False)
+        Launch(instructions=len(model.program))  # it checks its fields
         return emit(len(model.program), tapped)  # data follows the program
     except InputError:
         raise

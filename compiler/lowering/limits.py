@@ -20,7 +20,7 @@ from ...spec.config import (
 from ...spec.presets import DEFAULT_PRESET, PRESETS
 from ...support.errors import InputError
 from ...support.limits import MIB
-from ..image import CacheFormat, Image
+from ..image import Image
 
 
 class Excess(NamedTuple):
@@ -35,7 +35,7 @@ def sizes_of(shape: Architecture) -> list[tuple[str, str, int]]:
     return [
         ("hidden size", "max_hidden", shape.hidden),
         ("attention width", "max_hidden", shape.heads * shape.head_size),
-        ("FFN size", "max_ffn", shape.ffn),
+        ("FFN size", "max_ffn", max(shape.ffn_sizes)),
         ("head size", "max_head_size", shape.head_size),
         ("number of query heads per KV head", "max_query_group", shape.query_group),
         ("vocabulary", "max_vocab", shape.vocab),
@@ -44,12 +44,18 @@ def sizes_of(shape: Architecture) -> list[tuple[str, str, int]]:
         ("size of a recurrent head", "max_hidden", head),
         ("number of taps", "max_taps", shape.taps * shape.has_state),
         ("Hadamard transform's size", "max_hadamard", shape.hadamard),
+        ("number of experts", "max_experts", _experts(shape)),
+        ("block of diffusion", "tokens", shape.block_size),
     ]
+
+
+def _experts(shape: Architecture) -> int:
+    return next_power_of_two(max(shape.mixture.experts, 2)) if shape.mixture else 0
 
 
 def widest_vectors(shape: Architecture) -> int:
     """The largest `vector_width` that divides the half of each block that it quantises."""
-    sizes = shape.hidden, shape.ffn, shape.head_size, shape.key_size, shape.value_size
+    sizes = shape.hidden, *shape.ffn_sizes, shape.head_size, shape.key_size, shape.value_size
     common = math.gcd(*sizes, shape.hadamard)
     return max((common & -common) // 2, 1)
 
@@ -71,19 +77,22 @@ def exceeded_limits(shape: Architecture, config: Config, scratch_words: int = 0)
         found.append(
             Excess("it has recurrent layers, and recurrent_lanes = 0", "recurrent_lanes", 8)
         )
+    if shape.block_size and not config.block_attention:
+        cause = "it decodes by block diffusion, and block_attention = false"
+        found.append(Excess(cause, "block_attention", True))
     grown = max([config.max_hidden, *(x.needed for x in found if x.key == "max_hidden")])
-    if scratch_words > max(config.scratch_words, 4 * grown, grown + shape.ffn):
+    if scratch_words > max(config.scratch_words, 4 * grown, grown + max(shape.ffn_sizes)):
         cause = f"its vectors take {scratch_words:,} floats, beyond max_ffn = {config.max_ffn}"
         found.append(Excess(cause, "max_ffn", scratch_words - grown))
     return found
 
 
 def working_words(shape: Architecture) -> int:
-    """At least what any mixer takes of the scratchpad, beside the residual."""
-    return (
-        shape.state_width
-        and 2 * (shape.state_width + shape.key_heads * shape.key_size) + 3 * shape.value_heads
-    )
+    """At least what any mixer or mixture takes of the scratchpad, beside the residual."""
+    state = shape.state_width + shape.key_heads * shape.key_size
+    mixer = shape.state_width and 2 * state + 3 * shape.value_heads
+    x = shape.mixture
+    return max(mixer, shape.hidden + 2 * round_up(x.experts, 8) + x.ffn + x.shared_ffn if x else 0)
 
 
 def needed_parts(image: Image) -> dict[str, str]:
@@ -92,11 +101,11 @@ def needed_parts(image: Image) -> dict[str, str]:
         "group_scales": f"it has a scale for each {SCALE_GROUP} inputs",
         "narrow_cache": "its cache has four bits an element",
         "shortlist": "its head is a shortlist",
+        "value_pages": "it skips pages of values",
     }
     grouped = any(x.grouped for x in image.matrices.values())
-    return dict(
-        compress(uses.items(), (grouped, image.cache != CacheFormat(), image.has_shortlist))
-    )
+    narrow = 4 in (image.cache.key_bits, image.cache.value_bits)
+    return dict(compress(uses.items(), (grouped, narrow, image.has_shortlist, image.attend_within)))
 
 
 def missing_parts(image: Image, config: Config) -> list[Excess]:
@@ -107,10 +116,11 @@ def missing_parts(image: Image, config: Config) -> list[Excess]:
 def spare_parts(image: Image) -> dict:
     """The settings that leave out what it does not use."""
     optional = "group_scales", "narrow_cache", "shortlist", "sampled_drafts", "foresight"
-    optional += ("logit_processing",)
+    optional += ("logit_processing", "value_pages")
     spare: dict = {key: False for key in optional if key not in needed_parts(image)}
     shape = image.architecture
     spare |= {"max_taps": shape.taps * shape.has_state, "max_hadamard": max(shape.hadamard, 64)}
+    spare |= {"max_experts": _experts(shape), "block_attention": bool(shape.block_size)}
     return spare | ({} if shape.is_recurrent else {"recurrent_lanes": 0})
 
 
@@ -121,7 +131,7 @@ def own_config(shape: Architecture, base: Config = PRESETS[DEFAULT_PRESET]) -> C
     limits: dict = {x.key: x.needed for x in excesses}
     limits["max_context"] = min(max(shape.context, base.max_context), MAX_CONTEXT)
     with suppress(InputError):
-        return replace(base, **limits, foresight=True, memory_bytes=NEAR_BYTES)
+        return replace(base, **limits, foresight=True, value_pages=True, memory_bytes=NEAR_BYTES)
     return base
 
 

@@ -71,6 +71,7 @@ def plan_memory(
         raise too_large(names, config, exceeded_memory(needed, config))
 
     context = min(image.architecture.context, config.max_context, room * SEGMENT)
+    context -= context % (image.architecture.block_size or 1)
     slots = 1 if draft else config.tokens
     # States get up to half of what one whole context leaves.
     length, both_bytes = ceil_div(context, SEGMENT), segment_bytes + draft_segment_bytes

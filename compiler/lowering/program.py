@@ -29,7 +29,7 @@ def emit_model(steps: Steps, embedding: isa.Embed, tapped: bool) -> tuple[int, l
             attention.emit(index)
         else:
             _STATEFUL[block.mixer](steps)
-        if "down" in block.projections:
+        if steps.shape.ffn:
             emit_ffn(steps)
         if tapped and isinstance(drafts, DraftLevels):
             drafts.tap(index)

@@ -82,6 +82,7 @@ class Projection:
         kind: type[Matmul] = Matmul,
         sigmoid: int = 0,
         bare: bool = False,
+        paired: bool = False,
         tokens: NDArray | None = None,
     ) -> None:
         """A PROPOSE has the `tokens` of its rows."""
@@ -93,6 +94,7 @@ class Projection:
                 epilogue=epilogue if group == len(self._groups) - 1 else Epilogue.NONE,
                 sigmoid=sigmoid,
                 bare=bare,
+                paired=paired,
                 planes=self._planes,
                 grouped=grouped,
                 rows=self.rows,

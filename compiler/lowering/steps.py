@@ -18,6 +18,7 @@ from .assembler import Assembler
 from .projection import InputForm, Projection
 
 RESIDUAL = 0  # the scratchpad holds the residual stream, and then a stack of working areas
+INT8_PEAK = 127
 
 
 class Steps:
@@ -38,6 +39,11 @@ class Steps:
         self._top += floats
         self.scratch_words = max(self.scratch_words, self._top)
         return self._top - floats
+
+    @property
+    def room(self) -> int:
+        """Floats that are not taken."""
+        return self.config.scratch_words - self._top
 
     def keep(self, floats: int) -> int:
         """An area that outlasts the layers. No working area may be open."""
@@ -87,25 +93,35 @@ class Steps:
 
     def project(self, norm: str, roles: Sequence[str], destination: int, **fields: Any) -> None:
         """Matrices times a norm of the residual, one after another from `destination` on."""
-
-        def kind(role: str) -> tuple:
-            x = self.image.matrices[self.key(role)]
-            return x.rotated, x.signed, x.planes, 0 if x.grouped else x.scales
-
-        for _, alike in groupby(roles, kind):
+        for _, alike in groupby(roles, self._storage):
             projection = self.projection(*(stacked := list(alike)))
             self.multiply(norm, ", ".join(stacked), projection, destination, **fields)
             destination += projection.rows
 
+    def stackable(self, roles: Sequence[str]) -> bool:
+        """Whether one instruction can take them all."""
+        first, *others = {*map(self._storage, roles)}
+        return not others and first[-1] <= 1
+
+    def _storage(self, role: str) -> tuple:
+        x = self.image.matrices[self.key(role)]
+        return x.rotated, x.signed, x.planes, 0 if x.grouped else x.scales
+
     def multiply(
         self, norm: str, name: str, projection: Projection, destination: int, **fields: Any
     ) -> None:
-        """The engine keeps its input if that is already this norm of the residual."""
-        if self._loaded != (wanted := (self.layer, norm, projection.form)):
-            title = {"ffn_norm": "FFN norm"}.get(norm, norm.replace("_", " "))
-            self.input(title, self.residual, self.shape.hidden, projection.form, self.vector(norm))
-            self._loaded = wanted
+        if not self.holds(norm, projection.form):
+            self.hold(norm, projection.form)
         projection.emit(self.out, self.label(name), destination, **fields)
+
+    def holds(self, norm: str, form: InputForm) -> bool:
+        """Whether the engine's input is this norm of the residual."""
+        return self._loaded == (self.layer, norm, form)
+
+    def hold(self, norm: str, form: InputForm) -> None:
+        title = {"ffn_norm": "FFN norm"}.get(norm, norm.replace("_", " "))
+        self.input(title, self.residual, self.shape.hidden, form, self.vector(norm))
+        self._loaded = self.layer, norm, form
 
     def add_to_residual(self, role: str, projection: Projection, norm: str) -> None:
         """The product with the engine's input, which ends every working area."""
@@ -131,7 +147,8 @@ class Steps:
     @cached_property
     def _ones(self) -> int:
         widths = (x.projections["o"][1] for x in self.shape.blocks if "g" in x.projections)
-        return self.out.floats(np.ones(max([self.shape.hidden, *widths])))
+        experts = self.shape.mixture.experts if self.shape.mixture else 0
+        return self.out.floats(np.ones(max([self.shape.hidden, experts, *widths])))
 
     def embed(self, name: str, op: isa.Embed) -> None:
         """A table in the Hadamard basis holds each row turned."""
@@ -150,6 +167,7 @@ class Steps:
         form: InputForm,
         gains: Floats | None,
         epsilon: float | None = None,
+        weighted: bool = False,
     ) -> None:
         """Give the engine a vector, after an RMSNorm if there are `gains`."""
         self._loaded, norm, factor = None, gains is not None, 1.0
@@ -158,7 +176,12 @@ class Steps:
                 self.image.signs(size) * (1 if gains is None else gains),
                 2 ** (-form.rotation / 2),
             )
-        fields: dict = {"norm": norm, "factor": factor, "grouped": form.grouped}
+        fields: dict = {
+            "norm": norm,
+            "factor": factor,
+            "grouped": form.grouped,
+            "weighted": weighted,
+        }
         self.quantise(
             name, source, size, form.rotation, gains, epsilon=epsilon and epsilon * size, **fields
         )
@@ -178,13 +201,14 @@ class Steps:
         factor: float = 1.0,
         in_place: bool = False,
         grouped: bool = False,
+        weighted: bool = False,
     ) -> None:
         """Quantise so many heads for a mixer, or else one vector for the matmul engine.
 
         Heads that stay `in_place` are not rounded. `gains` repeat, and bring a `norm` with them.
         """
         blocks, norm = max(heads, 1), norm and gains is not None
-        kind, largest = (isa.Transform, 1) if in_place else (isa.Quantise, 127)
+        kind, largest = (isa.Transform, 1) if in_place else (isa.Quantise, INT8_PEAK)
         # The hardware divides by the root of a sum of squares, not of their mean.
         epsilon = self.shape.norm_eps * size if epsilon is None else epsilon
         instruction = kind(
@@ -194,6 +218,7 @@ class Steps:
             rotation=rotation,
             to_attention=heads > 0 and not in_place,
             grouped=grouped,
+            weighted=weighted,
             gained=gains is not None and not norm,
             gains=self.out.floats(np.resize(gains, blocks * size)) if gains is not None else 0,
             blocks=blocks,

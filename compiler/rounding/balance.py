@@ -5,14 +5,14 @@ column, ruins both. Moving a factor from one side to the other leaves the float 
 was. docs/planes.md explains the rule.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.architecture import Architecture
+from ...model.architecture import FFN_ROLES, Architecture, plain_role
 from ...model.checkpoint.matrices import scaled
 from ...model.weights import Layer, Matrix, Model
 from ...spec.numbers import Floats
@@ -22,7 +22,7 @@ _MOST_OCTAVES = 24
 
 def balance(model: Model) -> Model:
     layers = tuple(_balance_layer(layer, model.architecture) for layer in model.layers)
-    return _balance_norm(replace(model, layers=layers), "final_norm", ["head"])
+    return replace(model, layers=layers, **_balance_norm(vars(model), "final_norm", ["head"]))
 
 
 def _balance_layer(layer: Any, shape: Architecture) -> Layer:
@@ -35,26 +35,43 @@ def _balance_layer(layer: Any, shape: Architecture) -> Layer:
         for_each_head = np.broadcast_to(moved.reshape(shape.kv_heads, 1, -1), by_head.shape)
         layer = _with_rows(layer, ["v", "v_bias"], 1 / moved)
         layer = replace(layer, o=_with_columns(layer.o, for_each_head.ravel()))
-    if layer.down and layer.ffn_sub_norm is None and not layer.down.ternary:
-        made = _row_sizes(layer.up, layer.ffn_norm) * _row_sizes(layer.gate, layer.ffn_norm)
-        moved = _factors(made, _column_sizes(layer.down))
-        layer = replace(_with_rows(layer, ["up"], 1 / moved), down=_with_columns(layer.down, moved))
-    inputs = [role for role in layer.projections if role not in ("o", "gate", "up", "down")]
-    layer = _balance_norm(layer, "attention_norm", inputs)
-    layer = _balance_norm(layer, "attention_sub_norm", ["o"])
-    layer = _balance_norm(layer, "ffn_norm", ["gate", "up"])
-    return _balance_norm(layer, "ffn_sub_norm", ["down"])
+    parts, roles = layer.parts, [*layer.projections]
+
+    def of_kinds(*kinds: str) -> list[str]:
+        return [role for role in roles if plain_role(role) in kinds]
+
+    for ffn in zip(*map(of_kinds, FFN_ROLES), strict=True) if layer.ffn_sub_norm is None else ():
+        parts |= _balance_ffn(parts, *ffn)
+    others = of_kinds("o", "router", *FFN_ROLES)
+    for norm, users in (
+        ("attention_norm", [role for role in roles if role not in others]),
+        ("attention_sub_norm", ["o"]),
+        ("ffn_norm", of_kinds("gate", "up", "router")),
+        ("ffn_sub_norm", ["down"]),
+    ):
+        parts |= _balance_norm(parts, norm, users)
+    return layer.with_parts(parts)
 
 
-def _balance_norm(owner: Any, norm: str, users: Sequence[str]) -> Any:
-    """A ternary matrix has no scale for a column."""
-    gains, matrices = getattr(owner, norm), {x: getattr(owner, x) for x in users}
-    if gains is None or any(matrix.ternary for matrix in matrices.values()):
-        return owner
-    used = [np.exp2(_octaves(_column_sizes(matrix))) for matrix in matrices.values()]
+def _balance_ffn(parts: Mapping[str, Any], gate: str, up: str, down: str) -> dict:
+    if parts[down].ternary:
+        return {}
+    gains = parts.get("ffn_norm")
+    made = _row_sizes(parts[up], gains) * _row_sizes(parts[gate], gains)
+    moved = _factors(made, _column_sizes(parts[down]))
+    return {
+        up: scaled(parts[up], np.reciprocal(moved), f"The balanced {up}"),
+        down: _with_columns(parts[down], moved),
+    }
+
+
+def _balance_norm(parts: Mapping[str, Any], norm: str, users: Sequence[str]) -> dict:
+    """The parts that change. A ternary matrix has no scale for a column."""
+    if (gains := parts.get(norm)) is None or any(parts[x].ternary for x in users):
+        return {}
+    used = [np.exp2(_octaves(_column_sizes(parts[x]))) for x in users]
     moved = _factors(np.abs(gains), _rms(np.array(used), 0))
-    changed = {name: _with_columns(matrix, moved) for name, matrix in matrices.items()}
-    return replace(owner, **{norm: gains / moved}, **changed)
+    return {norm: gains / moved} | {x: _with_columns(parts[x], moved) for x in users}
 
 
 def _balance_scores(layer: Any, shape: Architecture) -> Layer:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ...model.architecture import GATE_ROLES
+from ...model.architecture import PRECISE_ROLES
 from ...model.random import with_random_coarse_head
 from ...model.weights import Matrix, Model
 from ...spec.config import ceil_div
@@ -71,7 +71,7 @@ def round_calibrated(
 
     stand_in = with_random_coarse_head(model) if shortlist else model
     chosen = dict.fromkeys(floats, planes)
-    fixed = (*GATE_ROLES, *["head"] * bool(stand_in.coarse_head))
+    fixed = (*PRECISE_ROLES, *["head"] * bool(stand_in.coarse_head))
     shared = [key for key in floats if mean_planes and key[1] not in fixed]
     trits = _spare_trits(stand_in, shared, mean_planes) if mean_planes else 0
 

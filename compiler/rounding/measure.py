@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...model.accelerator import gram, jax, jnp
+from ...model.architecture import is_expert, plain_role
 from ...model.layer import Array, Arrays, FloatLayer, LayerKind, arrays_of, rms_norm, softmax
 from ...model.weights import Model
 from ...spec.numbers import Floats
@@ -39,6 +40,11 @@ _TOKENS_A_ROW = 4
 _PROBED_TOKENS = 128
 
 
+def _input_of(role: str) -> str:
+    routed = is_expert(role) and plain_role(role) != "down"
+    return "router" if routed else _SAME_INPUT.get(role, role)
+
+
 class Measurements:
     def __init__(self, model: Model, wanted: Collection[Key], folder: Path) -> None:
         self._model, self._folder, self._wanted = model, folder, wanted
@@ -52,7 +58,7 @@ class Measurements:
         with progress_bar("Measuring inputs", shape.layers, "layers") as progress:
             for index, layer in enumerate(model.layers):
                 self._save_streams(index, streams)
-                roles = tuple(sorted({_SAME_INPUT.get(x, x) for x in self._roles(index)}))
+                roles = tuple(sorted({*map(_input_of, self._roles(index))}))
                 weights, sums = jax.device_put(arrays_of(layer)), defaultdict[str, Any](int)
                 for window, x in enumerate(streams):
                     run = _forward(LayerKind.of(shape, index), roles, weights, x)
@@ -74,7 +80,7 @@ class Measurements:
         After the backward pass, half of it counts each token by how much its output matters.
         """
         layer, role = key
-        plain = np.load(self._path(layer, _SAME_INPUT.get(role, role)))
+        plain = np.load(self._path(layer, _input_of(role)))
         weighted = self._path(layer, f"{role}-inputs")
         return (plain + np.load(weighted)) / 2 if weighted.exists() else plain
 
@@ -93,7 +99,7 @@ class Measurements:
             for index in reversed(layers):
                 kind, roles = LayerKind.of(shape, index), self._roles(index)
                 weights = jax.device_put(arrays_of(model.layers[index]))
-                sums = {role: _OutputSums(tokens) for role in roles}
+                sums = {role: _OutputSums(tokens, not is_expert(role)) for role in roles}
                 for window, x in enumerate(np.load(self._path(index, "stream"))):
                     gradients[window], seen = _backward(kind, roles, weights, x, gradients[window])
                     for role in roles:
@@ -184,13 +190,13 @@ def _backward(kind: LayerKind, roles: Sequence[str], weights: Arrays, x: Array, 
 
 
 class _OutputSums:
-    def __init__(self, tokens: int) -> None:
-        self._tokens = tokens
+    def __init__(self, tokens: int, meets_all: bool) -> None:
+        self._tokens, self._meets_all = tokens, meets_all
         self._inputs = self._outputs = self._squares = 0
 
     def add(self, inputs: Array, gradients: Array, squares: Array) -> None:
         self._squares += np.asarray(squares, np.float64)
-        if _TOKENS_A_ROW * len(squares) <= self._tokens:
+        if self._meets_all and _TOKENS_A_ROW * len(squares) <= self._tokens:
             self._inputs += gram(inputs)
             self._outputs += gram(gradients)
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.architecture import GATE_ROLES, Architecture
+from ...model.architecture import GATE_ROLES, PRECISE_ROLES, Architecture, plain_role
 from ...model.weights import Layer, Matrix, Model
 from ...spec.config import MAX_PLANES, SCALE_GROUP
 from ...spec.numbers import Floats, hadamard
@@ -20,7 +20,7 @@ _ONE_INSTRUCTION_ONLY = ("up", "mix", "g", "head")
 # From this width on, an instruction a scale reads fewer bytes than factors in the engine do.
 _WIDE_GROUP = 8 * SCALE_GROUP
 # The error of the basis is then a small part of the coarse rows' own.
-_FIXED_PLANES = {"basis": 3} | dict.fromkeys(GATE_ROLES, MAX_PLANES)
+_FIXED_PLANES = {"basis": 3} | dict.fromkeys(PRECISE_ROLES, MAX_PLANES)
 # The keys' default centre suits positions up to here, and the early ones most.
 _CENTRED_POSITIONS = 1024
 _WIDE_CACHE = CacheFormat()
@@ -84,7 +84,7 @@ def store_matrix(
 ) -> StoredMatrix:
     rows, columns = matrix.shape
     scales = matrix.ternary().scales.shape[1] if matrix.ternary else 1
-    width, divisible = columns // scales, key[1] not in _ONE_INSTRUCTION_ONLY
+    width, divisible = columns // scales, plain_role(key[1]) not in _ONE_INSTRUCTION_ONLY
     grouped = scales > 1 and width % SCALE_GROUP == 0 and not (divisible and width >= _WIDE_GROUP)
     exact = matrix.ternary if grouped or scales == 1 or divisible else None
 

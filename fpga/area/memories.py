@@ -47,6 +47,7 @@ def memories(config: Config) -> dict[str, list[Ram]]:
         "vector": _declared(VectorUnit.rams(config)),
         "attention": _declared(AttentionUnit.rams(config)),
         "convolution": [],
+        "router": [],
         "recurrent": _declared(RecurrentUnit.rams(config)),
         "shortlist": _declared(ShortlistUnit.rams(config)),
         "verify": _declared(Verifier.rams(config)),

@@ -47,6 +47,8 @@ _PARTS = {
         "cache byte": _Part(70, 40, 30, 50),
         "narrow port byte": _Part(30, 0, 15, 0),
         "token": _Part(100, 10, 50, 10),
+        "value pages": _Part(700, 300, 400, 300, 1),
+        "paging query": _Part(200, 100, 90, 100),
     },
     "convolution": {
         "once": _Part(650, 450, 400, 400),
@@ -60,6 +62,11 @@ _PARTS = {
         "recurrent lane": _Part(200, 400, 60, 120, 5),
         "port byte": _Part(60, 40, 30, 30),
         "token": _Part(100, 60, 60, 60),
+    },
+    "router": {
+        "once": _Part(1300, 1000, 700, 800, 3),
+        "vector lane": _Part(60, 0, 35, 0),
+        "token": _Part(0, 24, 0, 24),
     },
     "shortlist": {
         "once": _Part(1200, 1050, 650, 900, 2),
@@ -99,6 +106,8 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "further element": config.vector_lanes * (config.vector_width - 1),
         "cache byte": config.cache_bytes,
         "narrow port byte": config.cache_bytes * config.narrow_cache,
+        "value pages": config.value_pages,
+        "paging query": config.attention_queries * config.value_pages,
         "sampled drafts": config.sampled_drafts,
         "drafts' port byte": config.port_bytes * (config.sampled_drafts or config.logit_processing),
         "logit processing": config.logit_processing,

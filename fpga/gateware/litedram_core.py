@@ -10,6 +10,7 @@ from typing import Any
 from litedram import modules
 from litedram.core.controller import ControllerSettings, LiteDRAMController
 from litedram.core.crossbar import LiteDRAMCrossbar
+from litedram.core.refresher import Refresher
 from litedram.phy import ECP5DDRPHY, GENSDRPHY
 from litex.gen.fhdl import verilog
 from migen import ClockDomain, ClockSignal, Module, ResetSignal, Signal
@@ -66,9 +67,20 @@ def for_simulation(chip: DramChip, clock_mhz: float, crossed: bool) -> str:
     return core.to_verilog({})
 
 
+class _Refresher(Refresher):
+    """The end of the ZQCS timer is a register. As a comparison of all its bits, it would start the
+    controller's longest path."""
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        if timer := getattr(self, "zqcs_timer", None):
+            timer._fragment.comb = [x for x in timer._fragment.comb if x.l is not timer.done]
+            timer.sync += timer.done.eq(timer.wait & (timer.count == 1))
+
+
 def streaming_settings() -> Any:
     """One master in order needs no deep queue in each bank, and streams keep their rows open."""
-    return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False)
+    return ControllerSettings(cmd_buffer_depth=2, with_auto_precharge=False, refresh_cls=_Refresher)
 
 
 def connect_native(native: Any, phy: Any, port: Callable, ready: Any, first_word: int = 0) -> list:

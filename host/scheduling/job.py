@@ -1,5 +1,6 @@
 """One sequence to generate, and what came of it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +16,8 @@ from .offsets import Terms
 from .transcript import Transcript
 
 Stop = Literal["eos", "stop", "length", "context", "interrupted"]
+# How block diffusion reveals tokens: those above a confidence, or those that pass a causal check.
+Reveal = float | Literal["causal"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,11 +32,12 @@ class Generation:
     prefill: tuple[PassRecord, ...]
     decode: tuple[PassRecord, ...]
     seconds: float = 0.0  # of wall time, from the first new token to the last
+    by_blocks: bool = False  # then a pass without the head, which stores a block, is its own too
 
     @property
     def passes(self) -> int:
         """Passes after the one that gave the first token, not counting a draft model's."""
-        return sum(record.head and not record.draft for record in self.decode)
+        return sum((record.head or self.by_blocks) and not record.draft for record in self.decode)
 
     @property
     def host_seconds(self) -> float:
@@ -66,12 +70,14 @@ class Job:
     transcript: Transcript
     terms: Terms | None = None
     constraint: Constraint | None = None
+    reveal: Reveal | None = None
     logits_from: int | None = None  # the first position whose logits are wanted
     request: object = None  # lanes are shared fairly among these
     # On a server: whose it is. Only their jobs reuse its cache or learn from its text.
     client: str | None = None
 
     tokens: list[int] = field(init=False)  # the prompt, and then the new tokens as they come
+    ahead: dict[int, int] = field(default_factory=dict)  # of a block: later tokens, by position
     stop: Stop | None = None
     done: bool = False
     at_stop_id: bool = False  # its last token ended it, and has no text
@@ -108,6 +114,12 @@ class Job:
         if self.transcript.stopped:
             self.stop = "stop"
 
+    def note_time(self) -> None:
+        """A pass has given it tokens."""
+        now = time.perf_counter()
+        self.first_token_time = self.first_token_time or now
+        self.seconds = now - self.first_token_time
+
     def check_end(self, context: int) -> None:
         if self.constraint and (cause := self.constraint.failure):
             self.failure = (
@@ -137,4 +149,5 @@ class Job:
             prefill=tuple(self.prefill),
             decode=tuple(self.decode),
             seconds=self.seconds,
+            by_blocks=self.reveal is not None,
         )

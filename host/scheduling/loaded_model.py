@@ -52,6 +52,7 @@ class KvCache:
     # The lengths at which a client's message, prompt or answer ends.
     ends: set[int] = field(default_factory=set)
     states: States | None = None
+    block: int = 1  # a row depends on all the tokens of its block, so it holds only whole blocks
 
     def reusable_length(self, tokens: Sequence[int], client: str | None) -> int:
         """A client gets only whole messages back, or it could guess another's token by token."""
@@ -69,7 +70,7 @@ class KvCache:
 
     def resumable_length(self, length: int) -> int:
         """The most tokens, up to so many, that a pass can follow."""
-        return self.states.nearest(length) if self.states else length
+        return self.states.nearest(length) if self.states else length - length % self.block
 
     def truncate(self, length: int) -> None:
         """It may have to go further back."""
@@ -99,8 +100,9 @@ class KvCache:
                 history=self.history,
             )
         ]
-        for parent, token in enumerate(tokens[1:], first):
-            nodes.append(Node.trusted(token=token, forced=True, parent=parent, seed=seed))
+        for k, token in enumerate(tokens[1:], 1):
+            link: dict = {"parent": first + k - 1, "joined": k % self.block > 0}
+            nodes.append(Node.trusted(token=token, forced=True, seed=seed, **link))
         return nodes
 
 
@@ -128,6 +130,7 @@ class LoadedModel:
         drafts: Sequence[Distribution] = (),
         spill: int | None = None,
         masked: bool = False,
+        confidence: bool = False,
         offset_count: int = 0,
         levels: int = 0,
         meanwhile: Meanwhile = None,
@@ -150,6 +153,7 @@ class LoadedModel:
                 resample=bool(drafts),
                 penalise=any(x.penalises for x in samplers),
                 masked=masked,
+                confidence=confidence,
                 offset_count=offset_count,
                 # A shortlist and a nucleus work there even if nobody asks for a spill.
                 spill_address=plan.spill if spill is None else spill,
@@ -164,16 +168,23 @@ class LoadedModel:
         )
         context, useful_bytes, spent = 0, 0.0, 0.0
 
+        def count(fetched: int | None = None) -> None:
+            nonlocal context, useful_bytes
+            roots = [node.position for node in nodes if node.root]
+            sizes = (context := sum(roots)) + len(nodes), head, len(nodes), len(roots), levels
+            useful_bytes = self.image.useful_bytes(*sizes, fetched)
+
         def work() -> None:
-            nonlocal context, useful_bytes, spent
-            began, roots = time.perf_counter(), [node.position for node in nodes if node.root]
-            positions = (context := sum(roots)) + len(nodes)
-            useful_bytes = self.image.useful_bytes(positions, head, len(nodes), len(roots), levels)
+            nonlocal spent
+            began = time.perf_counter()
+            count()
             if meanwhile:
                 meanwhile()
             spent = time.perf_counter() - began
 
         result = self.device.run(request, work)
+        if self.image.attend_within and result.counters:
+            count(result.counters["cache_beats"] * self.device.config.port_bytes)
         self.log.append(
             PassRecord(
                 draft=self.is_draft,

@@ -1,6 +1,5 @@
 """The scheduler. It is the same for every device, drafter and number of sequences."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
@@ -92,7 +91,8 @@ class Scheduler:
         for slot, count in unread.items():
             work[slot.job.request] += count
         for slot, count in sorted(unread.items(), key=lambda x: work[x[0].job.request]):
-            known = slot.pending[: min(count, size - len(nodes), self._to_next_mark(slot.cache))]
+            count = min(count, size - len(nodes), self._to_next_mark(slot.cache))
+            known = slot.pending[: count - count % slot.cache.block]
             share = Share(slot=slot, first=len(nodes), known=known)
             if not known:
                 break
@@ -258,9 +258,7 @@ class Scheduler:
             job.append(token, self._plan.context)
         kept = slot.pending[:-1]
         slot.cache.extend(kept, taken[1 : 1 + len(kept) - len(share.known)])
-        now = time.perf_counter()
-        job.first_token_time = job.first_token_time or now
-        job.seconds = now - job.first_token_time
+        job.note_time()
         new_tokens = tuple(job.tokens[length:])
         room = min(self._model.device.config.tokens // len(self.slots.running), self._draft_nodes)
         if job.constraint and self._take_forced(slot, room - 1):

@@ -62,6 +62,10 @@ def work_for(
     with blaming(wanted.param if wanted else field):
         every = [prompt for prompt in prompts for _ in range(request.n)]
         jobs = maker.make(every, {**options, "grammar": grammar})
+    if maker.by_blocks and request.alternatives is not None:
+        raise ApiError(
+            400, "A model that decodes by block diffusion gives no logprobs.", "logprobs"
+        )
     _adjust(jobs, request, tokenizer, expected)
     return Work(jobs, expected)
 

@@ -9,17 +9,19 @@ import numpy as np
 
 from ...spec.numbers import Floats
 from ...support.errors import InputError
-from ..architecture import GATE_ROLES, Architecture
+from ..architecture import PRECISE_ROLES, Architecture, is_expert
 from ..weights import Layer, Matrix, Model, MultiTokenLayer, TextFormat
 from .matrices import Shape, reordered
 from .mixers import Rows, channel_order, picked_rows, value_order
+from .mixtures import EXPERT
 
 
 class Weights(Protocol):
     """A format's tensors. Names leave out the final ".weight" or ".bias"."""
 
     # By the fields of `Layer` and `Model`; "{}" stands for the layer's number. Matrices that
-    # share a name are stacked in it. A key such as "conv.o" holds for that mixer alone.
+    # share a name are stacked in it. A key such as "conv.o" holds for that mixer alone,
+    # and one such as "routed.up" for a layer with experts.
     names: dict[str, str]
     tiled: bool  # see `value_order`
 
@@ -49,7 +51,7 @@ def assemble(
         else:
             notices.append("The head is marked as tied but differs from the embedding: using both.")
     ternary = all(
-        matrix.ternary or role in GATE_ROLES
+        matrix.ternary or role in PRECISE_ROLES
         for x in layers
         for role, matrix in x.projections.items()
     )
@@ -89,9 +91,13 @@ def with_multi_token(model: Model, weights: Weights, names: Sequence[str]) -> Mo
 
 
 def layer_names(architecture: Architecture, weights: Weights, index: int) -> dict[str, str]:
-    mixer = architecture.blocks[index].mixer
+    mixer, projections, *_ = architecture.blocks[index]
     names = {field: name.format(index) for field, name in weights.names.items()}
-    names |= {field.removeprefix(f"{mixer}."): x for field, x in names.items() if "." in field}
+    for kind in (mixer, *["routed"] * ("router" in projections)):
+        names |= {field.removeprefix(f"{kind}."): x for field, x in names.items() if "." in field}
+    for role in filter(is_expert, projections):
+        kind, number = role.split(".")
+        names[role] = names[f"expert_{kind}"].replace(EXPERT, number)
     picked = picked_rows(architecture, mixer, weights.tiled)
     return names | {role: names[rows.stored] for role, rows in picked.items()}
 
@@ -117,7 +123,11 @@ def _layer(architecture: Architecture, weights: Weights, index: int) -> Layer:
         parts[field] = weights.vector(names[field], size)
     for role in "qkv" if architecture.qkv_bias else "":
         parts[f"{role}_bias"] = weights.vector(names[role], shapes[role][0], "bias")
-    return Layer(**parts, **(_state_vectors(architecture, weights, index) if vectors else {}))
+    if size := vectors.get("router_bias"):
+        parts["router_bias"] = weights.array(names["router_bias"], (size,))
+    return Layer.of(
+        parts | (_state_vectors(architecture, weights, index) if "taps" in vectors else {})
+    )
 
 
 def _state_vectors(shape: Architecture, weights: Weights, index: int) -> dict:

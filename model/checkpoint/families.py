@@ -6,10 +6,11 @@ family a model is of.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..architecture import Architecture
+from ..architecture import FFN_ROLES, Architecture
+from . import mixtures
 from .fields import Fields
 from .gguf import hybrids as gguf_hybrids
 from .hf import hybrids as hf_hybrids
@@ -113,6 +114,20 @@ def _mamba_tensors(module: str) -> dict[str, str]:
     names |= {"step_bias": "dt_bias", "rates": "A_log", "skip": "D"}
     return {f"mamba.{role}": f"{module}.{name}" for role, name in names.items()}
 
+
+def _expert_tensors(module: str, router: str, *names: str) -> dict[str, str]:
+    own = (f"{module}.experts.{mixtures.EXPERT}.{name}" for name in names)
+    roles = (f"expert_{role}" for role in FFN_ROLES)
+    return {"router": f"{module}.{router}", **dict(zip(roles, own, strict=True))}
+
+
+_PROJECTIONS = "gate_proj", "up_proj", "down_proj"
+_GRANITE_EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 2}
+_GRANITE_TENSORS = {
+    **dict.fromkeys(("gate", "up"), "shared_mlp.input_linear"),
+    "down": "shared_mlp.output_linear",
+    **_expert_tensors("block_sparse_moe", "router", *_PROJECTIONS),
+}
 
 FAMILIES = {
     "llama": Family(
@@ -301,11 +316,10 @@ FAMILIES = {
     ),
     "granite4": Family(
         classes={"granitemoehybrid": ("GraniteMoeHybrid",)},
+        defaults=_GRANITE_EXPERTS | {"shared_intermediate_size": 1024},
         aliases={"layers_block_type": "layer_types"},
         absent=("mamba_proj_bias",),
-        tensors=dict.fromkeys(("gate", "up"), "shared_mlp.input_linear")
-        | {"down": "shared_mlp.output_linear"}
-        | _mamba_tensors("mamba"),
+        tensors=_GRANITE_TENSORS | _mamba_tensors("mamba"),
         multipliers=_granite,
         ropes=hf_layers.granite_ropes,
         blocks=hf_hybrids.granite4,
@@ -317,3 +331,49 @@ FAMILIES = {
         ),
     ),
 }
+
+
+def _derive(name: str, base: str, in_gguf: Mapping[str, Any] | None, **changes: Any) -> None:
+    """A family that differs from another only in these fields. Defaults and tensors add up."""
+    old = FAMILIES[base]
+    changes |= {x: {**getattr(old, x), **changes.get(x, {})} for x in ("defaults", "tensors")}
+    gguf = replace(old.gguf, **in_gguf) if old.gguf and in_gguf else None
+    FAMILIES[name] = replace(old, **changes, gguf=gguf, wrappers=())
+
+
+_derive(
+    "qwen3_moe",
+    "qwen3",
+    {"names": ("qwen3moe",), "blocks": mixtures.in_gguf},
+    classes={"qwen3_moe": ("Qwen3Moe",)},
+    defaults={"head_dim": None, "num_key_value_heads": 4}
+    | {"num_local_experts": 128, "num_experts_per_tok": 8},
+    aliases={"num_experts": "num_local_experts"},
+    tensors=_expert_tensors("mlp", "gate", *_PROJECTIONS),
+    windows=hf_layers.qwen_moe_windows,
+    blocks=mixtures.qwen3,
+)
+_derive(
+    "granite_moe",
+    "granite",
+    {"names": ("granitemoe",), "blocks": mixtures.in_gguf},
+    classes={"granitemoe": ("GraniteMoe",), "granitemoeshared": ("GraniteMoeShared",)},
+    defaults=_GRANITE_EXPERTS,
+    tensors=_GRANITE_TENSORS,
+    blocks=mixtures.granite,
+)
+_derive(
+    "lfm2_moe",
+    "lfm2",
+    {"names": ("lfm2moe",), "blocks": gguf_hybrids.lfm2_moe},
+    classes={"lfm2_moe": ("Lfm2Moe",)},
+    defaults={"num_local_experts": 32, "num_experts_per_tok": 4},
+    aliases={**FAMILIES["lfm2"].aliases, "num_experts": "num_local_experts"},
+    tensors=_expert_tensors("feed_forward", "gate", "w1", "w3", "w2")
+    | {"router_bias": "feed_forward.expert_bias"},
+    blocks=hf_hybrids.lfm2_moe,
+)
+_derive("sdar", "qwen3", None, classes={"sdar": ("SDAR",)}, blocks=hf_hybrids.sdar)
+_derive(
+    "sdar_moe", "qwen3_moe", None, classes={"sdar_moe": ("SDARMoe",)}, blocks=hf_hybrids.sdar_moe
+)

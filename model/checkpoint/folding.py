@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..architecture import plain_role
 from ..weights import Layer, Matrix, Model
 from . import matrices
 
@@ -54,9 +55,11 @@ def _scale(layer: Layer, scores: ArrayLike, residual: float) -> Layer:
     # A norm would undo a factor that came before it.
     queries = ("q", "q_bias") if layer.q_norm is None else ("q_norm",)
     post_norms = ("attention_post_norm", "ffn_post_norm")
-    outputs = ("o", "down") if layer.ffn_post_norm is None else post_norms
+    outputs = [role for role in layer.projections if plain_role(role) in ("o", "down")]
+    outputs = outputs if layer.ffn_post_norm is None else post_norms
     factors = dict.fromkeys(queries, scores) | dict.fromkeys(outputs, residual)
-    return replace(layer, **{name: _times(getattr(layer, name), x) for name, x in factors.items()})
+    parts = layer.parts
+    return layer.with_parts({name: _times(parts.get(name), x) for name, x in factors.items()})
 
 
 def _pair_up(layer: Layer, size: int, unturned: int) -> Layer:

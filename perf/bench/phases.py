@@ -37,7 +37,13 @@ class MeasuredPhases:
                     passes[name].append(bench.measure(work))
                     bar.update()
         figures = {
-            name: Phase.of(model.image, model.config, chosen[name], sum(x.cycles for x in measured))
+            name: Phase.of(
+                model.image,
+                model.config,
+                chosen[name],
+                sum(x.cycles for x in measured),
+                [x.counters["cache_beats"] for x in measured],
+            )
             for name, measured in passes.items()
         }
         return cls(model, passes, figures)

@@ -18,9 +18,12 @@ def count_activity(model: Executable, passes: Sequence[Workload]) -> dict[str, i
     image, config, counts = model.image, model.config, Counter[str]()
 
     def count(ops: Iterable[isa.Instruction], work: Workload, times: int = 1) -> None:
+        mixture, share = image.architecture.mixture, 1.0
         for op in ops:
+            if isinstance(op, isa.Expert) and mixture:
+                share = 1 if op.always else mixture.read_share(work.tokens)
             for kind, amount in _of_instruction(op, config, work):
-                counts[kind] += round(times * amount)
+                counts[kind] += round(times * share * amount)
 
     attending = [op for op in model.program if isinstance(op, isa.Attend)]
     for work, times in thinned(passes):
@@ -87,6 +90,8 @@ def _of_instruction(
             yield "multiplies", 4 * columns * state.rows
             yield "ram_bytes", (4 * 2 + 3) * columns * state.rows  # twice in and out; three codes
             yield from _vector(columns, operations=8)
+        case isa.Route():
+            yield from _vector(work.tokens * op.count, operations=op.chosen + 4)
         case isa.Embed():
             yield "dram_bytes", work.tokens * op.row_bytes
         case isa.Load() if op.multiply:

@@ -1,6 +1,6 @@
 """The first stage of ATTEND: which rows to fetch, well ahead of the lanes."""
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -24,11 +24,18 @@ def first_visible(m: Module, position: Value, window: Value) -> Value:
     return Mux(first < 0, 0, first[: len(position)])
 
 
+def ends_walk(config: Config, op: data.View, segment: Value, slot: Value) -> Value:
+    """Whether a segment is the last to be taken, of those up to this slot's."""
+    top = slot[ROW_BITS:]
+    return segment == (Mux(op.within.any(), top.any(), top) if config.value_pages else top)
+
+
 class BlockFetcher(wiring.Component):
     """Steps through every sequence, KV head and segment, and asks for each block once.
 
     Rows before the root's window or past the last slot are never fetched. A block is passed on
     once the head buffer has been `supplied` with its queries. `command` ends with the last.
+    To skip pages, it takes the first segment, and then the others from the last one down.
     """
 
     command: stream.Interface
@@ -63,6 +70,7 @@ class BlockFetcher(wiring.Component):
         heads_left, last_query = Signal.like(op.kv_heads), Signal(records.SUPPLY)
         skip, beats = self._locate(m, first, last, segment, part, address)
         wait = Signal(range(beats.time + 1))
+        following = self._follow(m, last, segment, address)
 
         with m.FSM():
             with m.State("idle"):
@@ -91,7 +99,7 @@ class BlockFetcher(wiring.Component):
                 m.d.sync += [heads_left.eq(heads_left - 1), last_query.eq(last_query + op.group)]
                 m.next = f"locate {_PARTS[0].name}"
             after = [*(f"locate {x.name}" for x in _PARTS[1:]), "wait for queries"]
-            for each, following in zip(_PARTS, after, strict=True):
+            for each, then in zip(_PARTS, after, strict=True):
                 with m.State(f"locate {each.name}"):
                     m.d.sync += [part.eq(each.value), wait.eq(wait + 1)]
                     with m.If(wait == beats.time):
@@ -101,7 +109,7 @@ class BlockFetcher(wiring.Component):
                     m.d.comb += self.spans[each.value].valid.eq(1)
                     m.d.sync += [wait.eq(0), extent.skip.eq(skip), extent.beats.eq(beats.value)]
                     with m.If(self.spans[each.value].ready):
-                        m.next = following
+                        m.next = then
             with m.State("wait for queries"), m.If(last_query < self.supplied):
                 m.next = "offer"
             with m.State("offer"):
@@ -109,7 +117,7 @@ class BlockFetcher(wiring.Component):
                 with m.If(self.blocks.ready):
                     m.next = "next"
             with m.State("next"):
-                m.d.sync += [segment.eq(segment + 1), address.eq(address + op.stride)]
+                m.d.sync += Cat(segment, address).eq(following)
                 with m.If(~out.last_segment):
                     m.next = f"locate {_PARTS[0].name}"
                 with m.Elif(heads_left.any()):
@@ -122,6 +130,16 @@ class BlockFetcher(wiring.Component):
                     m.d.comb += self.command.ready.eq(1)
                     m.next = "idle"
         return m
+
+    def _follow(self, m: Module, last: Value, segment: Value, address: Value) -> Value:
+        """The next segment, and above it its address."""
+        stride, step = self.command.payload.stride, Const(1)
+        if self._config.value_pages:
+            paging, top = self.command.payload.within.any(), last[ROW_BITS:]
+            step = Mux(paging, Mux(segment.any(), -1, top), 1)
+            step = registered(m, "step", step[: len(top) + 1].as_signed())
+            stride = registered(m, "leap", (step * stride)[:32])
+        return Cat((segment + step)[: len(segment)], address + stride)
 
     def _locate(
         self, m: Module, first: Value, last: Value, segment: Value, part: Value, address: Value
@@ -136,7 +154,7 @@ class BlockFetcher(wiring.Component):
         m.d.sync += [
             out.first.eq(segment.shift_left(ROW_BITS) | top.value),
             out.last_row.eq(bottom.value - top.value),
-            out.last_segment.eq(is_last),
+            out.last_segment.eq(ends_walk(self._config, self.command.payload, segment, last)),
         ]
 
         s = s.next()

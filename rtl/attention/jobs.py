@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -10,17 +10,17 @@ from amaranth.utils import exact_log2
 from ...spec.config import SEGMENT, Config
 from ...spec.isa import Attend
 from ..lib import records
-from ..lib.pipeline import Stage, shared
-from .blocks import first_visible
+from ..lib.pipeline import Stage, registered, shared
+from .blocks import ends_walk, first_visible
 from .geometry import ROW_BITS, geometry
-from .records import block, key_job, query_job, value_job
+from .pages import PAGE_BITS
+from .records import block, key_job, page_job, query_job, value_job
 
 
 def job(config: Config) -> data.StructLayout:
     """A part for each stage that follows."""
-    return data.StructLayout(
-        {"queries": query_job(config), "keys": key_job(config), "values": value_job(config)}
-    )
+    parts = {"queries": query_job(config), "keys": key_job(config), "values": value_job(config)}
+    return data.StructLayout(parts | ({"pages": page_job(config)} if config.value_pages else {}))
 
 
 class _View(NamedTuple):
@@ -29,6 +29,7 @@ class _View(NamedTuple):
     any_row: Value
     first_segment: Value
     last_segment: Value
+    own_segment: Value
     hidden: Value
     path: Value
     latency: int
@@ -145,15 +146,33 @@ class JobDealer(wiring.Component):
         opens, closes = s[first][ROW_BITS:], node.slot[ROW_BITS:]
         any_row = s.register("any_row", (opens <= segment) & (segment <= closes)).value
         first_segment = s.register("first_segment", opens == segment).value
-        last_segment = s.register("last_segment", closes == segment).value
+        ends = ends_walk(self._config, self.op, segment, node.slot)
+        last_segment = s.register("last_segment", ends).value
+        own_segment = s.register("own_segment", closes == segment).value
         hidden, least_depth = beyond("hidden", given.first), beyond("least_depth", node.start)
 
         # A window can be so short that it hides some of a node's ancestors in the tree.
         s = s.next()
         depths = ((x.position - x.start)[:depth_bits] for x in self.batch.nodes)
         recent = Cat(depth >= least_depth for depth in depths)
-        path = s.register("path", node.path & recent >> given.root)
-        return _View(any_row, first_segment, last_segment, hidden, path.value, path.time)
+        seen = node.path & recent >> given.root
+        if self._config.block_attention:
+            seen |= self._rest_of_block(m, index)
+        path = s.register("path", seen)
+        segments = first_segment, last_segment, own_segment
+        return _View(any_row, *segments, hidden, path.value, path.time)
+
+    def _rest_of_block(self, m: Module, index: Value) -> Value:
+        """The later nodes that are joined to this one, as bits of a path, two cycles on."""
+        later: list[Value] = [Const(0)]
+        for k, node in enumerate(self.batch.nodes[1:], 1):
+            joins = node.joined & ~node.root & (self.batch.count > k)
+            later.append(
+                shared(m, "joined", registered(m, "joins", joins) & (later[-1] | (index == k - 1)))
+            )
+        return registered(
+            m, "block", registered(m, "later", Cat(later)) >> self.blocks.payload.root
+        )
 
     def _seat(self, m: Module, query: _Query, view: _View, seated: Value, release: Value) -> Value:
         """Put the query in the job's next free place. Returns whether there is none."""
@@ -187,6 +206,15 @@ class JobDealer(wiring.Component):
                     merged.first.eq(view.first_segment),
                     merged.last.eq(view.last_segment),
                 ]
+            if self._config.value_pages:
+                paged = out.pages.queries[index]
+                m.d.comb += [paged.present.eq(merged.present), paged.first.eq(merged.first)]
+                m.d.comb += paged.name.eq(Cat(merged.node, merged.member))
+                with m.If(seated & (place == index)):
+                    m.d.sync += paged.own.eq(view.own_segment)
+        if self._config.value_pages:
+            m.d.comb += out.pages.last_page.eq(given.last_row[PAGE_BITS:])
+            m.d.comb += out.pages.release.eq(release)
         with m.If(self.jobs.valid & self.jobs.ready):
             m.d.sync += place.eq(0)
         return place == self._config.attention_queries

@@ -7,7 +7,7 @@ A block is one KV head's rows in one segment, as far as a sequence sees them. A 
 from amaranth import signed
 from amaranth.lib import data
 
-from ...spec.config import SEGMENT, Config
+from ...spec.config import PAGE_ROWS, SEGMENT, Config
 from ...spec.layout import SCALE_PAIR_BYTES
 from ...spec.numbers import SCORE_BITS, SCORE_FRACTION
 from ..lib.arithmetic import FLOAT
@@ -103,6 +103,24 @@ def value_job(config: Config) -> data.StructLayout:
             "release": 1,
             "values": extents(config)["values"],
             "merge": merge_job(config),
+        }
+    )
+
+
+def page_job(config: Config) -> data.StructLayout:
+    query = data.StructLayout(
+        {
+            "present": 1,
+            "name": (config.tokens - 1).bit_length() + (config.max_query_group - 1).bit_length(),
+            "first": 1,  # of the segments that it sees
+            "own": 1,  # the segment is its own, where it skips nothing
+        }
+    )
+    return data.StructLayout(
+        {
+            "last_page": range(SEGMENT // PAGE_ROWS),
+            "release": 1,
+            "queries": data.ArrayLayout(query, config.attention_queries),
         }
     )
 

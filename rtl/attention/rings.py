@@ -145,16 +145,37 @@ class Visit:
                 m.d.sync += [active.eq(0), self.first_chunk.eq(self.last_chunk)]
                 m.d.sync += self.chunk.eq(Mux(self.last_chunk, 0, self.chunk + 1))
 
-    def rows(self, ring: Ring, extent: data.View, shape: data.View, due: int = 0) -> Timed:
-        """Each step's chunk of its row, as int8, no sooner than `due` cycles after the step."""
+    def hold(self, unknown: Value) -> None:
+        """While the block's extent is not known."""
+        with self._m.If(unknown):
+            self._m.d.comb += self._complete.eq(0)
+
+    def rows(
+        self,
+        ring: Ring,
+        extent: data.View,
+        shape: data.View,
+        due: int = 0,
+        shift: Timed | None = None,
+    ) -> Timed:
+        """Each step's chunk of its row, as int8, no sooner than `due` cycles after the step.
+
+        The row lies so many beats further on as `shift` says.
+        """
         m, lanes = self._m, self._config.attention_lanes
         column = Mux(shape.narrow, self.chunk * (lanes // 2), self.chunk * lanes)
-        stored = self.read(ring, extent, shape.pitch, column, due - 1)
+        stored = self.read(ring, extent, shape.pitch, column, due - 1, shift)
         s = Stage.after(m, stored)
         return s.register("row", Mux(shape.narrow, from_nibbles(s[stored][: 4 * lanes]), s[stored]))
 
     def read(
-        self, ring: Ring, extent: data.View, pitch: Value | int, column: Value | int, due: int = 0
+        self,
+        ring: Ring,
+        extent: data.View,
+        pitch: Value | int,
+        column: Value | int,
+        due: int = 0,
+        shift: Timed | None = None,
     ) -> Timed:
         """The oldest block of a ring is the job's, and leaves when a job releases it."""
         m, job = self._m, self._job
@@ -176,6 +197,12 @@ class Visit:
 
         s, reading = Stage(m, 0), Stage(m, max(due - Ring.LATENCY, 0))
         left, beats = s.wire("left", leaving), s.wire("beats", extent.beats)
-        m.d.comb += ring.address.eq(reading[s.wire("address", address)])
+        place = s.wire("address", address)
+        if shift:
+            s = Stage.after(m, shift)
+            place = s.register(
+                "moved", (s[place] + s[shift].shift_left(len(extent.skip)))[: len(address)]
+            )
+        m.d.comb += ring.address.eq(reading[place])
         m.d.sync += ring.freed.eq(Mux(reading[left], reading[beats], 0))
         return Timed(ring.data, reading.time + Ring.LATENCY, "stored")

@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...spec.config import Config
-from ...spec.isa import CacheAccess, Opcode, Store
+from ...spec.isa import Attend, CacheAccess, Opcode, Store
 from ..bus.arbiter import share_read_port
 from ..bus.ports import ReadPort, read_port, side_bus, write_item
 from ..lib import records
@@ -17,6 +17,7 @@ from .heads import HeadBuffer, head_banks
 from .jobs import JobDealer
 from .keys import KeyLanes, partial_dots
 from .merger import Merger, running_sums
+from .pages import PageChooser
 from .planner import WritePlanner
 from .queries import QueryLoader
 from .rings import row_banks, scale_banks
@@ -87,6 +88,8 @@ class AttentionUnit(wiring.Component):
         self._share_head_buffer(m, attending)
         self._fetch(m)
         self._attend(m)
+        if self._config.value_pages:
+            self._choose_pages(m, attending)
         wiring.connect(m, self._planner.pieces, self._writer.pieces)
         wiring.connect(m, self._writer.write, wiring.flipped(self.write))
         self._sequence(m, attending)
@@ -103,6 +106,8 @@ class AttentionUnit(wiring.Component):
         m.submodules.keys = self._keys = KeyLanes(config)
         m.submodules.values = self._values = ValueLanes(config)
         m.submodules.merger = self._merger = Merger(config)
+        if config.value_pages:
+            m.submodules.pages = self._pages = PageChooser(config)
 
     def _is(self, code: Opcode) -> Value:
         return records.opcode(self.command.payload) == code
@@ -112,6 +117,7 @@ class AttentionUnit(wiring.Component):
         shape = measure(m, self._config, records.fields_of(bits, CacheAccess))
         moving = registered(m, "moving", self._is(Opcode.COMMIT))
         readers = (self._fetcher, self._dealer, self._loader, self._keys, self._values)
+        readers += (self._pages,) if self._config.value_pages else ()
         m.d.comb += [
             *(part.geometry.eq(shape) for part in (planner, writer, *readers)),
             *(part.batch.eq(self.batch) for part in (planner, self._fetcher, self._dealer)),
@@ -168,9 +174,13 @@ class AttentionUnit(wiring.Component):
         jobs, keys, values, merger = self._dealer.jobs, self._keys, self._values, self._merger
         wiring.connect(m, self._fetcher.blocks, self._dealer.blocks)
         room = []
-        for name, stage in (("queries", self._loader), ("keys", keys), ("values", values)):
+        stages: dict = {"queries": self._loader, "keys": keys, "values": values}
+        for name, stage in (
+            stages | ({"pages": self._pages} if self._config.value_pages else {})
+        ).items():
             m.submodules[f"{name}_jobs"] = queue = Queue(stage.job.payload.shape(), _JOBS_AHEAD)
-            m.d.comb += [queue.i.payload.eq(jobs.payload[name]), queue.i.valid.eq(fired(jobs))]
+            dealt = fired(jobs) if name in stages else fired(jobs) & stage.map.paging
+            m.d.comb += [queue.i.payload.eq(jobs.payload[name]), queue.i.valid.eq(dealt)]
             wiring.connect(m, queue.o, stage.job)
             room.append(queue.i.ready)
         m.d.comb += jobs.ready.eq(Cat(room).all())
@@ -181,6 +191,26 @@ class AttentionUnit(wiring.Component):
         wiring.connect(m, merger.readout, values.readout)
         wiring.connect(m, merger.attended, wiring.flipped(self.attended))
         m.d.sync += self.starved.eq(keys.starved | values.starved)
+
+    def _choose_pages(self, m: Module, attending: Value) -> None:
+        """The values then follow the scores, and not the keys."""
+        pages, ring = self._pages, self._values.values
+        blocks, op = (
+            self._fetcher.spans[Part.VALUES.value],
+            records.fields_of(self.command.payload, Attend),
+        )
+        wiring.connect(m, pages.map, self._values.pages)
+        m.d.sync += pages.within.eq(Mux(attending, op.within, 0))
+        m.d.comb += [pages.scores.eq(self._keys.scores), pages.spans.ready.eq(ring.spans.ready)]
+        m.d.comb += pages.addresses.payload.eq(blocks.payload.address)
+        with m.If(pages.map.paging):
+            m.d.comb += [
+                pages.addresses.valid.eq(blocks.valid),
+                blocks.ready.eq(pages.addresses.ready),
+                ring.spans.payload.address.eq(pages.spans.payload.address),
+                ring.spans.payload.length.eq(pages.spans.payload.length),
+                ring.spans.valid.eq(pages.spans.valid),
+            ]
 
     def _sequence(self, m: Module, attending: Value) -> None:
         unfinished = Signal(range(2 * _JOBS_AHEAD))

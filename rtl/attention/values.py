@@ -12,6 +12,7 @@ from ..lib.buffers import Ram, fired
 from ..lib.pipeline import Stage, Timed
 from ..lib.records import elements
 from .geometry import geometry
+from .pages import PAGE_BITS, PageMap, page_map
 from .records import SUM, score_flow, summed_chunk, value_job
 from .rings import Ring, Visit
 from .softmax import ScoreBuffer, weights
@@ -58,6 +59,7 @@ class ValueLanes(wiring.Component):
     chunks: stream.Interface
     readout: Readout
     starved: Signal
+    pages: PageMap
 
     def __init__(self, config: Config) -> None:
         self._config, self.values = config, Ring.for_rows(config)
@@ -70,6 +72,7 @@ class ValueLanes(wiring.Component):
                 "chunks": Out(stream.Signature(summed_chunk(config))),
                 "readout": In(readout(config)),
                 "starved": Out(1),
+                **({"pages": In(page_map(config))} if config.value_pages else {}),
             }
         )
 
@@ -80,7 +83,8 @@ class ValueLanes(wiring.Component):
         visit = Visit(m, self._config, self.job, self.geometry)
         weighted = self._weigh(m, visit, buffer)
         due = Stage.after(m, *(x["scaled"] for x in weighted)).time
-        values = visit.rows(self.values, self.job.payload["values"], self.geometry["values"], due)
+        extent, shift = self._find_pages(m, visit)
+        values = visit.rows(self.values, extent, self.geometry["values"], due, shift)
 
         end = Stage(m, 0).wire("end", visit.step & visit.last_row)
         active = Stage(m, 0).wire("active", visit.active)
@@ -97,6 +101,22 @@ class ValueLanes(wiring.Component):
         self._hand_over(m, visit, buffer, end.value, Stage(m, values.time + 2)[end])
         return m
 
+    def _find_pages(self, m: Module, visit: Visit) -> tuple[data.View, Timed | None]:
+        """The block's extent in the ring, and how far the step's page has moved there."""
+        job = self.job.payload
+        if not self._config.value_pages:
+            return job["values"], None
+        pages, extent = self.pages, Signal.like(job["values"], name="extent")
+        visit.hold(pages.paging & ~pages.beats.valid)
+        m.d.comb += [
+            extent.skip.eq(job["values"].skip),
+            extent.beats.eq(Mux(pages.paging, pages.beats.payload, job["values"].beats)),
+            pages.page.eq(visit.row[PAGE_BITS:]),
+            pages.beats.ready.eq(fired(self.job)),
+            pages.leaving.eq(fired(self.job) & job.release),
+        ]
+        return extent, Timed(pages.shift, 1, "shift")
+
     def _weigh(self, m: Module, visit: Visit, buffer: ScoreBuffer) -> list[dict[str, Timed]]:
         m.d.comb += [
             buffer.scores.eq(self.scores),
@@ -108,15 +128,19 @@ class ValueLanes(wiring.Component):
         m.d.sync += self.bank_freed.eq(fired(self.job))
         start, s, row = Stage(m, 0), Stage(m, Ram.READ_LATENCY), buffer.stored
         step, value_scale = start.wire("step", visit.step), s.wire("value_scale", row.value_scale)
+        seen = [s[step] & query.visible for query in row.queries]
+        if self._config.value_pages:
+            skipped = s[Timed(self.pages.skipped, 1, "skipped")]
+            seen = [x & ~y for x, y in zip(seen, skipped, strict=True)]
         return [
             weights(
                 m,
-                s.wire("counts", s[step] & query.visible),
+                s.wire("counts", counts),
                 s.wire("score", query.score),
                 value_scale,
                 start.wire("peaks", peaks),
             )
-            for query, peaks in zip(row.queries, buffer.peaks.payload, strict=True)
+            for query, counts, peaks in zip(row.queries, seen, buffer.peaks.payload, strict=True)
         ]
 
     def _accumulate(self, s: Stage, term: Timed, active: Timed, end: Timed) -> Signal:

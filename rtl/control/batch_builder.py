@@ -74,12 +74,15 @@ class BatchBuilder(wiring.Component):
         config = self._config
         index, root = Signal(range(config.tokens + 1)), Signal(range(config.tokens))
         nodes = records.elements(self.nodes)
-        is_root, parent, root_position = (
+        is_root, parent, joined, root_position = (
             registered(m, name, Array(node[name] for node in nodes)[index].as_unsigned())
-            for name in ("root", "parent", "position")
+            for name in ("root", "parent", "joined", "position")
         )
         position, slot = Signal(_POSITION_BITS), Signal(_POSITION_BITS)
         start, path = Signal.like(found["start"][0]), Signal(config.tokens)
+        misjoined = joined
+        if config.block_attention:
+            misjoined &= (parent[: len(index)] + 1 != index) | slot[:_ROW_BITS].all()
         with m.FSM() as fsm:
             with m.State("select"):
                 with m.If((self.count == 0) | (self.count > config.tokens)):
@@ -93,7 +96,7 @@ class BatchBuilder(wiring.Component):
                 with m.If(is_root):
                     m.d.sync += [x.eq(root_position) for x in (position, slot, start)]
                     m.d.sync += [root.eq(index), path.eq(1)]
-                with m.Elif((parent < root) | (parent >= index)):
+                with m.Elif((parent < root) | (parent >= index) | misjoined):
                     m.next = "malformed"
                 with m.Else():
                     own = 1 << (index - root)[: len(root)]

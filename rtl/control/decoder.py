@@ -1,5 +1,6 @@
 """Fetches instructions and asks for their weights and constants long before they run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
@@ -28,7 +29,14 @@ from ..lib.pipeline import Stage, Timed, registered
 LOOKAHEAD = 16
 DECODED = data.StructLayout({"bits": records.INSTRUCTION_BITS, "legal": 1})
 _WORDS = isa.INSTRUCTION_BYTES // 4
+_DROPPED_BITS = 6
 _FACTOR_BITS = 18  # what one multiplier takes
+
+
+def queued(config: Config) -> data.StructLayout:
+    """With experts, it says if it is `skipped`, and how many were `dropped` just before it."""
+    skips = {"skipped": 1, "dropped": _DROPPED_BITS} if config.max_experts else {}
+    return data.StructLayout({**DECODED.members, **skips})
 
 
 class _Kind(NamedTuple):
@@ -50,11 +58,15 @@ class Decoder(wiring.Component):
 
     After a REFINE it waits for `gathered`, so that later reads queue behind the shortlists' rows.
     An EMBED of the `chosen` rows waits until the verifier has `judged` all that came before it.
+    An EXPERT waits until every ROUTE before it has been `routed`, and asks if it is `wanted`.
     """
 
     enable: Signal
     gathered: Signal
     judged: Signal
+    routed: Signal
+    expert: Signal
+    wanted: Signal
     chosen: data.View
     launch: data.View
     batch: data.View
@@ -66,6 +78,9 @@ class Decoder(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._spare = Signal(name="spare")  # a word that no instruction uses is not zero
+        self._issued = Signal(name="issued")  # and not skipped
+        self._dropped = Signal(_DROPPED_BITS, name="dropped")
+        experts = {"routed": In(1), "expert": Out(range(config.max_experts)), "wanted": In(1)}
         super().__init__(
             {
                 "enable": In(1),
@@ -77,7 +92,8 @@ class Decoder(wiring.Component):
                 "read": Out(read_port(side_bus(config))),
                 "weights": Out(stream.Signature(weight_span(config))),
                 "constants": Out(stream.Signature(constant_span(config))),
-                "o": Out(stream.Signature(DECODED)),
+                "o": Out(stream.Signature(queued(config))),
+                **(experts if config.max_experts else {}),
             }
         )
 
@@ -177,12 +193,40 @@ class Decoder(wiring.Component):
         return _settled(m, "repeats", Mux(convolve, sequences, spans), *kind)
 
     def _await_choice(self, m: Module, bits: Value) -> Value:
-        """Whether the instruction needs a choice that the verifier has yet to make."""
-        asks = registered(m, "asks", fired(self.o) & records.is_one_of(bits, *records.VERIFIED))
-        unjudged = Signal(range(LOOKAHEAD + 4))
-        m.d.sync += unjudged.eq(unjudged + asks - registered(m, "judged", self.judged))
-        needs = (records.opcode(bits) == Opcode.EMBED) & records.fields_of(bits, isa.Embed).chosen
-        return registered(m, "awaiting", needs & unjudged.any())
+        """Whether the instruction awaits a choice by the verifier or the router."""
+
+        def unfinished(name: str, codes: Sequence[Opcode], finished: Value) -> Value:
+            asks = registered(m, "asks", self._issued & records.is_one_of(bits, *codes))
+            count = Signal(range(LOOKAHEAD + 5), name=f"un{name}")
+            m.d.sync += count.eq(count + asks - registered(m, name, finished))
+            return count.any()
+
+        code = records.opcode(bits)
+        needs = (code == Opcode.EMBED) & records.fields_of(bits, isa.Embed).chosen
+        needs &= unfinished("judged", records.VERIFIED, self.judged)
+        if self._config.max_experts:
+            needs |= (code == Opcode.EXPERT) & unfinished("routed", [Opcode.ROUTE], self.routed)
+        return registered(m, "awaiting", needs)
+
+    def _skips(self, m: Module, bits: Value, settled: Value) -> Value:
+        """Whether the instruction belongs to an expert that no node chose."""
+        op, skipping = records.fields_of(bits, isa.Expert), Signal()
+        m.d.comb += self.expert.eq(op.expert)
+        guards = registered(m, "guards", records.opcode(bits) == Opcode.EXPERT)
+        skips = registered(m, "skips", Mux(guards, ~(op.always | self.wanted), skipping))
+        with m.If(settled):
+            m.d.sync += skipping.eq(skips)
+        return skips & self.o.payload.legal
+
+    def _skip(self, m: Module, more: Value) -> None:
+        """It goes with the next instruction, unless that may be long in coming, or never come."""
+        with m.If(more & ~self._dropped.all()):
+            m.d.sync += self._dropped.eq(self._dropped + 1)
+            m.next = "fetch"
+        with m.Else():
+            m.d.comb += [self.o.valid.eq(1), self.o.payload.skipped.eq(1)]
+            with m.If(self.o.ready):
+                m.next = "fetch"
 
     def _sequence(
         self,
@@ -198,6 +242,12 @@ class Decoder(wiring.Component):
         wait, legal = Signal(range(_WORDS)), self.o.payload.legal
         is_matmul, awaiting = kind.matmul.value, self._await_choice(m, bits)
         assert latency + 1 < _WORDS
+        settled, skips = Signal(), None
+        if self._config.max_experts:
+            skips = self._skips(m, bits, settled)
+            m.d.comb += self.o.payload.dropped.eq(self._dropped)
+            with m.If(fired(self.o)):
+                m.d.sync += self._dropped.eq(0)
         with m.FSM():
             with m.State("idle"):
                 m.d.comb += reader.spans.valid.eq(self.enable & self.launch.instructions.any())
@@ -219,11 +269,18 @@ class Decoder(wiring.Component):
                     m.d.sync += wait.eq(0)
                 with m.Elif(wait == latency + 1):
                     m.d.sync += wait.eq(0)
+                    m.d.comb += settled.eq(1)
                     m.next = "issue"
                     with m.If(number.any()):
                         m.next = "constants"
+                    if skips is not None:
+                        with m.If(skips):
+                            m.next = "skip"
+            if skips is not None:
+                with m.State("skip"):
+                    self._skip(m, reader.o.valid)
             with m.State("issue"):
-                m.d.comb += self.o.valid.eq(1)
+                m.d.comb += [self.o.valid.eq(1), self._issued.eq(self.o.ready)]
                 with m.If(self.o.ready & ~legal):
                     m.next = "stopped"
                 with m.Elif(self.o.ready & kind.refine.value):

@@ -26,6 +26,7 @@ _UNITS = {
     "verify": records.VERIFIED,
     "convolution": (Opcode.CONVOLVE,),
     "recurrent": (Opcode.RECUR,),
+    "router": (Opcode.ROUTE, Opcode.EXPERT),
 }
 _CHAINED_UNITS = ("matmul", "attention")
 
@@ -51,6 +52,7 @@ class Issuer(wiring.Component):
     verify: stream.Interface
     convolution: stream.Interface
     recurrent: stream.Interface
+    router: stream.Interface
     quantising: Signal
     supplied: Signal
     retired: Signal

@@ -86,6 +86,7 @@ def batch(config: Config) -> data.Layout:
         cache=(32, "address of its sequence's KV cache"),
         history=(range(HISTORIES), "the bit of `histories` that has its sequence's tokens"),
         **({"foreseen": (1, "`seed` is the next token")} if config.foresight else {}),
+        **({"joined": (1, "it is of its parent's block")} if config.block_attention else {}),
         **({"mask": (MASK_BITS, "which mask it obeys")} if config.logit_processing else {}),
     )
     return struct(
@@ -169,6 +170,11 @@ def bars(config: Config) -> data.StructLayout:
     """For each node, the key that a logit must pass to enter its list; and whether the lists
     `suffice` for this pass."""
     return data.StructLayout({"keys": data.ArrayLayout(FLOAT, config.tokens), "suffice": 1})
+
+
+def expert_weights(config: Config) -> data.ArrayLayout:
+    """Each node's, for the last EXPERT."""
+    return data.ArrayLayout(FLOAT, config.tokens)
 
 
 def attended(config: Config) -> data.Layout:

@@ -85,11 +85,13 @@ class Dequantiser(wiring.Component):
     products: stream.Interface
     held: ScratchRead
     write: data.View
+    interim: Signal  # it writes the first half of a MATMUL that is `paired`
     logits: stream.Interface
 
     def __init__(self, config: Config) -> None:
         self._config, self._width = config, config.vector_width
         self._group_scale = Signal(FLOAT, reset_less=True)
+        self._second_half = Signal(name="second_half")  # of a MATMUL that is `paired`
         super().__init__(
             {
                 "command": In(records.command()),
@@ -99,6 +101,7 @@ class Dequantiser(wiring.Component):
                 "products": In(stream.Signature(records.products(config, self._width))),
                 "held": Out(scratch_read(config)),
                 "write": Out(scratch_write(config)),
+                "interim": Out(1),
                 "logits": Out(stream.Signature(records.logits(config))),
             }
         )
@@ -124,6 +127,9 @@ class Dequantiser(wiring.Component):
         matmul = records.is_one_of(self.command.payload, *records.MATMULS)
         loading, load, op = code == Opcode.LOAD, self._fields(Load), self._fields(Matmul)
         accumulating = matmul & op.accumulate | loading & load.accumulate
+        epilogue = Mux(matmul, op.epilogue, Mux(loading, load.epilogue, 0))
+        if self._config.max_experts:
+            epilogue = Mux(self._second_half, Epilogue.GATE, epilogue)
         return _Kind(
             registered(m, "embed", code == Opcode.EMBED),
             registered(m, "ternary", (code == Opcode.EMBED) & self._fields(Embed).ternary),
@@ -132,7 +138,7 @@ class Dequantiser(wiring.Component):
             registered(m, "matmul", matmul),
             registered(m, "accumulating", accumulating),
             registered(m, "multiplying", loading & load.multiply),
-            registered(m, "epilogue", Mux(matmul, op.epilogue, Mux(loading, load.epilogue, 0))),
+            registered(m, "epilogue", epilogue),
             registered(m, "sigmoid", Mux(matmul, op.sigmoid, 0)),
             registered(m, "bare", matmul & op.bare),
             registered(m, "wide", records.going_wide(self.command.payload, self._config))
@@ -160,6 +166,8 @@ class Dequantiser(wiring.Component):
             self.constants.ready.eq(step & word_done | scaling),
             self.products.ready.eq(step & element_done & matmul),
         ]
+        if config.max_experts:
+            m.d.comb += self.interim.eq(matmul & op.paired & ~self._second_half & self.command.valid)
         stride: Value | int = 1
         if bits := config.width_bits:
             stride = Mux(kind.wide, self._width, 1)
@@ -172,6 +180,8 @@ class Dequantiser(wiring.Component):
                     m.next = "start"
             with m.State("start"):
                 rows = Mux(kind.refine, self.batch.count * BUCKETS, op.rows)
+                if config.max_experts:
+                    rows = rows >> op.paired
                 elements = Mux(matmul, rows, transfer.count)
                 if bits:
                     elements = Mux(kind.wide, elements[bits:], elements)
@@ -195,6 +205,11 @@ class Dequantiser(wiring.Component):
                 m.next = "flush"
             with m.State("flush"), m.If(empty):
                 m.next = "done"
+                if config.max_experts:
+                    with m.If(matmul & op.paired):
+                        m.d.sync += self._second_half.eq(~self._second_half)
+                        with m.If(~self._second_half):
+                            m.next = "start"
             with m.State("done"):
                 m.d.comb += self.command.ready.eq(1)
                 m.next = "idle"

@@ -11,7 +11,7 @@ from ...spec.isa import Opcode, Quantise, Transfer
 from ..lib import records
 from ..lib.arithmetic import constant, from_word, multiply, reciprocal, to_fixed
 from ..lib.buffers import Ram, RamSize, count, fired, outlet
-from ..lib.pipeline import Stage, Timed, registered
+from ..lib.pipeline import Stage, Timed, registered, shared
 from ..lib.repeat import for_each
 from .flow import (
     SCRATCH_LATENCY,
@@ -37,6 +37,10 @@ def _peak_buffer(config: Config) -> RamSize:
 def _frequencies(config: Config) -> RamSize:
     pairs = max(config.vector_width // 2, 1)
     return RamSize(32 * pairs, ceil_div(config.max_head_size // 2, pairs))
+
+
+def weights_port(config: Config) -> dict[str, wiring.Member]:
+    return {"expert_weights": In(records.expert_weights(config))} if config.max_experts else {}
 
 
 class _Cursor(NamedTuple):
@@ -77,6 +81,7 @@ class Quantiser(wiring.Component):
     source: ScratchRead
     activations: stream.Interface
     write: data.View
+    expert_weights: data.View
 
     def __init__(self, config: Config) -> None:
         self._config, self._width = config, config.vector_width
@@ -88,6 +93,7 @@ class Quantiser(wiring.Component):
                 "source": Out(scratch_read(config)),
                 "activations": Out(records.quantised(config)),
                 "write": Out(scratch_write(config)),
+                **weights_port(config),
             }
         )
 
@@ -265,7 +271,8 @@ class Quantiser(wiring.Component):
         integers = [to_fixed(m, x, 8) for x in floats]
 
         # The scales take their lengths at the last moment, so that a block waits for them least.
-        plain = [multiply(m, peak, op.factor) for peak in peaks]
+        factors = self._factors(m, op, blocks)
+        plain = [multiply(m, *pair) for pair in zip(peaks, factors, strict=True)]
         late = Stage.after(m, *integers).previous(plain[0].time)
         scales = [
             multiply(m, scale, late.wire("inverse", inverse))
@@ -275,6 +282,17 @@ class Quantiser(wiring.Component):
         return _Scaled(
             valid, end, floats, integers, scales, lengths.hand_out(end, in_place, early, late)
         )
+
+    def _factors(self, m: Module, op: data.View, blocks: stream.Interface) -> list[Value]:
+        """Each lane's, for the block that is leaving. If it is `weighted`, a turn has one block."""
+        config, turn = self._config, Signal.like(self.source.turn)
+        if not config.max_experts:
+            return [op.factor] * config.vector_lanes
+        m.d.sync += turn.eq(
+            Mux(self.command.valid, turn + (fired(blocks) & blocks.payload.last), 0)
+        )
+        own = for_turn(config, records.elements(self.expert_weights), turn)
+        return [shared(m, "factor", Mux(op.weighted, x, op.factor)) for x in own]
 
     def _label(self, m: Module, op: data.View, scaled: _Scaled, idle: Value) -> _Labels:
         """Count the blocks as they leave, to tell each element its turn."""

@@ -23,7 +23,7 @@ from .flow import (
     scratch_read,
     scratch_write,
 )
-from .quantiser import Quantiser
+from .quantiser import Quantiser, weights_port
 
 
 def _scratchpad(config: Config) -> RamSize:
@@ -54,6 +54,7 @@ class VectorUnit(wiring.Component):
     probe: data.View
     probe_address: Signal
 
+    expert_weights: data.View
     lent: Signal
     guest_source: ScratchRead
     guest_result: data.View
@@ -77,6 +78,7 @@ class VectorUnit(wiring.Component):
                 "probe": Out(records.trace(config)),
                 "probe_address": Out(range(config.scratch_words)),
                 **(guest if lending else {}),
+                **weights_port(config),
             }
         )
 
@@ -91,11 +93,13 @@ class VectorUnit(wiring.Component):
         wiring.connect(m, wiring.flipped(self.products), dequantiser.products)
         wiring.connect(m, dequantiser.logits, wiring.flipped(self.logits))
         wiring.connect(m, quantiser.activations, wiring.flipped(self.activations))
+        if self._config.max_experts:
+            m.d.comb += quantiser.expert_weights.eq(self.expert_weights)
         self._dispatch(m, quantiser, dequantiser)
         self._keep_scales(m, dequantiser.token_scales)
         write = self._choose_write(m, quantiser, dequantiser)
         self._share_scratchpad(m, write, quantiser, dequantiser)
-        self._trace(m, write)
+        self._trace(m, write, dequantiser.interim)
         return m
 
     def _dispatch(self, m: Module, quantiser: Quantiser, dequantiser: Dequantiser) -> None:
@@ -158,7 +162,7 @@ class VectorUnit(wiring.Component):
         if self._lending:
             m.d.comb += self.guest_source.values.eq(floats)
 
-    def _trace(self, m: Module, write: data.View) -> None:
+    def _trace(self, m: Module, write: data.View, interim: Value) -> None:
         made, logits = self.activations.payload, self.logits.payload
 
         def show(lanes: Value | int, turn: Value, words: Iterable[Value]) -> None:
@@ -172,4 +176,4 @@ class VectorUnit(wiring.Component):
             first = -1 if self._config.vector_width == 1 else (1 << len(logits.values)) - 1
             show(first, logits.turn, map(to_word, logits.values))
         with m.Else():
-            show(write.lanes, write.turn, map(to_word, write.values))
+            show(Mux(interim, 0, write.lanes), write.turn, map(to_word, write.values))

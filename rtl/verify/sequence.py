@@ -6,7 +6,8 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream
 
 from ...spec.config import Config
-from ...spec.numbers import FLOAT_MAX
+from ...spec.numbers import FLOAT_MAX, SCORE_FRACTION
+from ...spec.sampling import DOUBT_FRACTION
 from ...spec.verify import Purpose
 from ..bus.ports import Bus
 from ..lib.arithmetic import constant
@@ -45,11 +46,13 @@ class Sequence:
     """One state machine, which counts the settings' `node` up.
 
     `streaming` admits logits, and `draining` follows the last. `listing` sends the entries of a
-    top-k list to the softmax, which the lanes have `found` while `listed`.
+    top-k list to the softmax, which the lanes have `found` while `listed`. While `weighing`,
+    the softmax takes the whole vocabulary's total, whatever the filters.
     """
 
     def __init__(self, m: Module, config: Config, parts: Parts, settings: Settings) -> None:
-        self._judges = config.sampled_drafts
+        self._judges, self._weighs = config.sampled_drafts, config.block_attention
+        self.weighing, self._weighed = Signal(name="weighing"), Signal(name="weighed")
         self._m, self._parts, self._settings, self._node = m, parts, settings, settings.node
         self.streaming, self.draining, self.listing = Signal(), Signal(), Signal()
         self.listed = Stage(m, Lanes.READ_LATENCY)[Timed(self.listing, name="listed")]
@@ -77,9 +80,18 @@ class Sequence:
             m.d.sync += self._is_listed.eq(1)
         whole_list = self._rank == self._settings.last_listed
         m.d.sync += self._uncut.eq(whole_list & ~self._settings.all_listed)
+        softmax = self._parts.softmax
+        gap = softmax.normaliser - softmax.o.payload.score
+        gap = (
+            registered(m, "gap", gap.shift_right(SCORE_FRACTION - DOUBT_FRACTION))
+            if self._weighs
+            else gap
+        )
         with m.FSM():
             self._stream_logits(command, ended, drained)
             self._sample_node()
+            if self._weighs:
+                self._weigh(gap)
             self._search_nucleus(command.payload.vocab, writing)
             if self._judges:
                 self._resample(command.payload.vocab, writing, passed)
@@ -123,6 +135,10 @@ class Sequence:
                 self._go("limit", self._settle)
             with m.Else():
                 self._go("draw", Mux(settings.described, self._settle, Lanes.READ_LATENCY))
+            if self._weighs:
+                with m.If(settings.weighed & ~self._weighed):
+                    m.d.sync += self.weighing.eq(1)
+                    self._go("weigh", self._settle)
         with m.State("total"):
             self._walk_list("limit")
         with m.State("limit"), m.If(self._settled):
@@ -146,6 +162,16 @@ class Sequence:
             if self._judges:
                 with m.If(settings.drafted & accepted):
                     self._go("judge")
+
+    def _weigh(self, gap: Value) -> None:
+        """The best entry flows through the softmax until its `gap` to the total is steady."""
+        m, doubt = self._m, self._parts.reports.i.payload.summary.doubt
+        with m.State("weigh"):
+            m.d.comb += self.listing.eq(1)
+            with m.If(self._settled):
+                m.d.sync += doubt.eq(Mux(gap[-1], 0, Mux(gap[len(doubt) :].any(), -1, gap)))
+                m.d.sync += [self.weighing.eq(0), self._weighed.eq(1)]
+                self._go("node", self._settle)
 
     def _search_nucleus(self, vocab: Value, writing: Value) -> None:
         """The nucleus outruns the list, and the draw among all tokens fell outside the list too.
@@ -221,6 +247,8 @@ class Sequence:
             m.d.comb += reports.i.valid.eq(1)
             with m.If(reports.i.ready):
                 m.d.sync += node.eq(node + 1)
+                if self._weighs:
+                    m.d.sync += [self._weighed.eq(0), reports.i.payload.summary.doubt.eq(0)]
                 self._go("node", Settings.LATENCY - 1)
                 with m.If(node == self._settings.last_node):
                     self._go("done")

@@ -51,6 +51,8 @@ class Settings:
         # Its report describes its distribution.
         described = warm & ~cuts & verification.spill & ~proposing & config.sampled_drafts
         self.described = registered(m, "described", described)
+        weighed = warm & verification.confidence & ~proposing & config.block_attention
+        self.weighed = registered(m, "weighed", weighed)  # it reports its doubt
         top_k = registered(m, "top_k", Mux((own.top_k > most) | ~has_top_k, most, own.top_k))
         listed = registered(m, "listed", Mux(vocab < top_k, vocab, top_k)[: len(top_k)])
         self.last_listed = registered(m, "last_listed", (listed - 1)[: (most - 1).bit_length()])

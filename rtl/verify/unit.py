@@ -136,6 +136,7 @@ class Verifier(wiring.Component):
         ended = self._take_logits(m, source, parts, settings)
         self._feed_softmax(m, parts, sequence.listed)
         self._share_state(m, parts, settings)
+        m.d.comb += parts.softmax.unlisted.eq(~settings.filtered | sequence.weighing)
         if self._has_proposals:
             self._propose(m, parts, settings.node)
         if self._has_proposals and self._config.has_sieve:
@@ -149,6 +150,8 @@ class Verifier(wiring.Component):
         whole = wanted.spill | wanted.penalise
         if self._config.logit_processing:
             whole |= wanted.masked | wanted.offset_count.any()
+        if self._config.block_attention:
+            whole |= wanted.confidence
         m.d.comb += self.bars["keys"].eq(lanes.bars)
         m.d.comb += self.bars.suffice.eq(settings.lists_suffice & ~registered(m, "whole", whole))
 
@@ -290,7 +293,6 @@ class Verifier(wiring.Component):
             rereader.nodes.eq(self.batch.count),
             rereader.target.eq(heading.distribution),
             softmax.sampler.eq(settings.sampler),
-            softmax.unlisted.eq(~settings.filtered),
             softmax.vocabulary.eq(lanes.vocabulary),
             lanes.clear.eq(starting),
             path.clear.eq(starting & ~self._proposing),

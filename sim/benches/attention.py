@@ -11,7 +11,7 @@ import numpy as np
 from ...golden.execution import Execution
 from ...rtl.lib import records
 from ...spec import isa
-from ...spec.config import SEGMENT, ceil_div
+from ...spec.config import PAGE_ROWS, SEGMENT, ceil_div
 from ...spec.layout import SCALE_PAIR_BYTES, HeadLayout, row_pitch
 from ...spec.numbers import FLOAT_MAX, FLOAT_MIN, Reals, round_float
 from ...spec.passes import Node, Pass, place_nodes
@@ -40,7 +40,7 @@ class AttentionBench:
         self.port = MemoryResponder(
             dut, self.config, self.memory, words=self.config.write_words, stalls=gaps
         )
-        self.extreme = False
+        self.extreme, self.pages = False, np.ones(0, np.bool_)  # those that the last ATTEND read
 
     def tree(self, position: int, nodes: int, first: int = 0, chain: bool = False) -> list[Node]:
         position = min(position, self.config.max_context - nodes)
@@ -66,6 +66,7 @@ class AttentionBench:
         group: int = 1,
         narrow: tuple[bool, bool] = (False, False),
         window: int = 0,
+        within: int = 0,
     ) -> tuple[int, int]:
         """Store, attend and commit. Returns ATTEND's cycles and the beats that it read."""
         config = self.config
@@ -99,12 +100,15 @@ class AttentionBench:
             await self._write(isa.Store(**fields, values=values), golden, expected)
 
         await self._load(golden, len(nodes), kv_heads * group, size)
-        op = isa.Attend(**fields, destination=DESTINATION, group=group, window=window)
+        op = isa.Attend(
+            **fields, destination=DESTINATION, group=group, window=window, within=within
+        )
         before, slots = self.port.beats_read, max(place.slot for place in places)
         work = len(nodes) * kv_heads * group * size * (slots // config.attention_lanes + 9)
         cycles = await self._run(op, 30 * work)
         beats = self.port.beats_read - before
-        await self._compare(op, golden.step(op).results)
+        await self._compare(op, (step := golden.step(op)).results)
+        self.pages = self.pages if step.pages is None else np.asarray(step.pages.any(axis=0))
 
         last = random.randrange(len(nodes))
         self.dut.accepted.value = accepted = places[last].path << places[last].root
@@ -222,3 +226,44 @@ async def each_row_is_read_once_and_serves_a_job_in_a_cycle(dut: Any, window: in
     merging = ceil_div(config.attention_queries, config.merge_lanes) * (size + 20)
     job_cycles = max(ceil_div(size, config.attention_lanes) * (rows + 2), merging) + 30
     assert cycles <= beats + 4 * config.memory_latency + (jobs + 2) * job_cycles + 200
+
+
+@cocotb.test(skip=not bench_config().value_pages)
+@cocotb.parametrize(**TRAFFIC)
+async def only_the_pages_that_some_query_needs_are_read(
+    dut: Any, traffic: tuple[float, float]
+) -> None:
+    bench, skipped = AttentionBench(dut, *traffic), 0
+    await reset(dut)
+    config, narrow = bench.config, (False, bench.config.narrow_cache and traffic[0] > 0)
+    last = min(config.max_context // SEGMENT - 1, 3) * SEGMENT
+    for position, size, within in (
+        (last + 20, 6, 4),
+        (max(last - 1, 0), config.attention_lanes + 2, 1),
+    ):
+        size = block_size(config, min(size, config.max_head_size))
+        nodes = bench.tree(position, config.tokens, chain=position < last)
+        _, beats = await bench.layer(nodes, size, 2, 2, narrow, within=within)
+        rows, heads = nodes[0].position + len(nodes), len(bench.pages)
+        keys = (
+            ceil_div(rows * x, config.port_bytes)
+            for x in (row_pitch(size, False, config), SCALE_PAIR_BYTES)
+        )
+        page = PAGE_ROWS * row_pitch(size, narrow[1], config) // config.port_bytes
+        assert beats == heads * sum(keys) + page * bench.pages.sum()
+        skipped += (~bench.pages).sum()
+    assert skipped or not last, "no page was skipped"
+    await bench.layer(bench.tree(last + 1, 1), 4)
+
+
+@cocotb.test(skip=not bench_config().block_attention)
+async def the_nodes_of_a_block_see_one_another(dut: Any) -> None:
+    bench = AttentionBench(dut)
+    await reset(dut)
+    tokens = bench.config.tokens
+    for position, share in ((0, 1), (7, 0.5), (SEGMENT - tokens, 1)):
+        nodes = bench.tree(position, tokens, chain=True)
+        await bench.layer([replace(x, joined=random.random() < share) for x in nodes], 6, group=2)
+    if tokens > 1:
+        nodes = [*bench.tree(9, 1), *bench.tree(4, tokens - 1, first=1, chain=True)]
+        await bench.layer([replace(x, joined=True) for x in nodes], 4, window=3)

@@ -32,6 +32,7 @@ def pack_batch(config: Config, nodes: Sequence[Node], stale: Sequence[dict] = ()
         | {"start": nodes[place.root].position, "cache": nodes[place.root].cache}
         | {"history": nodes[place.root].history}
         | ({"mask": node.mask} if config.logit_processing else {})
+        | ({"joined": node.joined} if config.block_attention else {})
         for node, place in zip(nodes, place_nodes(nodes, config.max_context), strict=True)
     ]
     last_turn = (len(nodes) - 1) // config.vector_lanes

@@ -12,7 +12,7 @@ from ...spec.numbers import to_words
 from ...spec.passes import Node
 from ...spec.state import STATE_ALIGNMENT, channel_group, channel_words
 from .common import TRAFFIC, in_groups
-from .state_driver import StateBench
+from .guest_driver import StateBench
 from .streams import Source, bench_config, reset
 
 

@@ -12,7 +12,7 @@ from ...spec.config import ceil_div, round_up
 from ...spec.passes import Node
 from ...spec.state import STATE_ALIGNMENT, TILE_WORDS, StateLayout, state_group
 from .common import TRAFFIC, block_size, pack_activations
-from .state_driver import StateBench
+from .guest_driver import StateBench
 from .streams import Source, bench_config, reset
 
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import cocotb
@@ -136,10 +136,15 @@ class VectorBench:
 
     def _dequantised(self, op: isa.Matmul, products: Any, scales: Reals, held: Reals) -> Reals:
         record = np.array([op_record(op, self.config, None)], OP)[0]
-        values: Any = np.zeros(products.shape)
+        values: Any = np.zeros((self.tokens, op.results))
         values[:, : held.shape[1]] = held
         for row, (scale,), out in zip(products, self.golden.chip.input_scales, values, strict=True):
-            _dequantise(record, row.astype(float), scales, scale, out)
+            for first, epilogue in zip(
+                range(0, op.rows, len(out)), (op.epilogue, isa.Epilogue.GATE), strict=False
+            ):
+                _dequantise(
+                    record, int(epilogue), row[first:].astype(float), scales[first:], scale, out
+                )
         return values
 
     async def project(self, op: isa.Matmul, spread: int = 3, cancel: bool = False) -> int:
@@ -150,10 +155,12 @@ class VectorBench:
             0, bits, shape
         )
         scales = round_float(self.floats(op.rows, spread=spread) * 2.0**-12)
-        held = self.scratch[:, op.destination : op.destination + op.rows]
+        held = self.scratch[:, op.destination : op.destination + op.results]
         terms = products, scales, held
         if cancel:
-            await self.put(op.destination, 0.0 - self._dequantised(isa.Matmul(), *terms))
+            await self.put(
+                op.destination, 0.0 - self._dequantised(isa.Matmul(rows=op.rows), *terms)
+            )
         values = self._dequantised(op, *terms)
         width = self.config.vector_width
         rows = np.pad(products, ((0, self.config.tokens - self.tokens), (0, -op.rows % width))).T
@@ -276,6 +283,22 @@ async def one_vector_joins_another(dut: Any, traffic: tuple[float, float]) -> No
         await bench.load(1, 19, multiply=True, scalar=True, source=top, accumulate=accumulate)
         for epilogue in isa.Epilogue:
             await bench.load(top, 19, epilogue=epilogue, accumulate=accumulate)
+
+
+@cocotb.test(skip=not bench_config().max_experts)
+@cocotb.parametrize(**TRAFFIC)
+async def an_experts_steps(dut: Any, traffic: tuple[float, float]) -> None:
+    bench = VectorBench(dut, *traffic, tokens=bench_config().tokens)
+    await reset(dut)
+    weights = bench.golden.chip.expert_weights
+    weights[:] = bench.floats(*weights.shape)
+    words = (to_words(weights[:, 0]) >> 8).tolist()
+    dut.expert_weights.value = pack(records.expert_weights(bench.config), words)
+    await bench.load(0, 40)
+    for weighted, epilogue in zip(cycle((True, False)), EPILOGUES):
+        await bench.quantise(blocks=1, size=16, weighted=weighted)
+        op = isa.Matmul(destination=random.choice([0, 3]), rows=48, paired=True, **epilogue)
+        await bench.project(op)
 
 
 @cocotb.test()

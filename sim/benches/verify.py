@@ -90,6 +90,20 @@ async def cuts_a_nucleus_from_the_whole_vocabulary(dut: Any, filters: dict[str, 
 
 
 @cocotb.test()
+async def reports_the_best_tokens_probability(dut: Any) -> None:
+    bench = VerifyBench(dut, 0.1, 0.1)
+    for settings, spread in itertools.product([{}, *SETTINGS, NUCLEUS], (0.01, 2.0, 30.0)):
+        sampler = bench.sampler(**settings)
+        logits = bench.normal(bench.config.tokens, 300 if spread < 1 else 20, spread)
+        asked = verifying(request(bench.forest(logits, sampler), sampler), confidence=True)
+        result = await bench.check(logits, spilling(asked) if spread > 9 else asked)
+        if settings and bench.config.block_attention:
+            lead = (logits - logits.max(axis=1, keepdims=True)) / settings["temperature"]
+            wanted = np.maximum(1 / np.exp(lead).sum(axis=1), 2**-8)
+            assert np.allclose([x.confidence for x in result.reports], wanted, rtol=0.01)
+
+
+@cocotb.test()
 async def judges_sampled_drafts(dut: Any) -> None:
     bench = VerifyBench(dut, 0.1, 0.3)
     tokens, verdicts = bench.config.tokens, set()

@@ -88,6 +88,13 @@ class GgufTensor:
             raise InputError(f"{self.label} is cut short. {DOWNLOAD_AGAIN}")
         return data
 
+    def slab(self, first: int, rows: int) -> "GgufTensor":
+        """Some rows of a stack of matrices, counted through them all."""
+        if self.type == I2_S:
+            raise InputError(f"{self.label} holds experts as I2_S. Use TQ1_0 or TQ2_0.")
+        row = replace(self, shape=self.shape[-1:])
+        return replace(self, shape=(rows, *row.shape), offset=self.offset + first * row.size)
+
     def _known_type(self) -> GGMLQuantizationType:
         names = {int(known): known.name for known in GGMLQuantizationType} | _DISPUTED_TYPES
         name = names.get(self.type, "unknown")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .. import mixtures
 from ..fields import Fields
 from ..hf.layers import for_each_layer
 from ..mixers import read_taps, state_fields
@@ -18,6 +19,10 @@ def lfm2(settings: Fields, name: str, layers: int) -> dict:
     return {"mixers": _without_kv_heads(settings, name, layers, "conv"), "taps": taps}
 
 
+def lfm2_moe(settings: Fields, name: str, layers: int) -> dict:
+    return lfm2(settings, name, layers) | mixtures.in_gguf(settings, name, layers)
+
+
 def qwen3_5(settings: Fields, name: str, layers: int) -> dict:
     period = settings.count(f"{name}.full_attention_interval", 4)
     mixers = tuple("delta" if (layer + 1) % period else "attention" for layer in range(layers))
@@ -31,7 +36,7 @@ def mamba2(settings: Fields, name: str, layers: int) -> dict:
 def granite4(settings: Fields, name: str, layers: int) -> dict:
     mixers = _without_kv_heads(settings, name, layers, "mamba")
     own = {"conv_bias": True, **_state(settings, name)} if "mamba" in mixers else {}
-    return {"mixers": mixers, **own}
+    return {"mixers": mixers, **own, **mixtures.in_gguf(settings, name, layers)}
 
 
 def _without_kv_heads(settings: Fields, name: str, layers: int, mixer: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """GGUF checkpoints: their architectures, tensor names and row order."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ....spec.numbers import Floats
 from ....support.errors import InputError
 from ....support.limits import MAX_FFN, MAX_LAYERS, MAX_VOCAB, MAX_WIDTH
-from ...architecture import Architecture, rope_frequencies
+from ...architecture import FFN_ROLES, Architecture, rope_frequencies
 from ...weights import Matrix, Model, TextFormat
 from .. import matrices
 from ..assemble import assemble, layer_names, with_multi_token
@@ -20,6 +21,7 @@ from ..hf.layers import all_but_each, for_each_layer
 from ..inventory import Inventory
 from ..matrices import Shape
 from ..mixers import value_order
+from ..mixtures import EXPERT, unstack
 from ..rope import Rope, describe_ropes, yarn_gain
 from ..source import PART, Files
 from . import text as gguf_text
@@ -48,6 +50,10 @@ _LAYER_NAMES = {
     "down": "ffn_down",
     "ffn_sub_norm": "ffn_sub_norm",
     "ffn_post_norm": "post_ffw_norm",
+    "router": "ffn_gate_inp",
+    "router_bias": "exp_probs_b.bias",
+    **{f"expert_{role}": f"ffn_{role}.{EXPERT}" for role in FFN_ROLES},
+    **{f"routed.{role}": f"ffn_{role}_shexp" for role in FFN_ROLES},
     "conv.mix": "shortconv.in_proj",
     "conv.taps": "shortconv.conv",
     "conv.o": "shortconv.out_proj",
@@ -67,7 +73,6 @@ _LAYER_NAMES = {
 _MULTI_TOKEN_NAMES = [f"blk.0.nextn.{x}" for x in ("enorm", "hnorm", "eh_proj", "shared_head_norm")]
 _SCALES = ("embedding_scale", "residual_scale", "logit_scale", "attention.scale")
 _ABSENT_FEATURES = (
-    "expert_count",
     "attention.clamp_kqv",
     "attention.max_alibi_bias",
     "attn_logit_softcapping",
@@ -97,7 +102,7 @@ def open_gguf(files: Files, file_name: str) -> Model:
     notices: list[str] = []
     name = settings.choice("general.architecture", _ARCHITECTURES)
     settings, tensors, further = _split_extra_layers(settings, name, tensors)
-    inventory = Inventory(str(path), tensors)
+    inventory = Inventory(str(path), _by_expert(tensors))
     architecture, folds = _architecture(settings, name, inventory, notices)
     if any(tensor.type == I2_S for tensor in tensors.values()):
         architecture = replace(architecture, int8_activations=True)
@@ -111,11 +116,21 @@ def open_gguf(files: Files, file_name: str) -> Model:
     model = fold(with_multi_token(model, extra, _MULTI_TOKEN_NAMES), folds)
     if basis is None:
         return model
+    if architecture.mixture:
+        raise InputError(f"{path} has experts in a Hadamard basis, which is not supported.")
     stored_as: dict = {(None, role): weights.names[role] for role in ("embedding", "head")}
     for index, block in enumerate(architecture.blocks):
         names = layer_names(architecture, weights, index)
         stored_as |= {(index, role): names[role] for role in block.projections}
     return basis.applied(model, stored_as)
+
+
+def _by_expert(tensors: dict[str, GgufTensor]) -> dict[str, GgufTensor]:
+    apart = dict(tensors)
+    for name, tensor in tensors.items():
+        if found := re.fullmatch(r"(blk\.\d+\.ffn)_(gate|up|down|gate_up)_exps\.weight", name):
+            unstack(apart, name, tensor, [f"{found[1]}_{x}.{EXPERT}" for x in found[2].split("_")])
+    return apart
 
 
 def _split_extra_layers(
@@ -176,6 +191,8 @@ def _architecture(
         attention, folds = _attention(settings, name, layers, tensors, notices)
     for feature in (*_ABSENT_FEATURES, *gguf.absent, *(x for x in _SCALES if x not in gguf.scales)):
         settings.require_neutral(f"{name}.{feature}", 0)
+    if "mixture" not in blocks:
+        settings.require_neutral(f"{name}.expert_count", 0)
     vocab = settings.within("the vocabulary", tensors.peek("token_embd.weight").shape[0], MAX_VOCAB)
     if vocab == 0:
         raise InputError(f"{settings.origin}: the embedding has no rows. {DOWNLOAD_AGAIN}")
@@ -286,7 +303,7 @@ def _ropes(
         local = Rope(rope_frequencies(head_size, theta))
     turning = all_but_each(gguf.rope_period, len(windows))
     if (
-        family in ("granite", "granite4")
+        family in ("granite", "granite_moe", "granite4")
         and settings.values.get(f"{prefix}.scaling.finetuned") is False
     ):
         turning = [False] * len(windows)  # which is how its converter says that it has no RoPE

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -63,6 +63,11 @@ class StoredTensor:
     def read_rows(self, start: int, stop: int) -> NDArray:
         rows, width = min(stop, self.shape[0]) - start, math.prod(self.shape[1:])
         return self._values(start * width, rows * width).reshape(rows, *self.shape[1:])
+
+    def slab(self, first: int, rows: int) -> "StoredTensor":
+        """Some rows of a stack of matrices, counted through them all."""
+        start = self.start + first * self.shape[-1] * self._kind().itemsize
+        return replace(self, shape=(rows, self.shape[-1]), start=start)
 
     def columns(self, start: int, stop: int) -> NDArray:
         with _reading(self.path):

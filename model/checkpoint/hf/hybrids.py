@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from ....spec.config import BLOCK_SIZES, MAX_TOKENS
 from ....support.limits import MAX_FFN, MAX_WIDTH
+from .. import mixtures
 from ..fields import Fields
 from ..mixers import read_taps, state_fields
 from .layers import for_each_layer
@@ -31,6 +33,12 @@ def lfm2(config: Fields, layers: int) -> dict:
         "ffn": config.within("the FFN's size", ffn, MAX_FFN),
         "taps": read_taps(config, "conv_L_cache", 3),
     }
+
+
+def lfm2_moe(config: Fields, layers: int) -> dict:
+    mixers = _mixers(config, ["attention"] * layers, {"conv": "conv"})
+    taps = read_taps(config, "conv_L_cache", 3)
+    return {"mixers": mixers, "taps": taps, **mixtures.lfm2(config, layers)}
 
 
 def lfm3(config: Fields, layers: int) -> dict:
@@ -65,11 +73,10 @@ def mamba2(config: Fields, layers: int) -> dict:
 
 
 def granite4(config: Fields, layers: int) -> dict:
-    if config.index("num_local_experts", 8):
-        raise config.unsupported("num_local_experts", "Use a dense model, which sets it to 0.")
     own = {"mamba": "mamba", "linear_attention": "mamba"}
     mixers = _mixers(config, ["mamba"] * layers, own)
-    fields = {"mixers": mixers, "ffn": config.count("shared_intermediate_size", 1024, MAX_FFN)}
+    fields = {"mixers": mixers, "ffn": config.count("shared_intermediate_size", limit=MAX_FFN)}
+    fields |= mixtures.granite(config, layers)
     if "mamba" not in mixers:
         return fields
     heads = config.count("mamba_n_groups", 1), config.count("mamba_n_heads", 128)
@@ -81,6 +88,21 @@ def granite4(config: Fields, layers: int) -> dict:
         | _mamba(config, "mamba_d_conv", "mamba_conv_bias")
         | state_fields(config, *heads, sizes)
     )
+
+
+def sdar(config: Fields, layers: int) -> dict:
+    """Its published settings give neither number, but its code and its tokenizer do."""
+    size, mask = config.count("block_size", 4, MAX_TOKENS), config.index("mask_token_id", 151_669)
+    if size not in BLOCK_SIZES:
+        raise config.invalid("block_size", f"one of {', '.join(map(str, BLOCK_SIZES))}")
+    if mask >= config.count("vocab_size"):
+        raise config.invalid("mask_token_id", "the id of the mask token, below vocab_size")
+    config.require_neutral("use_sliding_window", False)
+    return {"block_size": size, "mask_token": mask}
+
+
+def sdar_moe(config: Fields, layers: int) -> dict:
+    return sdar(config, layers) | mixtures.qwen3(config, layers)
 
 
 def _mamba(config: Fields, taps_key: str, bias_key: str) -> dict:

@@ -50,6 +50,10 @@ def qwen_windows(config: Fields, layers: int) -> list[int]:
     return _windows(config, window, [layer >= first for layer in range(layers)])
 
 
+def qwen_moe_windows(config: Fields, layers: int) -> list[int]:
+    return [_switched_window(config)] * layers
+
+
 def smollm_windows(config: Fields, layers: int) -> list[int]:
     return _windows(config, _switched_window(config), [not x for x in _turning(config, layers)])
 

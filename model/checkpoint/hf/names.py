@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from ....support.errors import InputError
 from ..families import Family
-from .container import Tensor
+from ..mixtures import unstack
+from .container import StoredTensor, Tensor
 
 T = TypeVar("T", bound=Tensor)
 
@@ -63,6 +64,11 @@ _BESIDE = (
     *("v_head.", "value_head.", "reward_head.", "score.", "classifier."),
 )
 _OF_THE_MODEL = ("embed_tokens.", "embeddings.", "layers.", "norm.", "norm_f.", "embedding_norm.")
+# The tensors that hold all of a layer's experts, and what they hold of each.
+_STACKS = {
+    **dict.fromkeys(("experts.gate_up_proj", "input_linear.weight"), ("gate", "up")),
+    **dict.fromkeys(("experts.down_proj", "output_linear.weight"), ("down",)),
+}
 MULTI_TOKEN_NAMES = [
     f"model.{x}" for x in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm")
 ]
@@ -94,6 +100,7 @@ def by_usual_name(tensors: Mapping[str, T]) -> dict[str, T]:
         if _BUFFERS.search(stored) or name.startswith(_BESIDE):
             continue
         name = name.replace("self_attn.g_proj.", "self_attn.gate_proj.")
+        name = name.replace(".router.layer.", ".router.")
         if name.startswith(_OF_THE_MODEL):
             name = f"model.{name}"
         if name in renamed:
@@ -102,3 +109,13 @@ def by_usual_name(tensors: Mapping[str, T]) -> dict[str, T]:
             )
         renamed[name] = tensor
     return renamed
+
+
+def by_expert(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    """With each stack of experts as the matrices that it holds."""
+    apart = dict(tensors)
+    for name, tensor in tensors.items() if "router" in names else ():
+        found = re.fullmatch(r"model\.layers\.(\d+)\.\w+\.(.+)", name)
+        if found and (roles := _STACKS.get(found[2])) and isinstance(tensor, StoredTensor):
+            unstack(apart, name, tensor, [names[f"expert_{x}"].format(found[1]) for x in roles])
+    return apart

@@ -18,7 +18,7 @@ from ..matrices import Shape, Trits
 from .adapter import Adapter
 from .config import load_config, read_config
 from .container import Tensor, list_tensors
-from .names import MULTI_TOKEN_NAMES, by_usual_name, multi_token_tensors, names_for
+from .names import MULTI_TOKEN_NAMES, by_expert, by_usual_name, multi_token_tensors, names_for
 from .quantised import dequantised
 from .storage import Storage
 from .text import read_text_format
@@ -34,7 +34,7 @@ def open_safetensors(files: Files, config_name: str, adapter_files: Files | None
     text = read_text_format(_text_files(files, adapter_files), config, architecture.vocab, notices)
     family, quantization = FAMILIES[architecture.family], config.section("quantization_config")
     stored = dequantised(list_tensors(files, config), quantization, architecture.qkv_bias)
-    tensors, names = by_usual_name(stored), names_for(family)
+    tensors = by_expert(by_usual_name(stored), names := names_for(family))
     ends = [names[role] for role in ("embedding", "head")]
     embedding, head = (f"{name}.weight" for name in ends)
     if architecture.tied_head:
