@@ -53,12 +53,14 @@ def fields(kind: type[Record]) -> str:
 
 
 def instructions_of(unit: str) -> list[type[isa.Instruction]]:
-    every, others = isa.INSTRUCTIONS.values(), (isa.CacheAccess, isa.Convolve, isa.Recur)
+    every = isa.INSTRUCTIONS.values()
+    others = isa.CacheAccess, isa.Convolve, isa.Recur, isa.Route, isa.Expert
     return {
         "matmul": [isa.Matmul],
         "vector": [kind for kind in every if not issubclass(kind, others)],
         "convolution": [isa.Convolve],
         "recurrent": [isa.Recur],
+        "router": [isa.Route, isa.Expert],
         "attention": [kind for kind in every if issubclass(kind, isa.CacheAccess)],
     }.get(unit, [])
 

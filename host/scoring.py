@@ -44,7 +44,7 @@ def _scores(
     """The last row of logits scores the last token of every continuation."""
     scores = [Likelihood(0.0, True)] * len(continuations)
     rows = max(map(len, continuations))
-    for from_end, logits in enumerate(_last_logits(runner, tokens, rows) if rows else (), -rows):
+    for from_end, logits in enumerate(last_logits(runner, tokens, rows) if rows else (), -rows):
         total, best = np.logaddexp.reduce(logits.astype(np.float64)), int(logits.argmax())
         for index, continuation in enumerate(continuations):
             if -from_end <= len(continuation):
@@ -54,7 +54,7 @@ def _scores(
     return scores
 
 
-def _last_logits(runner: Runner, tokens: Sequence[int], rows: int) -> Iterator[Floats]:
+def last_logits(runner: Runner, tokens: Sequence[int], rows: int) -> Iterator[Floats]:
     """A row at a time, since those of a long text would take gigabytes."""
     (job,) = runner.jobs.make([tokens], {"max_new": 0, "keep_logits": True})
     job.logits_from = len(tokens) - rows

@@ -5,6 +5,7 @@ from .core import Core
 from .matmul.unit import MatmulEngine
 from .recurrent.convolution import ConvolutionUnit
 from .recurrent.unit import RecurrentUnit
+from .vector.router import Router
 from .vector.unit import VectorUnit
 from .verify.unit import Verifier
 
@@ -14,6 +15,7 @@ __all__ = [
     "Core",
     "MatmulEngine",
     "RecurrentUnit",
+    "Router",
     "VectorUnit",
     "Verifier",
 ]

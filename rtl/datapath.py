@@ -331,7 +331,7 @@ class Datapath(wiring.Component):
             self.decoder.routed.eq(fired(router.command) & routing),
             router.asked.eq(self.decoder.expert),
             self.decoder.wanted.eq(router.chosen),
-            self.vector.expert_weights.eq(router.weights),
+            self.vector.expert_weights.eq(router.expert_weights),
         ]
 
     def _add_guest(self, m: Module, name: str, unit: Any) -> None:

@@ -20,10 +20,12 @@ import torch
 from fixtures import (
     adapters,
     configs,
+    diffusion,
     gguf_export,
     gguf_hybrids,
     hybrids,
     llama_cpp,
+    mixtures,
     models,
     quantised,
     tokenizer_files,
@@ -451,7 +453,8 @@ WRITERS = {
         *(hybrids.granite4_dense, hybrids.gemma3_wrapper, gguf_hybrids.gguf_bonsai2),
         *(gguf_hybrids.gguf_lfm2, gguf_hybrids.gguf_qwen35, gguf_hybrids.gguf_mamba2),
         *(gguf_hybrids.gguf_granite4, quantised.quantised, adapters.adapters),
-        *(ministral3, gguf_ministral3, gguf_phi4),
+        *(ministral3, gguf_ministral3, gguf_phi4, *mixtures.WRITERS),
+        *(diffusion.sdar, diffusion.block_demo),
     )
 } | {
     "configs": configs.write_cases,

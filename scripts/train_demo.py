@@ -13,8 +13,10 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -105,9 +107,16 @@ def norm(size: int) -> nn.RMSNorm:
     return nn.RMSNorm(size, eps=NORM_EPS)
 
 
-def rope(x: Tensor) -> Tensor:
+class View(NamedTuple):
+    """Each token's position, and the tokens that it sees: without `seen`, those up to itself."""
+
+    positions: Tensor
+    seen: Tensor | None = None
+
+
+def rope(x: Tensor, positions: Tensor) -> Tensor:
     frequencies = ROPE_THETA ** -(torch.arange(0, HEAD_SIZE, 2) / HEAD_SIZE)
-    angles = torch.arange(x.shape[-2])[:, None] * frequencies
+    angles = positions[:, None] * frequencies
     cos, sin = angles.cos(), angles.sin()
     low, high = x.chunk(2, dim=-1)
     return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
@@ -123,13 +132,16 @@ class Attention(nn.Module):
         self.attn_sub_norm = norm(HIDDEN)
         self.o_proj = TernaryLinear(HIDDEN, HIDDEN, deviation=0.02)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, view: View) -> Tensor:
         x = int8(x)
         q, k, v = (
             project(x).unflatten(-1, (-1, HEAD_SIZE)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        mixed = F.scaled_dot_product_attention(rope(q), rope(k), v, is_causal=True, enable_gqa=True)
+        q, k, causal = rope(q, view.positions), rope(k, view.positions), view.seen is None
+        mixed = F.scaled_dot_product_attention(
+            q, k, v, view.seen, is_causal=causal, enable_gqa=True
+        )
         return self.o_proj(int8(self.attn_sub_norm(mixed.transpose(1, 2).flatten(2))))
 
 
@@ -155,21 +167,24 @@ class Layer(nn.Module):
         self.post_attention_layernorm = norm(HIDDEN)
         self.mlp = FeedForward()
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + F.dropout(self.self_attn(self.input_layernorm(x)), 0.1, self.training)
+    def forward(self, x: Tensor, view: View) -> Tensor:
+        x = x + F.dropout(self.self_attn(self.input_layernorm(x), view), 0.1, self.training)
         return x + F.dropout(self.mlp(self.post_attention_layernorm(x)), 0.1, self.training)
 
 
 class BitNet(nn.Module):
-    def __init__(self):
+    def __init__(self, vocab: int = VOCAB):
         super().__init__()
-        self.embed_tokens = nn.Embedding(VOCAB, HIDDEN)
+        self.embed_tokens = nn.Embedding(vocab, HIDDEN)
         nn.init.normal_(self.embed_tokens.weight, std=0.1)
-        self.layers = nn.Sequential(*(Layer() for _ in range(LAYERS)))
+        self.layers = nn.ModuleList(Layer() for _ in range(LAYERS))
         self.norm = norm(HIDDEN)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(self.norm(self.layers(self.embed_tokens(tokens))), self.embed_tokens.weight)
+    def forward(self, tokens: Tensor, view: View | None = None) -> Tensor:
+        x, view = self.embed_tokens(tokens), view or View(torch.arange(tokens.shape[1]))
+        for layer in self.layers:
+            x = layer(x, view)
+        return F.linear(self.norm(x), self.embed_tokens.weight)
 
     def matrices(self) -> list[nn.Parameter]:
         return [x.weight for x in self.modules() if isinstance(x, TernaryLinear)]
@@ -231,7 +246,9 @@ def validation_loss(model: Model, tokens: Tensor) -> float:
     return loss
 
 
-def train(model: Model, tokens: Tensor, held_out: Tensor, steps: int) -> None:
+def train(
+    model: Model, tokens: Tensor, held_out: Tensor, steps: int, loss_of: Callable = loss_of
+) -> None:
     momenta = {weight: torch.zeros_like(weight) for weight in model.matrices()}
     adam = torch.optim.Adam([p for p in model.parameters() if p not in momenta], betas=(0.9, 0.98))
     for step in range(1, steps + 1):
@@ -263,7 +280,7 @@ def packed_tensors(model: BitNet) -> dict[str, Tensor]:
     return tensors
 
 
-def save_bitnet(model: BitNet, folder: Path) -> None:
+def save_bitnet(model: BitNet, folder: Path, **changes: object) -> None:
     config = {
         "architectures": ["BitNetForCausalLM"],
         "model_type": "bitnet",
@@ -287,7 +304,7 @@ def save_bitnet(model: BitNet, folder: Path) -> None:
         },
     }
     save_file(packed_tensors(model), folder / "model.safetensors", metadata={"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+    (folder / "config.json").write_text(json.dumps(config | changes, indent=2) + "\n")
 
 
 def save_tokenizer(tokenizer: dict, folder: Path) -> None:

@@ -15,7 +15,7 @@ from tercet.model.random import random_model
 from tercet.model.weights import Matrix, Ternary
 
 # The default preset, with room for every family's heads and the units of every family.
-_UNITS = {"max_taps": 7, "recurrent_lanes": 8, "max_hadamard": 512}
+_UNITS = {"max_taps": 7, "recurrent_lanes": 8, "max_hadamard": 512, "max_experts": 8}
 CONFIG = load_config("ecpix5", {"max_head_size": 256, "memory_bytes": 16 << 20, **_UNITS})
 TOLERANCE = 0.08
 

@@ -67,6 +67,7 @@ LONG = (
     "rtl/test_benches.py::*recurrent-",
     "rtl/test_benches.py::*-add-subtract",
     "rtl/test_benches.py::*-four-lanes",
+    "rtl/test_benches.py::*-in-block-ram",
     "rtl/test_benches.py::*-uneven",
     "rtl/test_benches.py::*-wide",
     "rtl/test_cache_schedules.py::*ecpix5",

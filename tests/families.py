@@ -58,6 +58,10 @@ class Family:
         return float(np.linalg.norm(logits - self.logits) / np.linalg.norm(self.logits))
 
 
+_MIXTURES = [
+    *("qwen3-moe", "qwen3-moe-stacked", "granite-moe", "granite4-moe", "lfm2-moe"),
+    *("gguf-qwen3moe", "gguf-granitemoe", "gguf-lfm2moe"),
+]
 FAMILIES = {
     family.name: family
     for family in (
@@ -97,6 +101,7 @@ FAMILIES = {
         *(Family(f"gguf-{name}", 24, ternary=False) for name in ("lfm2", "qwen35", "granite4")),
         *(Family(name, 0, ternary=False) for name in ("mamba2", "gguf-mamba2")),
         Family("gguf-bonsai2", 128, ternary=True),
+        *(Family(name, 24, ternary=False) for name in _MIXTURES),
     )
 }
 
@@ -104,6 +109,7 @@ FAMILIES = {
 # Between them they have every kind of step, for tests that are too slow to run on all.
 VARIED = [FAMILIES[x] for x in ("qwen2-windows", "bitnet", "bonsai", "olmo2", "gemma3")]
 HYBRIDS = [FAMILIES[x] for x in ("lfm2", "lfm3", "qwen3-5", "mamba2", "granite4", "gguf-bonsai2")]
+MIXTURES = [FAMILIES[x] for x in _MIXTURES]
 
 
 def cases(folder: str) -> dict[str, dict]:

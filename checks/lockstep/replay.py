@@ -54,7 +54,7 @@ class Replay:
                 address = free - request.base
                 program.append(isa.Load(destination=span.start, address=address, count=len(span)))
                 free += round_up(4 * len(span), ALIGNMENT)
-            program.append(op)
+            program.append(replace(op, always=True) if isinstance(op, isa.Expert) else op)
             for read in [*steps[index].read, *_verifier_reads(op, request, golden.config)]:
                 if len(read) >= len(memory.get(read.start, ())):
                     memory[int(read.start)] = _as_it_was(read, golden, steps[:index])
@@ -137,6 +137,8 @@ def _needed(steps: Sequence[Step]) -> list[int]:
     feeders = [index for index, step in enumerate(steps[:-1]) if feeds(step.instruction)]
     scores = [index for index, step in enumerate(steps) if isinstance(step.instruction, isa.Score)]
     sources = [*(scores[-1:] if isinstance(op, isa.Refine) else []), *feeders[-1:]]
+    if isinstance(op, isa.Quantise) and op.weighted:
+        sources += [k for k, x in enumerate(steps) if isinstance(x.instruction, isa.Expert)][-1:]
     return sorted({len(steps) - 1}.union(*(_needed(steps[: index + 1]) for index in sources)))
 
 
@@ -144,7 +146,11 @@ def _scratch_read(op: isa.Instruction) -> range:
     if isinstance(op, isa.Quantise):
         return range(op.source, op.source + op.blocks * op.size)
     if isinstance(op, isa.Matmul) and (op.accumulate or op.epilogue == isa.Epilogue.GATE):
-        return range(op.destination, op.destination + op.rows)
+        return range(op.destination, op.destination + op.results)
+    if isinstance(op, isa.Route):
+        return range(min(op.source, op.ranks), max(op.source, op.ranks) + op.count)
+    if isinstance(op, isa.Expert):
+        return range(op.source, op.source + 1)
     if isinstance(op, isa.Load) and op.multiply:
         return range(min(op.source, op.destination), max(op.source, op.destination) + op.count)
     if isinstance(op, isa.Load) and not (op.accumulate or op.epilogue == isa.Epilogue.GATE):
@@ -163,7 +169,7 @@ def _scratch(steps: Sequence[Step], config: Config) -> Words:
     for op, results, *_ in steps:
         if isinstance(op, (isa.Transfer, isa.Attend, isa.Recur)) or type(op) is isa.Matmul:
             scratch[: len(results), op.destination : op.destination + results.shape[1]] = results
-        elif isinstance(op, isa.Transform):
+        elif isinstance(op, isa.Transform | isa.Route):
             scratch[: len(results), op.source : op.source + results.shape[1]] = results
     return scratch[: len(steps[0].results)]
 

@@ -44,7 +44,6 @@ def sizes_of(shape: Architecture) -> list[tuple[str, str, int]]:
         ("size of a recurrent head", "max_hidden", head),
         ("number of taps", "max_taps", shape.taps * shape.has_state),
         ("Hadamard transform's size", "max_hadamard", shape.hadamard),
-        ("number of experts", "max_experts", _experts(shape)),
         ("block of diffusion", "tokens", shape.block_size),
     ]
 
@@ -77,6 +76,9 @@ def exceeded_limits(shape: Architecture, config: Config, scratch_words: int = 0)
         found.append(
             Excess("it has recurrent layers, and recurrent_lanes = 0", "recurrent_lanes", 8)
         )
+    if shape.mixture and shape.mixture.experts > config.max_experts:
+        cause = f"its number of experts is {shape.mixture.experts}, beyond max_experts"
+        found.append(Excess(f"{cause} = {config.max_experts}", "max_experts", _experts(shape)))
     if shape.block_size and not config.block_attention:
         cause = "it decodes by block diffusion, and block_attention = false"
         found.append(Excess(cause, "block_attention", True))

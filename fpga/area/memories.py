@@ -58,7 +58,8 @@ def memories(config: Config) -> dict[str, list[Ram]]:
 def memory_area(memory: Ram, family: str) -> Area:
     width, depth, copies, uram = memory
     if uram and family == "xcup":
-        return Area(uram=copies * ceil_div(depth, URAM_DEPTH) * ceil_div(width, _URAM_WIDTH))
+        # The rows of a deep RAM lie side by side, and may share a URAM.
+        return Area(uram=copies * ceil_div(ceil_div(depth, URAM_DEPTH) * width, _URAM_WIDTH))
     blocks = min(ceil_div(depth, rows) * ceil_div(width, bits) for rows, bits in _BLOCK_SHAPES)
     small = _DISTRIBUTED[family]
     banks = ceil_div(depth, small.depth)

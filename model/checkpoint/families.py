@@ -377,3 +377,7 @@ _derive("sdar", "qwen3", None, classes={"sdar": ("SDAR",)}, blocks=hf_hybrids.sd
 _derive(
     "sdar_moe", "qwen3_moe", None, classes={"sdar_moe": ("SDARMoe",)}, blocks=hf_hybrids.sdar_moe
 )
+# The bundled block-demo.
+_derive(
+    "bitnet_blocks", "bitnet", None, classes={"bitnet_blocks": ("BitNet",)}, blocks=hf_hybrids.sdar
+)

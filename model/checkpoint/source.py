@@ -13,7 +13,7 @@ from .files import ADAPTER_CONFIG, Files, folder_files
 from .hub import repository_files
 
 _DEMO = Path(__file__).parent.parent / "demo"
-HYBRID_DEMO = "hybrid-demo"
+_OTHER_DEMOS = ("hybrid-demo", "block-demo")
 _HUB_NAME = re.compile(
     r"""(?P<site>hf://|(https?://)?(www\.)?(huggingface|hf)\.co/)?
     (?P<repository>\w[\w.-]*/\w[\w.-]*)
@@ -72,8 +72,8 @@ def place_of(source: str | Path) -> Place | None:
             return Place(_snapshot(path))
         if before and (folder := Path(before).expanduser()).is_dir():
             return Place(_snapshot(folder), tag)
-        if name == HYBRID_DEMO:
-            return Place(_DEMO.with_name(HYBRID_DEMO))
+        if name in _OTHER_DEMOS:
+            return Place(_DEMO.with_name(name))
         match = _HUB_NAME.fullmatch(name if "://" in name else path.as_posix())
         if match and not match["repository"].endswith(_FILE_SUFFIXES):
             inside = Path(unquote(match["path"])) if match["path"] else None

@@ -19,7 +19,7 @@ _AWAY = 31
 
 
 def score_banks(config: Config) -> RamSize:
-    return RamSize(scored_row(config), SCORE_BANKS * SEGMENT)
+    return RamSize(scored_row(config), SCORE_BANKS * SEGMENT, config.uram)
 
 
 def _powers(score: Value, value_scale: Value) -> dict[str, Value]:

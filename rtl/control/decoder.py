@@ -129,7 +129,8 @@ class Decoder(wiring.Component):
                 f"{kind.__name__.lower()}_holds", Cat(Value.cast(rule) for rule in rules)
             )
             verdicts.append((records.opcode(bits) == code) & holds.value.all())
-        return s.next().register("legal", Cat(verdicts).any())
+        verdict = s.next().register("verdicts", Cat(verdicts))
+        return _settled(m, "legal", verdict.value.any(), verdict)
 
     def _classify(self, m: Module, bits: Value) -> _Kind:
         code, whole_matrices = (

@@ -245,7 +245,7 @@ def curve_rom(curve: Curve) -> RamSize:
     return RamSize(_curve_entry(curve), len(curve.table[0]))
 
 
-def interpolate(m: Module, curve: Curve, x: Timed) -> Timed:
+def interpolate(m: Module, curve: Curve, x: Timed, block_ram: bool = False) -> Timed:
     """Twin of `interpolate` in golden/arithmetic.py."""
     bases, slopes = (column.tolist() for column in curve.table)
     entry = _curve_entry(curve)
@@ -256,6 +256,7 @@ def interpolate(m: Module, curve: Curve, x: Timed) -> Timed:
     ]
     # Small tables would waste most of a block RAM, and the lookup engine wants them all.
     attrs = {"rom_style": "logic"} if curve.index_bits <= 7 else {}
+    attrs = {"rom_style": "block"} if block_ram else attrs
     table = Memory(shape=entry.size, depth=len(entries), init=entries, attrs=attrs)
     m.submodules += table
     port = table.read_port()
@@ -296,11 +297,11 @@ def inverse_root(m: Module, x: Timed) -> Timed:
     return s.wire("float", Cat(s[y][:FRACTION_BITS], s[biased], 0))
 
 
-def sigmoid(m: Module, x: Timed, which: Operand = 0) -> Timed:
+def sigmoid(m: Module, x: Timed, which: Operand = 0, block_ram: bool = False) -> Timed:
     negative = Stage.after(m, x).wire("negative", sign(x.value))
     place = to_magnitude(m, x, 15, SIGMOID_FRACTION)
     s = Stage.after(m, place, which)
-    tail = interpolate(m, TAILS, s.wire("place", Cat(s[place], s[which])))
+    tail = interpolate(m, TAILS, s.wire("place", Cat(s[place], s[which])), block_ram)
     s = Stage.after(m, tail)
     # The tail itself, or 1 less the tail.
     mirrored = ~s[negative]

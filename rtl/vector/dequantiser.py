@@ -1,5 +1,6 @@
 """Everything that makes floats: EMBED, LOAD, and the results of MATMUL and HEAD."""
 
+from functools import partial
 from typing import NamedTuple
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
@@ -7,6 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ...spec.activations import TAILS
 from ...spec.config import BUCKETS, SCALE_GROUP, Config
 from ...spec.isa import Embed, Epilogue, Load, Matmul, Opcode, Transfer
 from ..lib import records
@@ -14,6 +16,7 @@ from ..lib.arithmetic import (
     FLOAT,
     add,
     constant,
+    curve_rom,
     from_integer,
     from_word,
     magnitude,
@@ -22,7 +25,7 @@ from ..lib.arithmetic import (
     sign,
     to_word,
 )
-from ..lib.buffers import outlet
+from ..lib.buffers import RamSize, outlet
 from ..lib.pipeline import Stage, Timed, registered
 from ..lib.repeat import for_each
 from .flow import (
@@ -106,6 +109,12 @@ class Dequantiser(wiring.Component):
             }
         )
 
+    @staticmethod
+    def rams(config: Config) -> list[RamSize]:
+        """With `uram`, each sigmoid's table takes a block RAM, to spare the LUTs."""
+        copies = config.vector_lanes * config.vector_width
+        return [curve_rom(TAILS)._replace(copies=copies)] * config.uram
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
         kind = self._classify(m)
@@ -167,7 +176,9 @@ class Dequantiser(wiring.Component):
             self.products.ready.eq(step & element_done & matmul),
         ]
         if config.max_experts:
-            m.d.comb += self.interim.eq(matmul & op.paired & ~self._second_half & self.command.valid)
+            m.d.comb += self.interim.eq(
+                matmul & op.paired & ~self._second_half & self.command.valid
+            )
         stride: Value | int = 1
         if bits := config.width_bits:
             stride = Mux(kind.wide, self._width, 1)
@@ -333,7 +344,9 @@ class Dequantiser(wiring.Component):
         write = Stage(m, 0).wire("write", cursor.step & ~kind.head)
         modes = kind.accumulating, kind.sigmoid, kind.epilogue, kind.bare
         rows = [(*x, *modes) for x in zip(values, held.floats, strict=True)]
-        results = for_each(m, "epilogue", _finish, rows, once=self._width > 1)
+        results = for_each(
+            m, "epilogue", partial(_finish, self._config.uram), rows, once=self._width > 1
+        )
 
         s = Stage.after(m, *results)
         m.d.comb += [
@@ -356,6 +369,7 @@ def _times_constant(m: Module, integer: Timed, factor: Timed) -> Timed:
 
 
 def _finish(
+    block_ram: bool,
     m: Module,
     value: Timed,
     held: Timed,
@@ -367,7 +381,7 @@ def _finish(
     """Accumulate, then multiply by whatever makes the activation function."""
     s = Stage.after(m, held)
     value = add(m, value, s.register("addend", Mux(accumulating, s[held], 0)))
-    share = sigmoid(m, value, which)
+    share = sigmoid(m, value, which, block_ram)
 
     s = Stage.after(m, share)
     factor, v, gate = Signal(FLOAT, reset_less=True), s[value], s[held]

@@ -3,6 +3,7 @@ golden/vector.py.
 """
 
 from itertools import cycle
+from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
@@ -20,11 +21,26 @@ from ..lib.arithmetic import (
     sign,
     significand,
 )
-from ..lib.buffers import RamSize
+from ..lib.buffers import Ram, RamSize
 from ..lib.pipeline import Stage, Timed, registered
 from ..lib.repeat import for_each
 from .flow import Flow
 from .peak import BlockPeak, block_buffer
+
+# With `uram`, a delay line of 2^this items takes block RAM, to spare the LUTs.
+_LONG_ORDER = 8
+# Cycles by which elements may wait in flip-flops for their block's peak, and not in its buffer.
+_PEAK_WAIT = 4
+
+
+def _long_line(config: Config, width: int, order: int) -> RamSize | None:
+    values = _points(config, width + 1)["values"].shape
+    return RamSize(values, 1 << order) if config.uram and order >= _LONG_ORDER else None
+
+
+def _orders(config: Config) -> range:
+    """The longest delay line comes first, where the numbers are narrowest."""
+    return range(config.max_rotation - config.width_bits)[::-1]
 
 
 def _points(config: Config, width: int) -> data.StructLayout:
@@ -54,17 +70,13 @@ class Butterfly(wiring.Component):
     o: data.View
 
     def __init__(self, config: Config, width: int, order: int) -> None:
-        self._order = order
+        self._order, self._long_line = order, _long_line(config, width, order)
         super().__init__(
             {"enable": In(1), "i": In(_points(config, width)), "o": Out(_points(config, width + 1))}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        layout = self.o.values.shape()
-        m.submodules.line = line = Memory(shape=layout, depth=1 << self._order, init=[])
-        write, read = line.write_port(), line.read_port(domain="comb")
-
         number, drained, draining = Signal(self._order + 1), Signal(self._order), Signal()
         second = number[-1]
         with m.If(draining):
@@ -74,36 +86,74 @@ class Butterfly(wiring.Component):
             with m.If(number.all()):
                 m.d.sync += draining.eq(1)
 
-        m.d.comb += [
-            read.addr.eq(Mux(draining, drained, number)),
-            write.addr.eq(number),
-            write.en.eq(self.i.valid | ~self.enable),
-        ]
-        values, exponents = (
-            Signal(layout, reset_less=True),
-            Signal.like(self.i.exponents, reset_less=True),
-        )
-        for a, b, kept, result in zip(read.data, self.i.values, write.data, values, strict=True):
-            m.d.comb += kept.eq(b - Mux(self.enable, Mux(second, a, 0), b))
+        # The RAM is asked first, and the items follow once it answers.
+        s = Stage(m, Ram.READ_LATENCY if self._long_line else 0)
+        oldest, kept = self._line(m, s, Mux(draining, drained, number), number)
+        i = data.View(self.i.shape(), s[Timed(self.i.as_value(), name="i")])
+        arrives = s[Timed(self.i.valid, name="arrives")]
+        second, draining = (s[Timed(x, name="phase")] for x in (second, draining))
+        values = Signal(kept.shape(), reset_less=True)
+        exponents = Signal.like(i.exponents, reset_less=True)
+        for a, b, difference, result in zip(oldest, i.values, kept, values, strict=True):
+            m.d.comb += difference.eq(b - Mux(self.enable, Mux(second, a, 0), b))
             m.d.sync += result.eq(plus(a, Mux(draining, 0, b), len(result)))
 
-        passing, valid = self.i.valid & (second | ~self.enable), Signal()
+        passing, valid = arrives & (second | ~self.enable), Signal()
         m.d.sync += valid.eq(passing | draining)
         sums_negated, difference = Signal(), registered(m, "difference", draining)
         with m.If(passing):
-            m.d.sync += [exponents.eq(self.i.exponents), sums_negated.eq(self.i.negated)]
+            m.d.sync += [exponents.eq(i.exponents), sums_negated.eq(i.negated)]
         m.d.comb += self.o.eq(Cat(valid, sums_negated ^ difference, values, exponents))
         return m
 
+    def _line(self, m: Module, s: Stage, oldest: Value, newest: Value) -> tuple[Any, Any]:
+        """What it gives in that stage, and what it takes."""
+        layout = self.o.values.shape()
+        if self._long_line:
+            ram, kept, word = (
+                Ram.of(m, "line", self._long_line),
+                Signal(layout),
+                Signal(layout, reset_less=True),
+            )
+            ram.write(
+                s[Timed(self.i.valid, name="writing")], s[Timed(newest[:-1], name="place")], kept
+            )
+            m.d.comb += ram.read_port.addr.eq(oldest)
+            m.d.sync += word.eq(Mux(self.enable, ram.read_port.data, 0))
+            return word, kept
+        m.submodules.line = line = Memory(shape=layout, depth=1 << self._order, init=[])
+        write, read = line.write_port(), line.read_port(domain="comb")
+        m.d.comb += [
+            read.addr.eq(oldest),
+            write.addr.eq(newest),
+            write.en.eq(self.i.valid | ~self.enable),
+        ]
+        return read.data, write.data
 
-def rotation_buffer(config: Config) -> RamSize:
+
+def _peak_wait(config: Config) -> int:
+    """So that the longest buffer is no deeper than a block RAM."""
+    return _PEAK_WAIT * (config.uram and config.max_hadamard // config.vector_width == 512)
+
+
+def _rotation_buffer(config: Config) -> RamSize:
     """The longest block, and what arrives while its peak is on its way."""
-    return block_buffer(config, config.max_hadamard // config.vector_width + 8)
+    return block_buffer(
+        config, config.max_hadamard // config.vector_width + 8 * (not _peak_wait(config))
+    )
+
+
+def rotation_rams(config: Config) -> list[RamSize]:
+    lines = (_long_line(config, ROTATION_BITS + n, x) for n, x in enumerate(_orders(config), 1))
+    return [_rotation_buffer(config), *filter(None, lines)]
 
 
 def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
     """Each block as integers that share the exponent of its peak."""
-    m.submodules.align = blocks = BlockPeak(config, rotation_buffer(config), 4, EXPONENT_BITS)
+    wait = _peak_wait(config)
+    m.submodules.align = blocks = BlockPeak(
+        config, _rotation_buffer(config), 4 + wait, EXPONENT_BITS, wait
+    )
     blocks.take(
         m,
         flow,
@@ -136,8 +186,7 @@ def _align(m: Module, config: Config, flow: Flow, rotation: Value) -> data.View:
 
 def rotate(m: Module, config: Config, flow: Flow, rotation: Value) -> Flow:
     points = _align(m, config, flow, rotation)
-    # The longest delay line comes first, where the numbers are narrowest.
-    for order in reversed(range(config.max_rotation - config.width_bits)):
+    for order in _orders(config):
         stage = Butterfly(config, len(points.values[0]), order)
         m.submodules[f"butterfly_{1 << order}"] = stage
         m.d.sync += stage.enable.eq(rotation > order + config.width_bits)

@@ -24,7 +24,8 @@ class BlockPeak(wiring.Component):
     """Blocks of `size` items leave in order, each item beside its block's peak.
 
     The source must keep no more elements inside than `buffer` holds, and at most `blocks` blocks.
-    A peak is cut to the top `precision` bits of its magnitude.
+    A peak is cut to the top `precision` bits of its magnitude. Elements `wait` so many cycles
+    before they enter the buffer.
     """
 
     size: Signal
@@ -34,10 +35,15 @@ class BlockPeak(wiring.Component):
     o: stream.Interface
 
     def __init__(
-        self, config: Config, buffer: RamSize, blocks: int, precision: int = FLOAT.width - 1
+        self,
+        config: Config,
+        buffer: RamSize,
+        blocks: int,
+        precision: int = FLOAT.width - 1,
+        wait: int = 0,
     ) -> None:
         floats, self._precision = lane_floats(config), precision
-        self._elements = Queue.of(buffer)
+        self._elements, self._wait = Queue.of(buffer), wait
         self._peaks = Queue(floats, blocks)
         self._wide, values = config.vector_width > 1, lane_floats(config, config.vector_width)
         item = data.StructLayout({"values": values, "peaks": floats, "last": 1})
@@ -84,10 +90,11 @@ class BlockPeak(wiring.Component):
                 with m.If(first | (new > best)):
                     m.d.sync += best.eq(new)
         m.d.sync += peaks.i.valid.eq(self.valid & last)
+        s = Stage(m, self._wait)
         m.d.comb += [
-            elements.i.valid.eq(self.valid),
-            elements.i.payload.values.eq(self.values),
-            elements.i.payload.last.eq(last),
+            elements.i.valid.eq(s[Timed(self.valid, name="valid")]),
+            elements.i.payload.values.eq(s[Timed(self.values, name="values")]),
+            elements.i.payload.last.eq(s[Timed(last, name="last")]),
             self.o.valid.eq(elements.o.valid & peaks.o.valid),
             self.o.payload.values.eq(elements.o.payload.values),
             self.o.payload.last.eq(elements.o.payload.last),

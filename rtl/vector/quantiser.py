@@ -22,7 +22,7 @@ from .flow import (
     scratch_read,
     scratch_write,
 )
-from .hadamard import rotate, rotation_buffer
+from .hadamard import rotate, rotation_rams
 from .lengths import InverseLengths
 from .peak import BlockPeak, block_buffer
 from .rope import rope, wide_rope
@@ -99,7 +99,7 @@ class Quantiser(wiring.Component):
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
-        return [_frequencies(config), rotation_buffer(config), _peak_buffer(config)]
+        return [_frequencies(config), *rotation_rams(config), _peak_buffer(config)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -45,7 +45,8 @@ class Router(wiring.Component):
     """Twin of golden/router.py.
 
     Node by node, it walks the ranks once for each expert that it chooses. Then it walks the
-    scores to add up their weights, and again to write them. An EXPERT only fills `weights`.
+    scores to add up their weights, and again to write them. An EXPERT only fills
+    `expert_weights`.
     `chosen` says, a cycle after `asked`, whether any node chose that expert in the last ROUTE.
     """
 
@@ -53,7 +54,7 @@ class Router(wiring.Component):
     batch: data.View
     source: ScratchRead
     result: data.View
-    weights: data.View
+    expert_weights: data.View
     asked: Signal
     chosen: Signal
 
@@ -65,7 +66,7 @@ class Router(wiring.Component):
                 "batch": In(records.batch(config)),
                 "source": Out(scratch_read(config)),
                 "result": Out(scratch_write(config)),
-                "weights": Out(records.expert_weights(config)),
+                "expert_weights": Out(records.expert_weights(config)),
                 "asked": In(range(config.max_experts)),
                 "chosen": Out(1),
             }
@@ -151,7 +152,7 @@ class Router(wiring.Component):
         """Returns a pulse in the cycle of the last turn's floats."""
         s, lanes = Stage(m, SCRATCH_LATENCY), self._config.vector_lanes
         valid, turn = s[Timed(loading, name="loading")], s[Timed(self.source.turn, name="turn")]
-        for node, own in enumerate(records.elements(self.weights)):
+        for node, own in enumerate(records.elements(self.expert_weights)):
             with m.If(valid & (turn == node // lanes)):
                 m.d.sync += own.eq(floats.word_select(node % lanes, FLOAT.width))
         return valid & (turn == self.batch.last_turn)

@@ -84,7 +84,7 @@ class VectorUnit(wiring.Component):
 
     @staticmethod
     def rams(config: Config) -> list[RamSize]:
-        return [_scratchpad(config), *Quantiser.rams(config)]
+        return [_scratchpad(config), *Quantiser.rams(config), *Dequantiser.rams(config)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

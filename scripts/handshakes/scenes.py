@@ -98,6 +98,16 @@ async def recurrent_scene(dut: Any) -> None:
 
 
 @cocotb.test()
+async def router_scene(dut: Any) -> None:
+    """One node takes one of two experts, and then enters it."""
+    bench = router.RouterBench(dut)
+    await reset(dut)
+    bench.begin(1)
+    async with recorded(dut):
+        await bench.route(bench.floats(1, 2), 1, softmax=True, normalise=True)
+
+
+@cocotb.test()
 async def verify_scene(dut: Any) -> None:
     """One node with four logits, greedy, and spilled."""
     bench = verify_driver.VerifyBench(dut)

@@ -41,7 +41,7 @@ class RouterBench(GuestBench):
             assert self.dut.chosen.value == int(chip.chosen[expert]), f"expert {expert} after {op}"
         expert = int(random.choice(np.flatnonzero(chip.chosen)))
         await self.run(isa.Expert(source=source + expert, expert=expert), self.golden, 0)
-        weights = records.expert_weights(self.config).from_bits(int(self.dut.weights.value))
+        weights = records.expert_weights(self.config).from_bits(int(self.dut.expert_weights.value))
         assert_equal(op, [*weights][: len(scores)], to_words(chip.expert_weights[:, 0]) >> 8)
         return cycles
 

@@ -302,6 +302,18 @@ async def an_experts_steps(dut: Any, traffic: tuple[float, float]) -> None:
 
 
 @cocotb.test()
+async def the_longest_transforms_follow_one_another(dut: Any) -> None:
+    bench = VectorBench(dut, tokens=bench_config().tokens)
+    await reset(dut)
+    config = bench.config
+    longest = min(config.max_rotation, config.max_columns.bit_length() - 1)
+    size = min(2, config.max_columns >> longest) << longest
+    await bench.put(0, bench.floats(bench.tokens, size))
+    for rotation in (longest, 1, longest - 1):
+        await bench.transform(blocks=1, size=size, rotation=rotation)
+
+
+@cocotb.test()
 async def short_blocks_each_have_their_own_length(dut: Any) -> None:
     bench = VectorBench(dut, tokens=bench_config().tokens)
     await reset(dut)

@@ -84,7 +84,7 @@ def test_fuzz_reduces_a_failure_to_one_line(tercet, faulty):
 
 @pytest.mark.parametrize("widths", [{}, {"engines": 2, "channels": 2, "vector_width": 4}], ids=len)
 def test_every_instruction_replays_to_its_own_results(tmp_path, widths):
-    config, replayed = replace(PRESETS["ecpix5"], recurrent_lanes=8, **widths), set()
+    config, replayed = replace(PRESETS["ecpix5"], recurrent_lanes=8, max_experts=8, **widths), set()
     for seed in takewhile(lambda _: replayed != set(isa.Opcode), range(40)):
         case = Case(seed=seed, steps=seed % 2 * 6, size=3, nodes=4, context=300)
         requests, steps = Requests(case, config, random_program(case, config)), []

@@ -22,7 +22,7 @@ UNEVEN = replace(
     table_group=3,
     table_sharing=4,
     max_head_size=100,
-    max_context=600,
+    max_context=800,
     max_top_k=16,
     max_taps=5,
     recurrent_lanes=16,
@@ -45,6 +45,7 @@ CASES = {
     **{f"{unit}-uneven": (unit, UNEVEN) for unit in UNITS if unit != "core"},
     "recurrent-padded-keys": ("recurrent", replace(TINY, max_head_size=16, recurrent_lanes=64)),
     "vector-four-lanes": ("vector", replace(TINY, tokens=4, vector_lanes=4)),
+    "vector-in-block-ram": ("vector", replace(TINY, uram=True, max_hadamard=512, max_ffn=1024)),
     "verify-wide-spill": (
         "verify",
         replace(UNEVEN, tokens=8, vector_lanes=8, attention_queries=4, port_bytes=32),
