@@ -35,6 +35,8 @@ _PARTS = {
         "vector lane": _Part(5600, 5170, 2750, 3900, 16),
         "further element": _Part(6300, 3000, 3100, 2250, 11),
         "long butterfly": _Part(330, 50, 160, 85),
+        "line in block RAM": _Part(0, 0, -110, 60),
+        "sigmoid in block RAM": _Part(0, 0, -150, 0),
         "token": _Part(40, 24, 20, 24),
     },
     "attention": {
@@ -47,8 +49,8 @@ _PARTS = {
         "cache byte": _Part(70, 40, 30, 50),
         "narrow port byte": _Part(30, 0, 15, 0),
         "token": _Part(100, 10, 50, 10),
-        "value pages": _Part(700, 300, 400, 300, 1),
-        "paging query": _Part(200, 100, 90, 100),
+        "value pages": _Part(700, 300, 350, 300, 1),
+        "paging query": _Part(200, 100, 80, 100),
     },
     "convolution": {
         "once": _Part(650, 450, 400, 400),
@@ -64,8 +66,8 @@ _PARTS = {
         "token": _Part(100, 60, 60, 60),
     },
     "router": {
-        "once": _Part(1300, 1000, 700, 800, 3),
-        "vector lane": _Part(60, 0, 35, 0),
+        "once": _Part(1300, 1000, 650, 800, 3),
+        "vector lane": _Part(60, 0, 25, 0),
         "token": _Part(0, 24, 0, 24),
     },
     "shortlist": {
@@ -126,6 +128,10 @@ def area_by_unit(config: Config, family: str) -> dict[str, Area]:
         "filler and token": config.fillers * config.tokens,
         "table and token": lookups,
         "long butterfly": config.vector_lanes * (config.max_rotation - 6),
+        "line in block RAM": config.vector_lanes
+        * config.uram
+        * (config.max_hadamard // config.vector_width == 512),
+        "sigmoid in block RAM": config.vector_lanes * config.vector_width * config.uram,
         # With `uram`, adder trees move out of the LUTs.
         "lookup in a slice": lookups * config.uram,
         "narrow lookup in a slice": lookups * config.uram * (config.table_group < 5),

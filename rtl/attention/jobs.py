@@ -164,14 +164,13 @@ class JobDealer(wiring.Component):
 
     def _rest_of_block(self, m: Module, index: Value) -> Value:
         """The later nodes that are joined to this one, as bits of a path, two cycles on."""
-        later: list[Value] = [Const(0)]
+        later, opener = [], Const(0)  # the first node of each one's block
         for k, node in enumerate(self.batch.nodes[1:], 1):
             joins = node.joined & ~node.root & (self.batch.count > k)
-            later.append(
-                shared(m, "joined", registered(m, "joins", joins) & (later[-1] | (index == k - 1)))
-            )
+            opener = registered(m, "opener", Mux(joins, opener, k))
+            later.append((opener <= index) & (index < k))
         return registered(
-            m, "block", registered(m, "later", Cat(later)) >> self.blocks.payload.root
+            m, "block", registered(m, "later", Cat(0, *later)) >> self.blocks.payload.root
         )
 
     def _seat(self, m: Module, query: _Query, view: _View, seated: Value, release: Value) -> Value:

@@ -41,12 +41,14 @@ def softplus(m: Module, x: Timed) -> Timed:
     return add(m, s.wire("straight", Mux(sign(x.value), 0, x.value)), curved)
 
 
-def gates(m: Module, given: list[Value], key_scale: Value, delta: Value) -> list[Timed]:
+def gates(
+    m: Module, given: list[Value], key_scale: Value, delta: Value, block_ram: bool
+) -> list[Timed]:
     """The decay, the gain and the recall, for as long as the step, strength and rate hold still."""
     before, strength, rate = (Timed(x) for x in given)
     step = softplus(m, before)
     decay = halving(m, multiply(m, step, rate.value))
-    share, s = sigmoid(m, strength).value, Stage.after(m, step)
+    share, s = sigmoid(m, strength, block_ram=block_ram).value, Stage.after(m, step)
     gain = multiply(m, s.register("share", Mux(delta, share, s[step])), key_scale)
     negated = Mux(delta, Cat(magnitude(key_scale), ~sign(key_scale)), 0)
     return [decay, gain, multiply(m, decay, negated)]

@@ -210,7 +210,7 @@ class Loader(wiring.Component):
     def _work_out_scalars(self, m: Module) -> tuple[list[Value], Value]:
         """They settle while the values go by. Returns them, and whether they have."""
         given, key_scale = [Signal(FLOAT, name="given") for _ in range(3)], Signal(FLOAT)
-        results = gates(m, [*given], key_scale, self.op.delta)
+        results = gates(m, [*given], key_scale, self.op.delta, self._config.uram)
         latency = Stage.after(m, *results).time
         wait, item = Signal(range(latency + SCRATCH_LATENCY + 4)), self.o
         with m.If(self._is(Part.GATES)):

@@ -4,6 +4,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In
 
+from ...spec.activations import TAILS
 from ...spec.config import Config
 from ...spec.isa import Recur
 from ...spec.state import EXPONENT_ROWS, SCALARS, STATE_BIAS, STATE_BITS, TILE_WORDS, state_group
@@ -12,7 +13,7 @@ from ..bus.arbiter import share_read_port
 from ..bus.ports import ReadPort, widened
 from ..bus.readers import WordReader
 from ..lib import records as common
-from ..lib.arithmetic import from_integer, multiply
+from ..lib.arithmetic import curve_rom, from_integer, multiply
 from ..lib.buffers import Queue, Ram, RamSize, count, fired
 from ..lib.pipeline import Stage, Timed, registered, shared
 from ..vector.flow import ScratchRead, lane_mask_and_turn, lanes_at
@@ -72,7 +73,8 @@ class RecurrentUnit(wiring.Component):
         if not config.recurrent_lanes:
             return []
         own = (x(config) for x in (_tiles, _waiting, _leaving, _arriving))
-        return [*own, *operand_rams(config).values(), head_banks(two_heads(config))]
+        sigmoid = [curve_rom(TAILS)] * config.uram
+        return [*own, *sigmoid, *operand_rams(config).values(), head_banks(two_heads(config))]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

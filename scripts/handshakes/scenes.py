@@ -19,6 +19,7 @@ from tercet.sim.benches import (
     matmul,
     recurrent,
     reset,
+    router,
     vector,
     verify_driver,
 )
