@@ -275,8 +275,8 @@ async def illegal_instructions_and_addresses(dut: Any) -> None:
     bench = CoreBench(dut, 0.2)
     await reset(dut)
     program = bench.model.link()[: 4 * INSTRUCTION_BYTES]
-    # No opcode, a size of zero, a reserved bit, and each opcode without its sizes.
-    bare = ((0, slice(8), [code.value, *[0] * 7]) for code in Opcode)
+    # No opcode, a size of zero, a reserved bit, and each opcode that has sizes without them.
+    bare = ((0, slice(8), [code.value, *[0] * 7]) for code in Opcode if code != Opcode.EXPERT)
     for index, word, value in ((0, 0, 0), (2, 0, 0), (3, 2, 0), (1, 7, 1 << 31), *bare):
         damaged = program.copy()
         damaged[index * INSTRUCTION_BYTES :].view("<u4")[word] = value

@@ -31,6 +31,7 @@ from tercet.spec import isa
 from tercet.spec.weights import pack_tile, unpack_tile
 
 UNTURNED = [FAMILIES[x + y] for x in ("", "gguf-") for y in ("mamba2", "granite4")]
+UNTURNED.append(FAMILIES["granite4-moe"])
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=str)
 # test_bonsai2.py has the one whose trits lie in another basis.
 ternary_families = pytest.mark.parametrize(

@@ -21,7 +21,8 @@ from tercet.spec.weights import weights_span
 def test_a_card_gives_the_logits_of_a_small_core(family, card):
     image, tokens = compile_model(family.open(), CONFIG), family.tokens[:6]
     width = min(widest_vectors(image.architecture), PRESETS[card].vector_width)
-    wide = load_config(card, {"vector_width": width, "max_taps": CONFIG.max_taps})
+    units = {"max_taps": CONFIG.max_taps, "max_experts": CONFIG.max_experts}
+    wide = load_config(card, {"vector_width": width, **units})
     actual = golden_logits(replace(image, config=wide), tokens)
     np.testing.assert_array_equal(actual, golden_logits(image, tokens))
 

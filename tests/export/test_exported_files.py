@@ -95,14 +95,14 @@ def test_the_fusesoc_core_names_files_that_exist(on_tiny):
 
 def test_the_page_places_the_fields_of_a_payload(on_tiny):
     page = Path(on_tiny("verilog", "attention")["page"]).read_text()
-    assert "| `nodes[i].seed` | 24 + 130 i, for i < 2 | 32 |  |" in page
+    assert "| `nodes[i].seed` | 24 + 131 i, for i < 2 | 32 |  |" in page
     assert "| `values[i]` | 0 + 8 i, for i < 1 | 8 | signed |" in page
 
 
 @pytest.mark.parametrize("preset", ["ecpix5", "kv260"])
 @pytest.mark.parametrize("design", [*UNITS, FOUR_PORT_CORE])
 def test_every_port_and_field_is_explained(design, preset):
-    config = load_config("kv260" if design in (FOUR_PORT_CORE, "recurrent") else preset)
+    config = load_config("kv260" if design in (FOUR_PORT_CORE, "recurrent", "router") else preset)
     rows = re.findall(r"^\| `.*", "\n".join(port_sections(ports_of(design, config))), re.MULTILINE)
     assert len(rows) > 15
     assert [row for row in rows if row.endswith("|  |")] == []

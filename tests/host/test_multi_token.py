@@ -18,6 +18,7 @@ from tercet.compiler import compile
 from tercet.compiler.image_file import load_image
 from tercet.host import load, load_config
 from tercet.model.checkpoint import open_checkpoint
+from tercet.model.weights import Matrix
 from tercet.spec import isa
 from tercet.spec.numbers import from_words
 
@@ -169,7 +170,7 @@ def test_gguf_holds_the_same_layer(folder, tmp_path):
     one, other = (open_checkpoint(x).multi_token for x in (folder, tmp_path / "x.gguf"))
     for name, part in (vars(one) | vars(one.layer)).items():
         twin = (vars(other) | vars(other.layer))[name]
-        if name != "layer" and part is not None:
+        if isinstance(part, np.ndarray | Matrix):
             pair = (part, twin) if isinstance(part, np.ndarray) else map(dense, (part, twin))
             np.testing.assert_array_equal(*pair)
 

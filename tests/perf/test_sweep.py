@@ -68,7 +68,7 @@ def test_every_storage_flag_can_be_varied(tercet, no_plot, key):
     (flag,) = (x for x in parser._actions if x.dest == key)
     values = list((False, True) if flag.nargs == 0 else flag.choices or (1, 2))
     typed = f"{flag.option_strings[0].lstrip('-')}={','.join(map(str, values))}"
-    rows = tercet("sweep", "--shape", "smollm2-135m", "--vary", typed)[1]["rows"]
+    rows = tercet("sweep", "--shape", "smollm2-135m", "--context", 1024, "--vary", typed)[1]["rows"]
     assert [row.pop(key) for row in rows] == values and rows[0] != rows[1]
 
 

@@ -23,7 +23,7 @@ PUBLIC = {
     "tercet.fpga.board": "Area Board DramChip Pins",
     "tercet.fpga.litex": "add_tercet",
     "tercet.rtl": "AttentionUnit ConvolutionUnit Core MatmulEngine RecurrentUnit "
-    "VectorUnit Verifier",
+    "Router VectorUnit Verifier",
     "tercet.golden": "PackedWeights multiply pack_weights",
     "tercet.sim.benches": "MatmulDriver Sink Source bench_config reset start_clock",
 }

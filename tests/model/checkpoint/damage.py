@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from families import FAMILIES
+from families import FIXTURES
 from safetensors.numpy import load_file, save_file
 
 from tercet.model.checkpoint import check_weights, open_checkpoint
@@ -43,7 +43,7 @@ def slots(value):
 
 
 def copy_of(family: str, parent: Path) -> Path:
-    return Path(shutil.copytree(FAMILIES[family].folder, parent / family))
+    return Path(shutil.copytree(FIXTURES / family, parent / family))
 
 
 def edit_json(path: Path, **changes) -> None:

@@ -26,7 +26,8 @@ def projections(model):
 
 def test_every_fixture_is_listed():
     collections = {"adapters", "configs", "quantised", "savers", "tokenizer-files", "vocabularies"}
-    assert {folder.name for folder in FIXTURES.iterdir()} == {*FAMILIES, *collections}
+    blocks = {"sdar", "block-demo"}
+    assert {folder.name for folder in FIXTURES.iterdir()} == {*FAMILIES, *collections, *blocks}
 
 
 @every_family
@@ -44,7 +45,9 @@ def test_architecture(family):
     model = family.open()
     assert model.architecture.head_size == family.head_size
     assert model.architecture.ternary == family.ternary
-    multiplied = re.search("granite|minicpm|gemma3", family.name) is not None  # but not the head
+    multiplied = (
+        re.search("granite(?!moe)|minicpm|gemma3", family.name) is not None
+    )  # but not the head
     assert model.architecture.tied_head == (model.head is model.embedding or multiplied)
     assert model.notices == ()
     told_by_config = family.ternary and family.name not in ("trilm", "bonsai")
