@@ -1,8 +1,8 @@
 """What users stored with a release opens whole in every later one, and gives the same bits.
 
 Each format-N folder was written once, by the code that brought that format: format-1 by bf7d476.
-The models are the fixtures of the same names, and `grouped` a random one. Never write a folder
-again; add one instead.
+The models are the fixtures of the same names, and `grouped` a random one. `granite-moe` skips pages,
+in a context of 512. Never write a folder again; add one instead.
 """
 
 import json
@@ -31,10 +31,14 @@ def inputs_of(image):
 
 
 def assert_stored_logits(runner, image):
-    """The stored rows are the last ones."""
-    stored = np.load(image.with_suffix(".npy"))
-    logits = runner.logits(inputs_of(image)["tokens"])
-    np.testing.assert_array_equal(logits[-len(stored) :], stored)
+    """The stored rows are the last ones. A block model gives no logits, so its samples stand in."""
+    inputs = inputs_of(image)
+    if "generated" in inputs:
+        made = runner.generate(inputs["tokens"], max_new=10, temperature=0.8, seed=5, stop_ids=[])
+        assert made.tokens == inputs["generated"]
+    else:
+        stored = np.load(image.with_suffix(".npy"))
+        np.testing.assert_array_equal(runner.logits(inputs["tokens"])[-len(stored) :], stored)
 
 
 def test_every_format_has_stored_images():
