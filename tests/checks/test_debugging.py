@@ -98,7 +98,7 @@ def test_every_instruction_replays_to_its_own_results(tmp_path, widths):
             error = SimpleNamespace(request=request, steps=steps[: index + 1], accepted=accepted)
             Replay.of(error, golden).save(tmp_path)
             replay = Replay.open(tmp_path)
-            assert replay.request.instructions <= 7
+            assert replay.request.instructions <= 7 + 2 * 2  # an EXPERT and its LOAD, twice
             for node in range(len(request.nodes)):
                 carries = isinstance(step.instruction, isa.Convolve | isa.Recur)
                 if carries and not request.nodes[node].root:
