@@ -7,6 +7,7 @@ the design that is built, and the simulator does no work for the unit meanwhile.
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 _SLEEPERS = re.compile(r"\.datapath\.(attention|vector|verify|shortlist|batch_builder)$")
 # To compare the state costs about a cycle, so it is done once in so many.
@@ -29,6 +30,7 @@ _CLOCKED = re.compile(
 )
 
 
+@lru_cache(maxsize=1)  # the fuzzer opens one design for each of its cases
 def with_sleeping_units(verilog: str) -> str:
     """A unit that is not written as Yosys writes it stays awake."""
     bodies = {found[1]: found[3] for found in _MODULE.finditer(verilog)}

@@ -29,6 +29,7 @@ class Requests:
     def __init__(self, case: Case, config: Config, program: Program) -> None:
         self._case, self._config, self._program = case, config, program
         self._draws, self._margins = Draws(case, "passes"), Draws(case, "margin")
+        self._paths = Draws(case, "paths")
         self._nodes = min(case.nodes, config.tokens)
         self._segment = program.cached_heads * program.head.size
         self._segments = ceil_div(min(case.context + self._nodes, config.max_context), SEGMENT)
@@ -153,6 +154,9 @@ class Requests:
         for index in range(1, length):
             node = Node(token=self._token(), forced=draws.chance(forced), seed=self._seed())
             nodes.append(replace(node, parent=draws.between(0, index - 1)))
+        if self._paths.chance(0.3):  # COMMIT moves rows only if a later sibling is accepted
+            youngest = {x.parent: k for k, x in enumerate(nodes) if k}.values()
+            nodes = [replace(x, forced=k in youngest) for k, x in enumerate(nodes)]
         for index, node in enumerate(nodes if self._program.levels else ()):
             if self._states.chance(0.3):
                 nodes[index] = replace(node, foreseen=True, seed=self._token())

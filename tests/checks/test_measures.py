@@ -22,7 +22,7 @@ MUTANTS, SEED, FALSE_ALARMS = 60, 1000, 0.005
 def test_random_cases_cover_the_lines_of_every_unit(tercet, tmp_path):
     status, result = tercet("coverage", *CORE, "--cases", 25, "-o", tmp_path)
     assert status == 0
-    assert len(result["units"]) == 8
+    assert len(result["units"]) == 9
     for name, unit in result["units"].items():
         assert unit["lines"]["covered"] >= 0.95 * unit["lines"]["total"], name
     assert 0.5 < result["toggle_coverage"] < 1
