@@ -22,6 +22,7 @@ _VERILATOR_FLAGS = (
     *("--cc", "--prefix", "Vtop", "-Mdir", "model", "--timescale", "1ns/1ps", "--no-timing"),
     *("-O3", "--x-assign", "fast", "--x-initial", "fast"),
     *("--output-split", "10000", "--output-split-cfuncs", "2000"),
+    "-fno-reorder",  # it takes quadratic time, and gains nothing on Yosys's blocks
     "-Wno-fatal",
     *(f"-Wno-{warning}" for warning in _WAIVED),
 )
@@ -79,8 +80,6 @@ def build_simulator(
     harness = {path.name: path.read_text() for path in cpp_sources}
     verilate = [*_VERILATOR_FLAGS, *verilator_flags, "--top-module", top, *design]
     verilate += ["--trace"] if trace else []
-    # That pass takes quadratic time over the many blocks of a wide core.
-    verilate += ["-fno-reorder"] * any(".repeated." in x for x in design.values())
     flags = [*_COMPILER_FLAGS, f"-DVM_TRACE={trace:d}", f"-DVM_TRACE_VCD={trace:d}"]
     flags += [f"-I{tool.include}", f"-I{tool.include / 'vltstd'}"]
     macros = [f"-D{name}={value}" for name, value in defines.items()]
