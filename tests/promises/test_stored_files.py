@@ -49,8 +49,9 @@ def test_every_format_has_stored_images():
 @pytest.mark.parametrize("backend", ["golden", "rtl"])
 @pytest.mark.parametrize("image", IMAGES, ids=label)
 def test_a_stored_image_gives_its_logits(image, backend):
-    # One runs on today's preset, and the others on the configurations that they bring.
-    config = "tiny" if image.stem == "plain" else None
+    # Most run on the configurations that they bring. One brings a core that takes minutes to build.
+    presets = {"format-1/plain": "tiny", "format-3/gemma3": "ecpix5" if backend == "rtl" else None}
+    config = presets.get(label(image))
     with load(image, backend=backend, config=config) as runner:
         assert_stored_logits(runner, image)
 

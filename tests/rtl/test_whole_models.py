@@ -63,7 +63,7 @@ def test_every_family_in_lockstep(family, preset):
     model, config = family.open(), CORES[preset]
     if exceeded_limits(model.architecture, config):
         with pytest.raises(
-            ValueError, match=r"max_head_size|max_taps|recurrent_lanes|max_hadamard"
+            ValueError, match=r"max_head_size|max_taps|recurrent_lanes|max_hadamard|max_experts"
         ):
             load(model, config=config)
         return
