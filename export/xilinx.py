@@ -29,7 +29,7 @@ def with_ram_styles(verilog: str, blocks: Collection[tuple[int, int]]) -> str:
     """Every RAM and ROM with a style. Those of the widths and depths in `blocks` are block RAM."""
 
     def styled(memory: re.Match) -> str:
-        if "ram_style" in memory["attributes"]:
+        if re.search('ram_style|rom_style = "block"', memory["attributes"]):
             return memory[0]
         written = re.search(rf"{re.escape(memory['name'])} ?\[.*<=", memory.string)
         size = int(memory["high"]) + 1, int(memory["last"]) + 1

@@ -1,8 +1,8 @@
 """What users stored with a release opens whole in every later one, and gives the same bits.
 
 Each format-N folder was written once, by the code that brought that format: format-1 by bf7d476.
-The models are the fixtures of the same names, and `grouped` a random one. `granite-moe` skips pages,
-in a context of 512. Never write a folder again; add one instead.
+The models are the fixtures of the same names, and `grouped` a random one. `granite-moe` skips
+pages, in a context of 512. Never write a folder again; add one instead.
 """
 
 import json
